@@ -78,6 +78,8 @@ class Unchecked:
 
     code: str
     message: str
+    fatal: bool = False
+    """It keeps the verdict from being `ready`."""
 
 
 @dataclass(frozen=True)

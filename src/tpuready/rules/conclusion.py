@@ -73,7 +73,7 @@ def conclude(
     steps = tuple(dict.fromkeys(_steps(evidence)))
     verdict, reason = _verdict(findings, gaps, steps)
     if reason and not any(gap.fatal for gap in gaps):
-        gaps.append(Gap("no-step", reason))
+        gaps.append(Gap("no-step", reason, fatal=True))
     return Report(
         verdict,
         evidence.tpu.name,
@@ -165,7 +165,7 @@ def _skipped(program: Program) -> Iterator[Unchecked]:
 def _unchecked(gaps: Sequence[Gap]) -> Iterator[Unchecked]:
     """Yield the gaps, with those that merely repeat a planned cut counted rather than listed."""
     cuts = list(dict.fromkeys(gap.message for gap in gaps if gap.code == "cut"))
-    yield from (Unchecked(gap.code, gap.message) for gap in gaps if gap.code != "cut" and gap.message)
+    yield from (Unchecked(gap.code, gap.message, gap.fatal) for gap in gaps if gap.code != "cut" and gap.message)
     yield from (Unchecked("cut", message) for message in cuts[:_MOST_OF_A_KIND])
     if more := cuts[_MOST_OF_A_KIND:]:
         yield Unchecked("cut", f"and {counted(len(more), 'other cut')}")
