@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -18,7 +20,8 @@ def machine(packages, **settings):
         machine(""),
         machine("jax=0.7.2 jaxlib=0.7.2 keras=3.13.0 libtpu=0.0.21.1", has_tpu=True, keras_backend="jax"),
         machine("jax=0.10.2 jaxlib=0.10.1 libtpu=0.0.42.1 tensorflow=2.22.0 tf-keras=2.22.1 keras=3.16.0"),
-        machine("tensorflow-tpu=2.20.0 tensorflow=2.20.0 libtpu=0.0.14 tf-keras=2.20.1", has_tpu=True),
+        machine("jax=0.11.2 jaxlib=0.11.2 keras=3.13.2 libtpu=0.0.50", has_tpu=True, keras_backend="jax"),
+        machine("tensorflow-tpu=2.20.0 libtpu=0.0.14 tf-keras=2.20.1", has_tpu=True),
         machine("tensorflow=2.15.1 keras=2.15.0"),
         machine("jax=9.0.0 jaxlib=9.0.0 libtpu=1.0"),
     ],
@@ -38,7 +41,11 @@ JAX = "jax=0.10.2 jaxlib=0.10.2"
         (machine(f"{TPU_BUILD} libtpu=0.0.15"), "warning", "pip install libtpu==0.0.14"),
         (machine(TPU_BUILD), "error", "libtpu==0.0.14"),
         (machine(f"{TPU_BUILD} libtpu=0.0.14 tensorflow=2.22.0"), "warning", "uninstall -y tensorflow-tpu tensorflow"),
-        (machine(f"{TPU_BUILD} libtpu=0.0.14 {JAX}"), "note", "venv"),
+        (machine(f"{TPU_BUILD} libtpu=0.0.14 tensorflow=2.20.0"), "note", "--no-deps tensorflow-tpu==2.20.0"),
+        (machine(f"{TPU_BUILD} libtpu=0.0.14 {JAX}"), "note", "jax-env/bin/pip"),
+        (machine(f"{TPU_BUILD} libtpu=0.0.14 {JAX}", windows=True), "note", r"jax-env\Scripts\pip"),
+        (machine(f"{JAX} keras=3.16.0", keras_backend="tensorflow", windows=True), "warning", "set KERAS_BACKEND=jax"),
+        (machine("tensorflow=2.22.0", windows=True), "note", "&& set TF_USE_LEGACY_KERAS=1"),
         (machine("tensorflow-cpu=2.20.0 tf-keras=2.20.0", has_tpu=True), "warning", "install tensorflow-tpu==2.20.0"),
         (machine(f"{JAX} libtpu=0.0.17"), "warning", 'pip install "jax[tpu]==0.10.2"'),
         (machine(JAX, has_tpu=True), "error", 'pip install "jax[tpu]==0.10.2"'),
@@ -76,3 +83,24 @@ def test_a_missing_or_broken_framework_cannot_be_checked(packages, working):
     assert [
         part.name for part in abilities(setup, conflicts(setup)) if part.works and "programs" in part.name
     ] == working
+
+
+@pytest.mark.parametrize("jax", ["0.7.2", "0.9.1", "0.12.2"])
+def test_kaggles_image_gets_only_a_note_that_says_what_its_command_costs(jax):
+    packages = f"tensorflow-cpu=2.20.0 tf-keras=2.20.0 jax={jax} jaxlib={jax} libtpu=0.0.17"
+    (conflict,) = conflicts(machine(packages, has_tpu=True))
+    assert conflict.severity == "note"
+    assert "takes the TPU away from JAX" in conflict.message
+
+
+def test_no_two_errors_or_warnings_ask_for_different_libtpus():
+    choices = (
+        ("", "tensorflow-tpu=2.20.0", "tensorflow-cpu=2.20.0", "tensorflow=2.22.0 tensorflow-tpu=2.20.0"),
+        ("", JAX, "jax=0.10.2", "jax=0.9.1 jaxlib=0.7.2"),
+        ("", "libtpu=0.0.14", "libtpu=0.0.17", "libtpu=0.0.55"),
+        ("", "libtpu-nightly=0.1.dev1"),
+    )
+    for packages in map(" ".join, itertools.product(*choices)):
+        found = conflicts(machine(packages, has_tpu=True))
+        commands = " ".join(conflict.command for conflict in found if conflict.severity != "note")
+        assert not ("libtpu==0.0.14" in commands and "jax[tpu]" in commands), packages

@@ -35,7 +35,11 @@ def test_installs(cell, expected):
     [
         ("tensorflow-tpu==2.20.0 libtpu==0.0.14 tf_keras==2.20.1", []),
         ("tensorflow-tpu 'libtpu<0.0.15'", []),
-        ("tensorflow==2.18.0 tensorflow-tpu==2.18.0", []),
+        ("tensorflow==2.18.0 tensorflow-tpu==2.18.0", ["note"]),
+        ("jax==0.12.2 libtpu==0.0.55", []),
+        ("jax==0.11.2 libtpu==0.0.50", []),
+        ("jax==0.12.2 libtpu==0.0.50", ["warning"]),
+        ("jax==0.9.0.1 libtpu==0.0.35", ["warning"]),
         ("-U 'jax[tpu]' keras tensorflow-cpu", []),
         ("jax flax tf_keras tensorflow~=2.16", []),
         ("tensorflow-tpu", ["warning"]),

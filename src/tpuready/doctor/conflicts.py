@@ -23,12 +23,26 @@ _LIBTPU_OF_JAX = {
     "0.8.0": "0.0.24",
     "0.8.1": "0.0.30",
     "0.8.2": "0.0.32",
+    "0.8.3": "0.0.32",
     "0.9.0": "0.0.34",
+    "0.9.0.1": "0.0.34",
+    "0.9.1": "0.0.35",
     "0.9.2": "0.0.37",
     "0.10.0": "0.0.40",
+    "0.10.1": "0.0.41",
     "0.10.2": "0.0.42",
+    "0.11.0": "0.0.44",
+    "0.11.1": "0.0.46",
+    "0.11.2": "0.0.48",
+    "0.12.0": "0.0.50",
+    "0.12.1": "0.0.53",
+    "0.12.2": "0.0.55",
 }
-_COLAB_PAIR = (Version("0.7.2"), Version("0.0.21.1"))  # not what JAX asks for, but Colab ships it
+COLAB_LIBTPU = Version("0.0.50")
+# Not what JAX asks for, but what Colab's runtimes of August and of late 2026 ship.
+_COLAB_PAIRS = ((Version("0.7.2"), Version("0.0.21.1")), (Version("0.11.2"), COLAB_LIBTPU))
+# Kaggle pins this for JAX and torch_xla together, beside tensorflow-cpu and whichever JAX is the newest.
+_KAGGLE_LIBTPU = Version("0.0.17")
 _FIRST_WITH_KERAS_3 = (2, 16)
 
 
@@ -46,12 +60,24 @@ class Conflict:
 
 def conflicts(setup: Setup) -> list[Conflict]:
     """Return what is wrong with the set-up, errors first."""
-    found = [conflict for rule in (_tensorflow_tpu, _tensorflow, _jax, _keras, _tf_keras) for conflict in rule(setup)]
+    rules = (_tensorflow_tpu, _two_tensorflows, _tensorflow_without_tpu, _jaxlib, _jax_libtpu, _keras, _tf_keras)
+    found = [conflict for rule in rules for conflict in rule(setup)]
     return sorted(found, key=lambda conflict: ("error", "warning", "note").index(conflict.severity))
 
 
 def _series(version: Version) -> str:
     return f"{version.major}.{version.minor}"
+
+
+def install_tf_keras(tensorflow: str, version: Version) -> str:
+    """Return the command that adds Keras 2 to a build of TensorFlow, and leaves that build as it is."""
+    # With its dependencies, tf_keras would install plain `tensorflow` over any other build.
+    options = "" if tensorflow == "tensorflow" else "--no-deps "
+    return f'pip install {options}"tf_keras=={_series(version)}.*"'
+
+
+def _set_variable(setup: Setup, name: str, value: str) -> str:
+    return f"{'set' if setup.windows else 'export'} {name}={value}"
 
 
 def _tensorflow_tpu(setup: Setup) -> Iterator[Conflict]:
@@ -75,48 +101,82 @@ def _tensorflow_tpu(setup: Setup) -> Iterator[Conflict]:
         yield Conflict("error", pair, message, INSTALL_TENSORFLOW_TPU)
 
 
-def _tensorflow(setup: Setup) -> Iterator[Conflict]:
+def _two_tensorflows(setup: Setup) -> Iterator[Conflict]:
     builds = {name: setup.versions[name] for name in TENSORFLOWS if name in setup.versions}
+    if len(builds) < 2:
+        return
+    kept = next(iter(builds))
+    message = " and ".join(f"{name} {version}" for name, version in builds.items()) + " overwrite each other's files"
     if len(set(map(_series, builds.values()))) > 1:
-        kept = next(iter(builds))
-        message = (
-            " and ".join(f"{name} {version}" for name, version in builds.items()) + " overwrite each other's files"
-        )
         reinstall = INSTALL_TENSORFLOW_TPU if kept == "tensorflow-tpu" else f"pip install {kept}=={builds[kept]}"
         yield Conflict("warning", tuple(builds), message, f"pip uninstall -y {' '.join(builds)} && {reinstall}")
-    if setup.has_tpu and (name := setup.tensorflow) and name != "tensorflow-tpu":
-        message = (
-            f"{name} {builds[name]} has no TPU support, so `TPUStrategy` cannot use this machine's TPU; "
-            "it can still feed data to Keras on JAX"
+    else:
+        message += ", so the one that was installed last is in use"
+        if kept == "tensorflow-tpu":
+            message += "; only tensorflow-tpu can drive a TPU"
+        command = f"pip install --force-reinstall --no-deps {kept}=={builds[kept]}"
+        yield Conflict("note", tuple(builds), message, command)
+
+
+def _tensorflow_without_tpu(setup: Setup) -> Iterator[Conflict]:
+    name = setup.tensorflow
+    if not setup.has_tpu or name is None or name == "tensorflow-tpu":
+        return
+    message = f"{name} {setup.versions[name]} has no TPU support, so `TPUStrategy` cannot use this machine's TPU"
+    command = f"pip uninstall -y {name} && {INSTALL_TENSORFLOW_TPU}"
+    if "jax" in setup.versions:
+        message += (
+            "; it can still feed data to Keras on JAX. Run this command only if you need `TPUStrategy`: "
+            "it replaces JAX's libtpu, and so takes the TPU away from JAX"
         )
-        yield Conflict("warning", (name,), message, f"pip uninstall -y {name} && {INSTALL_TENSORFLOW_TPU}")
+        yield Conflict("note", (name,), message, command)
+    else:
+        yield Conflict("warning", (name,), message, command)
 
 
-def _jax(setup: Setup) -> Iterator[Conflict]:
+def _jaxlib(setup: Setup) -> Iterator[Conflict]:
     if not (jax := setup.versions.get("jax")):
         return
-    command = f'pip install "jax[tpu]=={jax}"'
-    jaxlib, libtpu = setup.versions.get("jaxlib"), setup.versions.get("libtpu")
-    same_series = SpecifierSet(f"<={jax},=={_series(jax)}.*")
-    if setup.lacks("jaxlib") or (jaxlib and not setup.asks.get(("jax", "jaxlib"), same_series).contains(jaxlib, True)):
+    jaxlib = setup.versions.get("jaxlib")
+    asked = setup.asks.get(("jax", "jaxlib"), SpecifierSet(f"<={jax},=={_series(jax)}.*"))
+    if setup.lacks("jaxlib") or (jaxlib and not asked.contains(jaxlib, prereleases=True)):
         message = f"jax {jax} cannot be imported " + (f"with jaxlib {jaxlib}" if jaxlib else "without jaxlib")
-        yield Conflict("error", ("jax", "jaxlib"), message, command if setup.has_tpu else f"pip install jax=={jax}")
-    if setup.has_tpu and setup.lacks("libtpu") and setup.lacks("libtpu-nightly"):
-        yield Conflict("error", ("jax", "libtpu"), f"without libtpu, jax {jax} falls back to the CPU", command)
+        owns_libtpu = setup.has_tpu and "tensorflow-tpu" not in setup.versions and not _is_as_shipped(setup)
+        command = f'pip install "jax[tpu]=={jax}"' if owns_libtpu else f"pip install jax=={jax}"
+        yield Conflict("error", ("jax", "jaxlib"), message, command)
+
+
+def _is_as_shipped(setup: Setup) -> bool:
+    """Say whether JAX's libtpu is the one that Colab or Kaggle chose for it."""
+    libtpu = setup.versions.get("libtpu")
+    on_kaggle = libtpu == _KAGGLE_LIBTPU and setup.complete and "tensorflow-cpu" in setup.versions
+    return on_kaggle or (setup.versions.get("jax"), libtpu) in _COLAB_PAIRS
+
+
+def _jax_libtpu(setup: Setup) -> Iterator[Conflict]:
+    if not (jax := setup.versions.get("jax")):
+        return
+    pair, libtpu = ("jax", "libtpu"), setup.versions.get("libtpu")
+    command = f'pip install "jax[tpu]=={jax}"'
+    # JAX's libtpu would break a tensorflow-tpu, which was installed on purpose.
+    is_shared = "tensorflow-tpu" in setup.versions
+    if setup.has_tpu and setup.lacks("libtpu") and setup.lacks("libtpu-nightly") and not is_shared:
+        yield Conflict("error", pair, f"without libtpu, jax {jax} falls back to the CPU", command)
     known = _LIBTPU_OF_JAX.get(jax.public)
-    asked = setup.asks.get(("jax", "libtpu")) or (known and SpecifierSet(f"=={known}.*"))
-    if libtpu and asked and not asked.contains(libtpu, prereleases=True) and (jax, libtpu) != _COLAB_PAIR:
+    asked = setup.asks.get(pair) or (known and SpecifierSet(f"=={known}.*"))
+    if libtpu and asked and not asked.contains(libtpu, prereleases=True) and not _is_as_shipped(setup):
         message = f"jax {jax} is built for libtpu{asked}; with libtpu {libtpu} it may abort or fail to start the TPU"
-        if "tensorflow-tpu" in setup.versions:
-            # JAX's libtpu would break TensorFlow, which was installed on purpose.
+        if is_shared:
             message += ". tensorflow-tpu needs another libtpu, so give JAX an environment of its own"
-            yield Conflict("note", ("jax", "libtpu"), message, f"python -m venv jax-env && jax-env/bin/{command}")
+            programs = "jax-env\\Scripts\\" if setup.windows else "jax-env/bin/"
+            yield Conflict("note", pair, message, f"python -m venv jax-env && {programs}{command}")
         else:
-            yield Conflict("warning", ("jax", "libtpu"), message, command)
+            yield Conflict("warning", pair, message, command)
     if libtpu and "libtpu-nightly" in setup.versions:
         message = "libtpu and libtpu-nightly overwrite each other's files"
+        reinstall = INSTALL_TENSORFLOW_TPU if is_shared else command
         yield Conflict(
-            "warning", ("libtpu", "libtpu-nightly"), message, f"pip uninstall -y libtpu libtpu-nightly && {command}"
+            "warning", ("libtpu", "libtpu-nightly"), message, f"pip uninstall -y libtpu libtpu-nightly && {reinstall}"
         )
 
 
@@ -133,15 +193,14 @@ def _keras(setup: Setup) -> Iterator[Conflict]:
             yield Conflict(severity, (name, "keras"), message, f'pip install "keras{asked}"')
     elif keras.major >= 3 and setup.keras_backend == "tensorflow" and "jax" in setup.versions:
         message = "Keras is set to use TensorFlow, which is not installed, so a plain `import keras` fails"
-        yield Conflict("warning", ("keras",), message, "export KERAS_BACKEND=jax")
+        yield Conflict("warning", ("keras",), message, _set_variable(setup, "KERAS_BACKEND", "jax"))
 
 
 def _tf_keras(setup: Setup) -> Iterator[Conflict]:
     if not (name := setup.tensorflow):
         return
     version, legacy = setup.versions[name], setup.versions.get("tf-keras")
-    # With its dependencies, tf_keras would install plain `tensorflow` over any other build.
-    command = f'pip install {"--no-deps " * (name != "tensorflow")}"tf_keras=={_series(version)}.*"'
+    command = install_tf_keras(name, version)
     if legacy and _series(legacy) != _series(version):
         message = f"tf_keras {legacy} is built for TensorFlow {_series(legacy)}, not for {name} {version}"
         yield Conflict("error", (name, "tf-keras"), message, command)
@@ -150,4 +209,5 @@ def _tf_keras(setup: Setup) -> Iterator[Conflict]:
         yield Conflict("error", (name, "tf-keras"), message, command)
     elif setup.lacks("tf-keras") and version.release[:2] >= _FIRST_WITH_KERAS_3:
         message = "`tf.keras` is Keras 3 here, and most TPU examples are Keras 2 code, which needs tf_keras"
-        yield Conflict("note", (name, "tf-keras"), message, f"{command} && export TF_USE_LEGACY_KERAS=1")
+        switch = _set_variable(setup, "TF_USE_LEGACY_KERAS", "1")
+        yield Conflict("note", (name, "tf-keras"), message, f"{command} && {switch}")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ class Setup:
     has_tpu: bool = False
     legacy_keras: bool = False
     keras_backend: str | None = None
+    windows: bool = False
+    """Commands are for Windows's Command Prompt."""
 
     @property
     def tensorflow(self) -> str | None:
@@ -57,7 +60,14 @@ def this_machine() -> Setup:
                     if needed.marker is None or needed.marker.evaluate({"extra": extra}):
                         asks[name, needed.name] = needed.specifier
     legacy = os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
-    return Setup(versions, asks, has_tpu=has_tpu_chips(), legacy_keras=legacy, keras_backend=_keras_backend())
+    return Setup(
+        versions,
+        asks,
+        has_tpu=has_tpu_chips(),
+        legacy_keras=legacy,
+        keras_backend=_keras_backend(),
+        windows=sys.platform == "win32",
+    )
 
 
 def _keras_backend() -> str:

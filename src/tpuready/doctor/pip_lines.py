@@ -21,10 +21,13 @@ _TAKES_VALUE = re.compile(
     r"-[a-zA-Z]*[rcefit]|--(requirement|constraint|editable|find-links|(extra-)?index-url|target|prefix|root|"
     r"trusted-host|no-binary|only-binary|progress-bar|upgrade-strategy|root-user-action|cache-dir|python|timeout)"
 )
+_UNKNOWN_SOURCE = re.compile(r"-[qU]*[re]|--(requirement|editable)|[./${]|\w+\+\w+://|https?://")
 
 
 @dataclass(frozen=True)
-class _Install:
+class Install:
+    """One package that a pip line asks for."""
+
     requirement: Requirement
     location: Location
     upgrades: bool
@@ -32,12 +35,12 @@ class _Install:
 
 def installs(program: Program) -> Mapping[str, str]:
     """Map each package that the program's pip lines leave installed to its specifier, which may be empty."""
-    return {name: str(install.requirement.specifier) for name, install in _installs(program).items()}
+    return {name: str(install.requirement.specifier) for name, install in requirements(program).items()}
 
 
 def install_findings(program: Program) -> list[Finding]:
     """Return the conflicts among the packages that the program installs; only a proven one is an error."""
-    asked = {name: install for name, install in _installs(program).items() if name in PACKAGES}
+    asked = {name: install for name, install in requirements(program).items() if name in PACKAGES}
     versions = {name: version for name, install in asked.items() if (version := _pinned(install.requirement))}
     if "tensorflow-tpu" in asked and asked["tensorflow-tpu"].requirement.specifier.contains(known.LAST_TENSORFLOW_TPU):
         versions.setdefault("tensorflow-tpu", known.LAST_TENSORFLOW_TPU)
@@ -59,7 +62,7 @@ def install_findings(program: Program) -> list[Finding]:
     return findings
 
 
-def _left_to_pip(asked: Mapping[str, _Install], versions: Mapping[str, Version]) -> Iterator[known.Conflict]:
+def _left_to_pip(asked: Mapping[str, Install], versions: Mapping[str, Version]) -> Iterator[known.Conflict]:
     """Find the pairs of which pip is free to pick one half, and picks wrongly."""
     libtpu, jax, legacy = asked.get("libtpu"), asked.get("jax"), asked.get("tf-keras")
     is_last = versions.get("tensorflow-tpu", Version("0")).release[:2] == known.LAST_TENSORFLOW_TPU.release[:2]
@@ -75,12 +78,14 @@ def _left_to_pip(asked: Mapping[str, _Install], versions: Mapping[str, Version])
             f"{known.ABORTING_LIBTPU} or later, with which `import tensorflow` aborts"
         )
         yield known.Conflict("error", ("tensorflow-tpu", "libtpu"), message, known.INSTALL_TENSORFLOW_TPU, certain)
-    if jax and not libtpu and "tpu" not in jax.requirement.extras and (jax.upgrades or "jax" in versions):
+    # JAX's own libtpu would break a tensorflow-tpu.
+    may_change_libtpu = not libtpu and "tensorflow-tpu" not in asked
+    if jax and may_change_libtpu and "tpu" not in jax.requirement.extras and (jax.upgrades or "jax" in versions):
         message = "this changes JAX but not the machine's libtpu, which is built for one release of JAX"
         yield known.Conflict("warning", ("jax",), message, f'pip install -U "jax[tpu]{jax.requirement.specifier}"')
     if (build := versions.get("tensorflow-tpu")) and legacy and not legacy.requirement.specifier:
         message = "the newest tf_keras belongs to a newer TensorFlow, which pip installs over tensorflow-tpu"
-        command = f'pip install --no-deps "tf_keras=={build.major}.{build.minor}.*"'
+        command = known.install_tf_keras("tensorflow-tpu", build)
         yield known.Conflict("warning", ("tensorflow-tpu", "tf-keras"), message, command)
 
 
@@ -97,26 +102,40 @@ def _pinned(requirement: Requirement) -> Version | None:
     return None
 
 
-def _installs(program: Program) -> dict[str, _Install]:
-    installed: dict[str, _Install] = {}
+def installs_unknown(program: Program) -> bool:
+    """Say whether a pip line installs from a file, an address or a variable, and so may bring any package."""
+    for _, arguments in _pip_commands(program):
+        if "install" in arguments and any(_UNKNOWN_SOURCE.match(word) for word in _without_option_values(arguments)):
+            return True
+    return False
+
+
+def _without_option_values(arguments: list[str]) -> Iterator[str]:
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        if not _TAKES_VALUE.fullmatch(before):
+            yield word
+
+
+def _pip_commands(program: Program) -> Iterator[tuple[Location, list[str]]]:
+    """Yield the arguments of each call of pip."""
     for location, words in _commands(program):
         start = next((index for index, word in enumerate(words) if _PIP.fullmatch(word)), None)
-        if start is None or words[0] == "echo":
-            continue
-        arguments = words[start + 1 :]
+        if start is not None and words[0] != "echo":
+            yield location, words[start + 1 :]
+
+
+def requirements(program: Program) -> dict[str, Install]:
+    """Return what the program's pip lines leave installed, by the package's normalised name."""
+    installed: dict[str, Install] = {}
+    for location, arguments in _pip_commands(program):
         upgrades = any(re.fullmatch(r"-[a-z]*U[a-z]*|--upgrade|--force-reinstall", word) for word in arguments)
-        values = [
-            word
-            for before, word in zip(["", *arguments], arguments, strict=False)
-            if not _TAKES_VALUE.fullmatch(before)
-        ]
-        action, *names = [word for word in values if not word.startswith("-")] or [""]
+        action, *names = [word for word in _without_option_values(arguments) if not word.startswith("-")] or [""]
         for requirement in filter(None, map(_requirement, names)):
             name = canonicalize_name(requirement.name)
             if action == "uninstall":
                 installed.pop(name, None)
             elif action == "install" and (name not in installed or requirement.specifier or upgrades):
-                installed[name] = _Install(requirement, location, upgrades)
+                installed[name] = Install(requirement, location, upgrades)
     return installed
 
 
