@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from tpuready import __version__
+from tpuready.explain.catalogue import CODES
 from tpuready.findings import Finding, Location, Report
 from tpuready.report.data import to_json
 
@@ -37,7 +38,14 @@ def to_sarif(report: Report) -> dict[str, Any]:
 
 
 def _rule(code: str) -> dict[str, Any]:
-    return {"id": code, "help": {"text": f"Run `tpuready explain {code}` for the cause, the remedy and examples."}}
+    more = f"Run `tpuready explain {code}` for the cause, the remedy and examples."
+    entry = CODES.get(code)  # a caller may have built a finding with a code of its own
+    return {
+        "id": code,
+        "shortDescription": _message(entry.summary if entry else code),
+        "fullDescription": _message(entry.cause if entry else code),
+        "help": _message(f"{entry.remedy} {more}" if entry else more),
+    }
 
 
 def _message(text: str) -> dict[str, str]:
