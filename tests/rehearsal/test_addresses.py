@@ -42,3 +42,67 @@ def test_an_address_is_reported_and_supplied_unless_the_program_has_another_way(
 def test_a_resolver_in_a_later_cell_needs_the_address_too(reported, monkeypatch):
     monkeypatch.setattr(frames, "cells", [ast.parse(CONNECT)])
     assert reported("assert 'COLAB_TPU_ADDR' in os.environ") == [("demand", None)]
+
+
+PROBE = "if 'COLAB_TPU_ADDR' in os.environ: TPUClusterResolver('grpc://' + os.environ['COLAB_TPU_ADDR'])\n"
+STUBS = "def TPUClusterResolver(tpu=None): pass\nTPUClusterResolver.connect = TPUClusterResolver\n"
+
+
+@pytest.mark.parametrize(
+    "elsewhere",
+    [
+        "LOG_MODE = 'local'",
+        "TPU_NAME = 'local'",
+        "print('local')",
+        "settings = {'storage': 'local'}",
+        "def save(tpu='local'): pass",
+        "def log():\n    name = 'local'\ndef connect(name): TPUClusterResolver(name)",
+        "name = 'local'\ndef connect(name): TPUClusterResolver(name)",
+        "def connect(mode): TPUClusterResolver(None if mode == 'local' else '')",
+        "def connect(): TPUClusterResolver(zone='local')",
+    ],
+)
+def test_the_word_local_is_no_route_unless_it_reaches_a_resolver(reported, elsewhere):
+    assert reported(f"{STUBS}{elsewhere}\n{PROBE}") == [("probe", None)]
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        "TPUClusterResolver('local')",
+        "TPUClusterResolver.connect(tpu='local')",
+        "TPUClusterResolver('my-tpu')",
+        "Resolver = TPUClusterResolver\nResolver('local')",
+        "name, zone = 'local', None\nTPUClusterResolver(name or None)",
+        "for name in ('', 'local'): TPUClusterResolver(name)",
+        "def connect(name='local'): TPUClusterResolver(name)",
+        "def connect(a, name): TPUClusterResolver(name)\nconnect(1, 'local')",
+        "def name(): return 'local'\nTPUClusterResolver(name())",
+        "class Config:\n    tpu = 'local'\nTPUClusterResolver(Config.tpu)",
+        "config = {'tpu': 'local'}\nTPUClusterResolver(config['tpu'])",
+        "config = dict(tpu='local')\nTPUClusterResolver(**config)",
+        "TPUClusterResolver(os.getenv('MY_TPU', 'local'))",
+        "os.environ['TPU_NAME'] = 'local'\nTPUClusterResolver()",
+        "def main(parser, args):\n"
+        "    parser.add_argument('-t', '--tpu-name', default='local')\n"
+        "    TPUClusterResolver(args.tpu_name)",
+    ],
+)
+def test_a_name_that_reaches_a_resolver_is_a_route(reported, route):
+    assert reported(f"{STUBS}{PROBE}{route}") == []
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("if 'COLAB_TPU_ADDR' in os.environ: TPUClusterResolver('local')", [("probe", None)]),
+        ("if 'COLAB_TPU_ADDR' not in os.environ: TPUClusterResolver('local')", []),
+        ("assert 'COLAB_TPU_ADDR' in os.environ\nTPUClusterResolver('local')", [("demand", None)]),
+        ("try: a = os.environ['COLAB_TPU_ADDR']\nexcept KeyError: mode = 'local'", [("variable", 4)]),
+        ("try: a = os.environ['COLAB_TPU_ADDR']\nexcept KeyError: print('local')", [("variable", 4)]),
+        ("try: a = os.environ['COLAB_TPU_ADDR']\nexcept KeyError: TPUClusterResolver('local')", []),
+    ],
+)
+def test_a_route_counts_only_where_it_is_taken_without_the_address(reported, monkeypatch, source, expected):
+    monkeypatch.setattr(frames, "cells", [ast.parse(STUBS + source)])
+    assert reported(STUBS + source) == expected

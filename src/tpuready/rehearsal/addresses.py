@@ -8,6 +8,7 @@ from typing import Any, Literal
 from tpuready.findings import Location
 from tpuready.observations import RetiredAddress
 from tpuready.rehearsal import channel, frames
+from tpuready.rehearsal.tpu_names import routes
 
 SUPPLIED_ADDRESS = "localhost:8470"
 _SUPPLIED = {"COLAB_TPU_ADDR": SUPPLIED_ADDRESS, "TPU_NAME": "local"}
@@ -19,7 +20,7 @@ def report(kind: Literal["variable", "no-name", "worker"], name: str, error: Exc
     stack, fallback = frames.stack(), None
     for place in reversed(stack):
         if handler := _handler_for(place, type(error)):
-            if _names_local_tpu(handler) or (kind != "no-name" and _is_harmless(place, handler)):
+            if _has_other_route(place, handler) or (kind != "no-name" and _is_harmless(place, handler)):
                 raise error
             if not _gives_up(handler):
                 fallback = Location(place.path, handler.lineno, place.cell)
@@ -44,8 +45,10 @@ def _handler_for(place: Location, kind: type[Exception]) -> ast.ExceptHandler | 
 def _is_harmless(place: Location, handler: ast.ExceptHandler) -> bool:
     """Say whether the `try` only prints the address, or the program has a route to the TPU that does not need it."""
     attempt = next(node for node in _attempts(place) if handler in node.handlers)
-    only_prints = all(isinstance(line, ast.Expr) for line in attempt.body) and not _gives_up(handler)
-    return only_prints or ("TPUStrategy" not in _words(attempt) and _has_local_route() and not _gives_up(handler))
+    if _gives_up(handler):
+        return False
+    only_prints = all(isinstance(line, ast.Expr) for line in attempt.body)
+    return only_prints or ("TPUStrategy" not in _words(attempt) and _names_tpu_outside(attempt.body))
 
 
 def _words(node: ast.AST) -> set[str]:
@@ -56,12 +59,20 @@ def _gives_up(code: ast.AST) -> bool:
     return bool(_words(code) & _EXITS) or any(isinstance(node, ast.Raise) for node in ast.walk(code))
 
 
-def _names_local_tpu(node: ast.AST) -> bool:
-    return any(isinstance(part, ast.Constant) and part.value == "local" for part in ast.walk(node))
+def _has_other_route(place: Location, handler: ast.ExceptHandler) -> bool:
+    """Say whether a handler names the TPU: as the value that the `try` failed to set, or for a resolver."""
+    attempt = next(node for node in _attempts(place) if handler in node.handlers)
+    tried = {ast.unparse(target) for line in attempt.body if isinstance(line, ast.Assign) for target in line.targets}
+    if any(ast.unparse(line) == f"{target} = 'local'" for line in handler.body for target in tried):
+        return True
+    nodes, mentioned = (node for tree in frames.trees() for node in ast.walk(tree)), _words(handler)
+    called = [node for node in nodes if isinstance(node, ast.FunctionDef) and node.name in mentioned]
+    return any(route.touches([handler, *called]) for route in routes(frames.trees()))
 
 
-def _has_local_route() -> bool:
-    return any(map(_names_local_tpu, frames.trees()))
+def _names_tpu_outside(needing_address: list[ast.stmt]) -> bool:
+    """Say whether a resolver gets the TPU's name in code that also runs without the address."""
+    return any(not route.touches(needing_address) for route in routes(frames.trees()))
 
 
 def _asked_by_user() -> bool:
@@ -89,10 +100,11 @@ def install() -> None:
 
         def get(self, name: str, default: Any = None) -> Any:
             # A program that asks whether the address exists may well have another way to the TPU.
-            if name == "COLAB_TPU_ADDR" and lookup(self, name) is None and _asked_by_user() and _needs_address():
+            if name == "COLAB_TPU_ADDR" and lookup(self, name) is None and default != "local" and _asked_by_user():
                 stack = frames.stack()
-                channel.emit_once(RetiredAddress("demand" if stack and _insists(stack[-1]) else "probe", name, stack))
-                self[name] = SUPPLIED_ADDRESS
+                if stack and (kind := _need_for_address(stack[-1])):
+                    channel.emit_once(RetiredAddress(kind, name, stack))
+                    self[name] = SUPPLIED_ADDRESS
             value = lookup(self, name)
             return default if value is None else value
 
@@ -102,20 +114,29 @@ def install() -> None:
     os.environ.__class__ = Environment
 
 
-def _insists(place: Location) -> bool:
-    """Say whether a line tests for the address and nothing else, and ends the program without it."""
+def _need_for_address(place: Location) -> Literal["demand", "probe"] | None:
+    """Say what a line that asks for the address does without it: stop the program, miss the TPU, or no harm."""
+    if not any("TPUClusterResolver" in _words(tree) for tree in frames.trees()):
+        return None
+    with_address: list[ast.stmt] = []
+    if statement := _test_at(place):
+        test = statement.test
+        operator = test.ops[0] if isinstance(test, ast.Compare) else getattr(test, "op", None)
+        holds_without = isinstance(operator, ast.Not | ast.NotIn | ast.Is)
+        if isinstance(statement, ast.Assert):
+            stops = not holds_without
+        else:
+            arms = (statement.body, statement.orelse)
+            without, with_address = arms if holds_without else arms[::-1]
+            stops = bool(without) and isinstance(without[-1], ast.Raise | ast.Expr) and _gives_up(without[-1])
+        if stops and not _attempts(place):
+            return "demand"
+    return None if _names_tpu_outside(with_address) else "probe"
+
+
+def _test_at(place: Location) -> ast.Assert | ast.If | None:
+    """Return the statement at a line if it tests for the address and nothing else."""
     for node in ast.walk(frames.tree_at(place)):
-        if isinstance(node, ast.Assert | ast.If) and node.lineno == place.line and not _attempts(place):
-            operator = node.test.ops[0] if isinstance(node.test, ast.Compare) else getattr(node.test, "op", None)
-            if isinstance(operator, ast.And | ast.Or):
-                return False
-            holds_without = isinstance(operator, ast.Not | ast.NotIn | ast.Is)
-            if isinstance(node, ast.Assert):
-                return not holds_without
-            return any(map(_gives_up, (node.body if holds_without else node.orelse)[-1:]))
-    return False
-
-
-def _needs_address() -> bool:
-    uses_resolver = any("TPUClusterResolver" in _words(tree) for tree in frames.trees())
-    return uses_resolver and not _has_local_route()
+        if isinstance(node, ast.Assert | ast.If) and node.lineno == place.line:
+            return None if isinstance(node.test, ast.BoolOp) else node
+    return None
