@@ -57,6 +57,24 @@ _KNOWN = (
         "add .batch(global_batch_size, drop_remainder=True)",
     ),
 )
+_MESHES = (
+    (
+        r"Failed to find assignment for logical_axis_index|cannot create contiguous submeshes",
+        "JAX cannot lay a mesh of this shape along the links between the chips of a {tpu}",
+        "choose axis sizes that are sides of the slice ({grid}) or their products, "
+        "or use mesh_utils.create_device_mesh(shape, allow_split_physical_axes=True)",
+    ),
+    (
+        r"^jax_devices=.* dims=|coordinates of jax_devices are not a contiguous cuboid",
+        "the devices of this mesh do not form a block among the chips of a {tpu} ({grid})",
+        "build the mesh from all of jax.devices(), or from whole rows of the chips",
+    ),
+    (
+        r"Number of devices \d+ must (?:be >=|equal) the product of mesh_shape",
+        "this mesh does not fit the devices that it is given on a {tpu}",
+        "compute the mesh's shape from jax.device_count(), since TPUs differ in their number of chips",
+    ),
+)
 _KERAS_3 = (
     (r"must end in `?\.weights\.h5|when using `save_weights_only", "name the file *.weights.h5"),
     (r"Invalid filepath extension|must end in `?\.keras", "save to a *.keras file, or export with model.export(path)"),
@@ -76,6 +94,7 @@ def findings(evidence: Evidence) -> Iterator[Finding | Gap]:
             blame.outside_cause(evidence, raised)
             or jax_arrays.exception(evidence, raised)
             or _about_the_tpu(evidence, raised)
+            or _about_meshes(evidence, raised)
             or _about_versions(evidence, raised)
             or _about_batches(evidence, raised)
             or blame.possible_cause(evidence, raised)
@@ -111,6 +130,16 @@ def _about_the_tpu(evidence: Evidence, raised: Raised) -> Finding | None:
         return Finding("variable-outside-scope", "error", gist(message), remedy, place)
     if mismatch.is_mismatch(message) and mismatch.global_batch(message, raised.step):
         return mismatch.finding(message, place, raised.step, raised.operands)
+    return None
+
+
+def _about_meshes(evidence: Evidence, raised: Raised) -> Finding | None:
+    facts = {"tpu": evidence.tpu.name, "grid": evidence.tpu.topology.partition(":")[2]}
+    for pattern, text, remedy in _MESHES:
+        if re.search(pattern, raised.message, re.DOTALL):
+            message = f"{text.format_map(facts)}; it raises {raised.types[0]}: {gist(raised.message, 120)}"
+            place, callers = evidence.place(raised.stack), _callers(raised)
+            return Finding("shape-mismatch", "error", message, remedy.format_map(facts), place, related=callers)
     return None
 
 

@@ -19,8 +19,11 @@ from tpuready.rehearsal.jax import settings
 from tpuready.rehearsal.patching import around, replace
 
 _PLATFORM_OPTIONS = ("jax_platforms", "jax_platform_name")
-# The parts of JAX that write TPU kernels, and the meshes from which they learn the generation.
-_WANTS_THE_TPU = re.compile(r"pallas|mosaic|tpu_custom_call|tpu_info|_src\.mesh$|debugging$")
+# The parts of JAX that write TPU kernels, and the meshes from which they learn the generation. Then the parts that lay
+# a mesh along the links between the chips, which refuse some shapes.
+_WANTS_THE_TPU = re.compile(
+    r"pallas|mosaic|tpu_custom_call|tpu_info|_src\.mesh$|debugging$|mesh_utils$|sharding_impls$"
+)
 
 _asked: dict[str, tuple[str, Stack]] = {}
 """The value that the program gave each platform option, and where."""
@@ -140,9 +143,7 @@ def _disguise() -> None:
     def for_cores(name: str, on_tpu: Callable[[Any], Any]) -> None:
         around(device, name)(lambda plain, core: on_tpu(core) if is_core(core) else plain(core))
 
-    for_cores(
-        "memory_stats", lambda core: {"bytes_limit": tpu.capacity_bytes, "bytes_in_use": 0, "peak_bytes_in_use": 0}
-    )
+    for_cores("memory_stats", lambda core: _memory_stats(tpu.capacity_bytes))
     for_cores("__str__", lambda core: f"TPU_{core.id}(process=0,({place(core)},{core.core_on_chip}))")
     for_cores(
         "__repr__",
@@ -150,6 +151,21 @@ def _disguise() -> None:
             f"TpuDevice(id={core.id}, process_index=0, coords=({place(core)}), core_on_chip={core.core_on_chip})"
         ),
     )
+
+
+def _memory_stats(capacity: int) -> dict[str, int]:
+    """Return every figure that a TPU reports, as for a core whose memory is empty."""
+    return {
+        "num_allocs": 0,
+        "bytes_in_use": 0,
+        "peak_bytes_in_use": 0,
+        "largest_alloc_size": 0,
+        "bytes_limit": capacity,
+        "bytes_reserved": 0,
+        "peak_bytes_reserved": 0,
+        "bytes_reservable_limit": capacity,
+        "largest_free_block_bytes": capacity,
+    }
 
 
 def _join_no_cluster() -> None:
