@@ -1,5 +1,6 @@
 import fnmatch
 import io
+import ntpath
 import re
 import types
 
@@ -11,9 +12,8 @@ from PIL import Image
 
 from tpuready.rehearsal import channel
 from tpuready.rehearsal.failures import Unavailable
-from tpuready.rehearsal.standins import names, places, wishes
+from tpuready.rehearsal.standins import excuses, names, places, services, wishes
 from tpuready.rehearsal.standins.tfds import splits
-from tpuready.rules import packages
 
 SIZES = {"train": 1000, "test": 203}
 
@@ -81,13 +81,47 @@ def test_every_bucket_becomes_a_local_path_and_the_longest_map_wins(monkeypatch)
     assert places.remedy("gs://ab/train/*.tfrec") == "pass --map gs://ab=DIR"
 
 
-@pytest.mark.parametrize(
-    ("module", "says"),
-    [
-        ("skimage", "pip install scikit-image"),
-        ("google.cloud.storage", "pip install google-cloud-storage"),
-        ("data_utils", "put it beside the program"),
-    ],
-)
-def test_a_missing_module_gets_its_package(module, says):
-    assert says in packages.advice(module)
+@given(st.integers(1, 9))
+def test_the_parts_of_a_split_keep_their_names(shares):
+    assert splits.parts("test[:3]+all", SIZES) == [("test", 3), ("train", 1000), ("test", 203)]
+    dealt = [part for share in splits.even_splits("all", shares) for part in splits.parts(share, SIZES)]
+    assert {name: sum(size for each, size in dealt if each == name) for name in SIZES} == SIZES
+
+
+@pytest.fixture
+def on_windows(monkeypatch):
+    """Give the stand-ins Windows's paths, with C:\\work as the working folder."""
+    paths = types.SimpleNamespace(**vars(ntpath))
+    paths.abspath = lambda path: ntpath.normpath(ntpath.join("C:\\work", path))
+    monkeypatch.setattr(places, "os", types.SimpleNamespace(path=paths))
+    maps = (("/kaggle/input", "C:\\sample"), ("D:\\Data", "C:\\other"), ("gs://a", "C:\\one"))
+    monkeypatch.setattr(channel, "job", types.SimpleNamespace(maps=maps), raising=False)
+    monkeypatch.setattr(places, "_scratch_folder", lambda: "C:\\scratch")
+    monkeypatch.setattr(places, "touched", False)
+
+
+def test_on_windows_a_map_serves_each_spelling_of_its_folder(on_windows):
+    spellings = ("/kaggle/input/x", "/kaggle/input\\x", "\\kaggle\\input\\x", "C:\\kaggle\\input\\x")
+    assert {(places.map_of(path), places.is_unmapped(path)) for path in spellings} == {("/kaggle/input", False)}
+    assert places.map_of("d:/data/x") == "D:\\Data"
+    assert places.local("gs://a\\x") == "C:\\one/x"
+    assert places.shown("C:\\one\\deep\\x", "gs://a/deep/*") == "gs://a/deep/x"
+
+
+def test_on_windows_a_missing_file_gets_a_map_that_can_be_passed(on_windows):
+    (path,) = excuses.paths_in(str(FileNotFoundError(2, "No such file", "C:\\content\\drive\\x.csv")))
+    assert places.is_unmapped(path)
+    assert places.remedy(path) == "pass --map /content=DIR"
+
+
+def test_kagglehub_gives_the_file_asked_for_where_kaggle_or_the_sample_has_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(services, "_INPUT", str(tmp_path))
+    monkeypatch.setattr(channel, "gap", lambda *facts: None)
+    services.fill(kagglehub := types.ModuleType("kagglehub"))
+    assert kagglehub.dataset_download("ann/pets/versions/2", path="a.csv") == f"{tmp_path}/datasets/ann/pets/a.csv"
+    assert kagglehub.competition_download("petals", "a.csv") == f"{tmp_path}/competitions/petals/a.csv"
+    (tmp_path / "competitions" / "petals").mkdir(parents=True)
+    assert services.KaggleDatasets().get_gcs_path() == f"{tmp_path}/competitions/petals"
+    (tmp_path / "pets").mkdir()
+    assert kagglehub.dataset_download("ann/pets", force_download=True) == f"{tmp_path}/pets"
+    assert services.KaggleDatasets().get_gcs_path("petals") == f"{tmp_path}/competitions/petals"

@@ -13,7 +13,7 @@ from tpuready.rehearsal.standins import places
 _NOT_FOUND = re.compile(
     r"No such file|[Nn]o files? match|(does not|doesn't) exist|not find|[Nn]ot found|No file or dir"
 )
-_PATH = re.compile(r"(?:gs://|(?<![\w/.])(?:/|\.\./))[^\s'\"`;,:]+")
+_PATH = re.compile(r"(?:gs://|(?<![\w/\\.])(?:[A-Za-z]:|\.\.)?[/\\])[^\s'\"`;,:]+")
 _FETCHES = re.compile(r"\b(wget|curl|gsutil|gdown|kaggle|unzip|unrar|tar|7z|git clone|gcloud storage)\b")
 
 
@@ -24,7 +24,7 @@ def install() -> None:
 def _describe(error: BaseException, raised: Raised) -> Raised:
     message = places.in_text(raised.message)
     raised = replace(raised, message=message)
-    if path := next(filter(places.is_absent, (path.rstrip(".") for path in _PATH.findall(message))), None):
+    if path := next(filter(places.is_absent, paths_in(message)), None):
         if _NOT_FOUND.search(message) or isinstance(error, FileNotFoundError):
             why = f"{path} is not on this machine and has no stand-in; {places.remedy(path)}"
             return replace(raised, rehearsal_fault=why)
@@ -35,6 +35,11 @@ def _describe(error: BaseException, raised: Raised) -> Raised:
         )
     _doubt_what_was_never_read(raised)
     return replace(raised, rehearsal_fault=raised.rehearsal_fault or _own_fault(error))
+
+
+def paths_in(message: str) -> list[str]:
+    """Return the absolute paths, bucket paths and paths above the working folder that a message names."""
+    return [places.portable(path.rstrip(".")) for path in _PATH.findall(message)]
 
 
 def _own_fault(error: BaseException) -> str | None:
@@ -48,7 +53,7 @@ def _doubt_what_was_never_read(raised: Raised) -> None:
     """`os.walk`, `cv2.imread` and their like pass over a missing file in silence, and the failure comes later."""
     for text in places.literals():
         # Bucket paths and /content itself are as often where the program writes.
-        if re.match(r"/kaggle/input|\.\./input|/content/g?drive/", text) and places.is_absent(text):
+        if re.match(r"/kaggle/input|\.\./input|/content/g?drive/", places.portable(text)) and places.is_absent(text):
             channel.emit_once(Gap("missing-data", "", "data", places.remedy(text)))
     for command in _commands_before(raised):
         if _FETCHES.search(command.text):

@@ -118,7 +118,7 @@ def _patch_saved_model() -> None:
 def _layer_class() -> Any:
     # Hub's layer is a Keras 2 layer, which Keras 3 refuses; the stand-in must be refused alike.
     if importlib.util.find_spec("tf_keras") is None:
-        raise Unavailable("TensorFlow Hub needs tf_keras; install both with `pip install tensorflow-hub tf_keras`")
+        raise Unavailable("TensorFlow Hub needs tf_keras; `tpuready doctor` prints the command that installs it")
     keras, tf = importlib.import_module("tf_keras"), _tensorflow()
 
     class KerasLayer(keras.layers.Layer):  # type: ignore[name-defined]

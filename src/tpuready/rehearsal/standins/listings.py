@@ -87,6 +87,7 @@ def _offer_all(patterns: Any) -> Any:
 
 
 def _say_unmatched(pattern: str) -> None:
+    pattern = places.portable(pattern)
     # Where the folder is there and not a sample, the real run finds nothing either.
     is_there = os.path.isdir(places.local(names.folder_of(pattern) or ".")) and not places.root_of(pattern)
     if not is_there and not names.is_output(pattern):
@@ -95,6 +96,7 @@ def _say_unmatched(pattern: str) -> None:
 
 
 def _offer(pattern: str) -> None:
+    pattern = places.portable(pattern)
     if not places.is_unmapped(pattern) or names.is_output(pattern):
         return
     folder = os.path.abspath(places.local(names.folder_of(pattern)))

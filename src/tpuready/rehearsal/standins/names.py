@@ -16,10 +16,6 @@ _HELD_OUT = re.compile(r"(?i)(?<![a-z])(val|valid|validation|eval|test|dev)(?![a
 _OUTPUT = re.compile(r"(?i)ckpt|checkpoint|weights|tfevents|\.(h5|hdf5|keras|index|pb)\b")
 
 
-def is_pattern(path: str) -> bool:
-    return _WILDCARD.search(path) is not None
-
-
 def folder_of(pattern: str) -> str:
     """Return the deepest folder of a pattern that has no wildcard."""
     return posixpath.dirname(_WILDCARD.split(pattern)[0])

@@ -37,14 +37,28 @@ def routes() -> list[tuple[str, str]]:
     return [*sorted(remote, key=lambda route: -len(route[0])), ("gs:/", scratch("buckets"))]
 
 
+def portable(path: str) -> str:
+    """Spell a path as the TPU machine would. On Windows, joining gives backslashes and `abspath` adds a drive."""
+    if os.path.sep == "/":
+        return path
+    drive = os.path.splitdrive(os.path.abspath("/"))[0]
+    if drive and path.lower().startswith(drive.lower()):
+        path = path[len(drive) :]
+    return re.sub(r"\\+", "/", path)
+
+
+def _absolute(path: str) -> str:
+    return portable(path if "://" in path else os.path.normcase(os.path.abspath(path)))
+
+
 def _is_under(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder + "/")
 
 
 def map_of(path: str) -> str | None:
     """Return the FROM of the `--map` that serves a path."""
-    path = path if "://" in path else os.path.abspath(path)
-    return max((source for source, _ in channel.job.maps if _is_under(path, source)), key=len, default=None)
+    serving = (source for source, _ in channel.job.maps if _is_under(_absolute(path), _absolute(source)))
+    return max(serving, key=len, default=None)
 
 
 def local(path: str) -> str:
@@ -52,6 +66,7 @@ def local(path: str) -> str:
     global touched
     if "://" not in path:
         return path
+    path = portable(path)
     if path[: len(BUCKET)].lower() == BUCKET:
         touched, path = True, BUCKET + path[len(BUCKET) :]
     return next((folder + path[len(source) :] for source, folder in routes() if _is_under(path, source)), path)
@@ -59,13 +74,14 @@ def local(path: str) -> str:
 
 def shown(path: str, like: str) -> str:
     """Give a local path the remote prefix of the path `like`."""
-    source, folder = next((route for route in routes() if _is_under(like, route[0])), ("", ""))
-    return source + path[len(folder) :] if source and path.startswith(folder) else path
+    source, folder = next((route for route in routes() if _is_under(portable(like), route[0])), ("", ""))
+    spelled, folder = portable(path), portable(folder)
+    return source + spelled[len(folder) :] if source and spelled.startswith(folder) else path
 
 
 def root_of(path: str) -> str | None:
     """Return the bucket or well-known data folder that holds a path."""
-    return match[0] if (match := _ROOT.match(path)) else None
+    return match[0] if (match := _ROOT.match(portable(path))) else None
 
 
 def is_unmapped(path: str) -> bool:
@@ -81,7 +97,9 @@ def is_absent(path: str) -> bool:
 def remedy(path: str) -> str:
     """Say which `--map` would serve a path."""
     root = root_of(path) or os.path.dirname(re.split(r"[*?\[]", path)[0]) or "."
-    return f"pass --map {root if '://' in root else os.path.abspath(root)}=DIR"
+    if "://" not in root:
+        root = portable(os.path.abspath(root)) if root.startswith("/") else os.path.abspath(root)
+    return f"pass --map {root}=DIR"
 
 
 def say_made_up(message: str, advice: str, doubt: Doubt = "data") -> None:
@@ -118,5 +136,6 @@ def in_text(text: str) -> str:
     """Put the buckets' own names back into a library's message."""
     if expected():
         folder = scratch("buckets")
-        return text.replace(inside.resolve(folder) + "/", BUCKET).replace(folder + "/", BUCKET)
+        for spelling in (inside.resolve(folder), folder):
+            text = text.replace(spelling + "/", BUCKET).replace(spelling + os.path.sep, BUCKET)
     return text

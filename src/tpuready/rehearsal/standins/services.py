@@ -51,18 +51,42 @@ def _fill_colab(module: ModuleType) -> None:
     part(module, "data_table", enable_dataframe_formatter=_nothing, disable_dataframe_formatter=_nothing)
 
 
-def _input_folder(handle: str | None = None, *args: Any, **kwargs: Any) -> str:
-    """Return where Kaggle shows a data set; without a name, that is the only one attached."""
-    if handle:
-        return f"{_INPUT}/{handle.split('/')[:2][-1]}"
-    attached = os.listdir(_INPUT) if os.path.isdir(_INPUT) else []
-    return f"{_INPUT}/{attached[0] if len(attached) == 1 else 'dataset'}"
+def _folders_in(folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in sorted(os.listdir(folder))] if os.path.isdir(folder) else []
+
+
+def _attached() -> list[str]:
+    """List the inputs, which Kaggle shows as `datasets/OWNER/SLUG`, `competitions/SLUG` or plain `SLUG`."""
+    datasets, competitions = f"{_INPUT}/datasets", f"{_INPUT}/competitions"
+    of_owners = [folder for owner in _folders_in(datasets) for folder in _folders_in(owner)]
+    plain = [folder for folder in _folders_in(_INPUT) if folder not in (datasets, competitions)]
+    return [*of_owners, *_folders_in(competitions), *plain]
+
+
+def _input_path(kind: str, name: str, path: str | None) -> str:
+    """Return where Kaggle shows an input or a file of it. A sample may also be mapped under the slug alone."""
+    folder, plain = f"{_INPUT}/{kind}/{name}", f"{_INPUT}/{name.rpartition('/')[2]}"
+    if os.path.isdir(plain) and not os.path.isdir(folder):
+        folder = plain
+    return f"{folder}/{path}" if path else folder
+
+
+def _dataset_download(handle: str, path: str | None = None, **options: Any) -> str:
+    return _input_path("datasets", handle.partition("/versions/")[0], path)
+
+
+def _competition_download(handle: str, path: str | None = None, **options: Any) -> str:
+    return _input_path("competitions", handle, path)
 
 
 class KaggleDatasets:
     def get_gcs_path(self, dataset_dir: str | None = None) -> str:
-        """A TPU VM reads Kaggle's data sets in place, so no bucket is involved."""
-        return _input_folder(dataset_dir)
+        """A TPU VM reads Kaggle's data sets in place, so no bucket is involved. Without a name, take the only one."""
+        attached = _attached()
+        if not dataset_dir:
+            return attached[0] if len(attached) == 1 else f"{_INPUT}/dataset"
+        slug = dataset_dir.split("/")[:2][-1]
+        return next((folder for folder in attached if folder.endswith(f"/{slug}")), f"{_INPUT}/{slug}")
 
 
 class UserSecretsClient:
@@ -73,5 +97,9 @@ class UserSecretsClient:
 _KAGGLE: dict[str, dict[str, Any]] = {
     "kaggle_datasets": {"KaggleDatasets": KaggleDatasets},
     "kaggle_secrets": {"UserSecretsClient": UserSecretsClient},
-    "kagglehub": {"login": _nothing, "dataset_download": _input_folder, "competition_download": _input_folder},
+    "kagglehub": {
+        "login": _nothing,
+        "dataset_download": _dataset_download,
+        "competition_download": _competition_download,
+    },
 }

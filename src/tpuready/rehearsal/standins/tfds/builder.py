@@ -11,10 +11,11 @@ import tensorflow as tf
 from tpuready.rehearsal.failures import Unavailable
 from tpuready.rehearsal.standins import contents, places, thrift
 from tpuready.rehearsal.standins.tfds import splits
-from tpuready.rehearsal.standins.tfds.catalogue import ADVICE, Image, Known, Partial, Tensor
+from tpuready.rehearsal.standins.tfds.catalogue import ADVICE, BBoxFeature, Image, Known, Partial, Tensor
 
 _VARIANTS = 16
 _SIDE = 320
+_MOST_BOXES = 3
 _MOST_BYTES = 2**30
 
 
@@ -34,7 +35,10 @@ class _Splits(dict[str, SplitInfo]):
         return sum(info.num_examples for info in self.values())
 
 
-class _Features(dict[str, Tensor], Partial):
+class _Features(dict[str, Any], Partial):
+    def __init__(self, features: Mapping[str, Any]) -> None:
+        super().__init__({key: _Features(each) if isinstance(each, dict) else each for key, each in features.items()})
+
     @property
     def shape(self) -> dict[str, Any]:
         return {key: feature.shape for key, feature in self.items()}
@@ -76,18 +80,34 @@ class DatasetBuilder(Partial):
         if any(type(decoder).__name__ != "SkipDecoding" for decoder in (decoders or {}).values()):
             raise Unavailable(f"the stand-in for {self.name} has no decoders but SkipDecoding; {ADVICE}")
         known, count = self._known, splits.count(str(split), self._known.splits)
-        pools = {key: _pool(feature, key in (decoders or ())) for key, feature in known.features.items()}
+        pools = {
+            key: tf.nest.map_structure(functools.partial(_pool, encoded=key in (decoders or ())), feature)
+            for key, feature in known.features.items()
+        }
 
         def example(number: Any) -> Any:
-            made = {key: _pick(pool, known.features[key], number) for key, pool in pools.items()}
+            made = tf.nest.map_structure(functools.partial(_pick, number=number), pools, known.features)
+            for start, stop in _unlabelled(known, str(split)):
+                made["label"] = tf.where((start <= number) & (number < stop), np.int64(-1), made["label"])
             return tuple(made[key] for key in known.supervised_keys) if as_supervised else made
 
         dataset = tf.data.Dataset.range(count).map(example)
         if batch_size != -1:
             return dataset.padded_batch(batch_size) if batch_size else dataset
-        if count * sum(pool[0].numpy().nbytes for pool in pools.values() if pool.dtype != tf.string) > _MOST_BYTES:
+        example_bytes = sum(pool[0].numpy().nbytes for pool in tf.nest.flatten(pools) if pool.dtype != tf.string)
+        if count * example_bytes > _MOST_BYTES:
             raise Unavailable(f"all of {self.name} in one batch is too large to make up; {ADVICE}")
         return next(iter(dataset.padded_batch(count)))
+
+
+def _unlabelled(known: Known, split: str) -> list[tuple[int, int]]:
+    """Return the ranges of a split's examples that have no label."""
+    ranges, start = [], 0
+    for name, size in splits.parts(split, known.splits):
+        if name == known.unlabelled:
+            ranges.append((start, start + size))
+        start += size
+    return ranges
 
 
 def _pool(feature: Tensor, encoded: bool) -> Any:
@@ -97,6 +117,9 @@ def _pool(feature: Tensor, encoded: bool) -> Any:
         return tf.constant(contents.sentences(_VARIANTS * 16))
     if not shape:
         return tf.range(feature.lowest, feature.highest + 1, dtype=feature.dtype)
+    if isinstance(feature, BBoxFeature):
+        corners = np.random.default_rng(0).uniform(0, 1, (_VARIANTS, *shape[:-1], 2, 2))
+        return tf.constant(np.sort(corners, axis=-2).reshape(_VARIANTS, *shape), feature.dtype)
     if not isinstance(feature, Image):
         values = np.random.default_rng(0).uniform(feature.lowest, feature.highest, (_VARIANTS, *shape))
         return tf.constant(values.astype(feature.dtype))
@@ -109,6 +132,8 @@ def _pool(feature: Tensor, encoded: bool) -> Any:
 
 def _pick(pool: Any, feature: Tensor, number: Any) -> Any:
     value = pool[number % pool.shape[0]]
+    if None in feature.shape and isinstance(feature, BBoxFeature):
+        return value[: 1 + number % _MOST_BOXES]
     if None in feature.shape and pool.dtype != tf.string:  # photos differ in size, and a pipeline must allow for that
         return value[: _SIDE - number % 2 * 16, : _SIDE - number % 3 * 16]
     return value

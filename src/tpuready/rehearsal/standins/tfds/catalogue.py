@@ -1,7 +1,7 @@
 """The features and split sizes of the common sets."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tpuready.rehearsal.standins.modules import lacks
@@ -37,6 +37,13 @@ class Text(Tensor):
 
 
 @dataclass(frozen=True)
+class BBoxFeature(Tensor):
+    """A box as ymin, xmin, ymax and xmax, each from 0 to 1; or, with the shape (None, 4), several."""
+
+    shape: tuple[int | None, ...] = (4,)
+
+
+@dataclass(frozen=True)
 class ClassLabel(Tensor):
     dtype: str = "int64"
     names: Sequence[str] = ()
@@ -56,9 +63,12 @@ class ClassLabel(Tensor):
 class Known:
     """One data set."""
 
-    features: Mapping[str, Tensor]
+    features: Mapping[str, Any]
+    """Each is a `Tensor`, or a dict of them."""
     splits: Mapping[str, int]
     supervised_keys: tuple[str, str] = ("image", "label")
+    unlabelled: str | None = None
+    """The split whose label is -1."""
 
     @property
     def has_fixed_shapes(self) -> bool:
@@ -71,16 +81,20 @@ def _label(classes: int | str) -> ClassLabel:
     return ClassLabel(highest=len(names) - 1, names=names)
 
 
-def _images(
-    side: int | None, channels: int, classes: int | str, more: Mapping[str, Tensor] = {}, **splits: int
-) -> Known:
+def _images(side: int | None, channels: int, classes: int | str, more: Mapping[str, Any] = {}, **splits: int) -> Known:
     return Known({"image": Image((side, side, channels)), "label": _label(classes), **more}, splits)
 
 
 _CIFAR = "airplane automobile bird cat deer dog frog horse ship truck"
 _FILE_NAME = {"file_name": Text()}
 _SLASHED_NAME = {"image/filename": Text()}
-_PET = {**_FILE_NAME, "species": _label("Cat Dog"), "segmentation_mask": Image((None, None, 1), lowest=1, highest=3)}
+_PET = {
+    **_FILE_NAME,
+    "species": _label("Cat Dog"),
+    "segmentation_mask": Image((None, None, 1), lowest=1, highest=3),
+    "head_bbox": BBoxFeature(),
+}
+_DOGS = {**_SLASHED_NAME, "objects": {"bbox": BBoxFeature((None, 4))}}
 
 KNOWN = {
     "mnist": _images(28, 1, 10, train=60_000, test=10_000),
@@ -89,7 +103,7 @@ KNOWN = {
     "cifar10": _images(32, 3, _CIFAR, {"id": Text()}, train=50_000, test=10_000),
     "cifar100": _images(32, 3, 100, {"id": Text(), "coarse_label": _label(20)}, train=50_000, test=10_000),
     "svhn_cropped": _images(32, 3, 10, train=73_257, test=26_032, extra=531_131),
-    "stl10": _images(96, 3, 10, train=5_000, test=8_000, unlabelled=100_000),
+    "stl10": replace(_images(96, 3, 10, train=5_000, test=8_000, unlabelled=100_000), unlabelled="unlabelled"),
     "eurosat": _images(64, 3, 10, {"filename": Text()}, train=27_000),
     "horses_or_humans": _images(300, 3, "horses humans", train=1_027, test=256),
     "rock_paper_scissors": _images(300, 3, "rock paper scissors", train=2_520, test=372),
@@ -99,14 +113,17 @@ KNOWN = {
     "malaria": _images(None, 3, "parasitized uninfected", train=27_558),
     "oxford_flowers102": _images(None, 3, 102, _FILE_NAME, train=1_020, validation=1_020, test=6_149),
     "oxford_iiit_pet": _images(None, 3, 37, _PET, train=3_680, test=3_669),
-    "stanford_dogs": _images(None, 3, 120, _SLASHED_NAME, train=12_000, test=8_580),
+    "stanford_dogs": _images(None, 3, 120, _DOGS, train=12_000, test=8_580),
     "food101": _images(None, 3, 101, train=75_750, validation=25_250),
     "imagenette": _images(None, 3, 10, train=9_469, validation=3_925),
-    "imagenet2012": _images(None, 3, 1000, _FILE_NAME, train=1_281_167, validation=50_000, test=100_000),
+    "imagenet2012": replace(
+        _images(None, 3, 1000, _FILE_NAME, train=1_281_167, validation=50_000, test=100_000), unlabelled="test"
+    ),
     "imdb_reviews": Known(
         {"text": Text(), "label": _label("neg pos")},
         {"train": 25_000, "test": 25_000, "unsupervised": 50_000},
         ("text", "label"),
+        unlabelled="unsupervised",
     ),
     "ag_news_subset": Known(
         {"title": Text(), "description": Text(), "label": _label("World Sports Business Sci/Tech")},
