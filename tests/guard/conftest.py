@@ -19,7 +19,7 @@ PROGRAMS = Path(__file__).with_name("programs")
 class World:
     def __init__(self, top):
         # Mount options give commas, colons and backslashes a meaning.
-        self.top = top / "a,b:c é"
+        self.top = top / ("a,b é" if os.name == "nt" else "a,b:c é")
         self.project, self.outside, self.home, self.sample = (
             self.top / name for name in ("project", "outside", "home", "sample")
         )
@@ -40,7 +40,9 @@ class World:
             **os.environ,
             "PYTHONPATH": os.pathsep.join([str(PROGRAMS), str(Path(tpuready.__file__).parents[1])]),
             "HOME": str(self.home),
+            "USERPROFILE": str(self.home),
             "TMPDIR": str(self.temporary),
+            "PYTHONIOENCODING": "utf-8",
             "PROJECT": str(self.project),
             "OUTSIDE": str(self.outside),
             "MAPPED": self.mapped,
@@ -66,7 +68,7 @@ class World:
         with self.guard(**options) as guard:
             child = guard.start("guarded", self.env)
             out, err = child.communicate(code.encode(), timeout=300)
-        return subprocess.CompletedProcess(code, child.returncode, out.decode(), err.decode())
+        return subprocess.CompletedProcess(code, child.returncode, out.decode().replace(os.linesep, "\n"), err.decode())
 
     def run(self, code, **options):
         result = self.attempt(code, **options)
@@ -126,9 +128,11 @@ def _forcing(*kinds):
     return fixture
 
 
-kind = _forcing("namespaces", "landlock", "redirect")
+kind = _forcing("namespaces", "landlock", "redirect", "copy")
+views = _forcing("landlock", "redirect", "copy")
 # Landlock is "redirect" plus a rule in the kernel, so most behaviour needs no run of its own there.
 family = _forcing("namespaces", "redirect")
+apart_from_landlock = _forcing("namespaces", "redirect", "copy")
 fallback = _forcing("redirect")
 namespaces = _forcing("namespaces")
 landlock = _forcing("landlock")

@@ -9,7 +9,7 @@ from tpuready.guard import refusals
 SAVED = """array.npy array.raw data.h5 image.png best.keras best.weights.h5 ckpt.index ckpt.data-00000-of-00001
 traced/ckpt.index managed/ckpt-1.index saved/saved_model.pb saved/fingerprint.pb saved/variables/variables.index
 records/0.tfrecord cached/a.txt dataset/dataset_spec.pb logs/a.txt written.txt appended.txt copied.txt renamed.txt
-removed.txt moved/a.txt doomed/inner/a.txt"""
+printed.txt raw.txt removed.txt moved/a.txt doomed/inner/a.txt"""
 
 
 def test_standard_library_leaves_no_trace(world, kind):
@@ -20,12 +20,16 @@ def test_standard_library_leaves_no_trace(world, kind):
 
 
 @pytest.mark.slow
-def test_frameworks_leave_no_trace(world, kind):
+def test_frameworks_leave_no_trace(world, apart_from_landlock):
     # The fallback copies small visible files ahead of time, which would hide a writer that is not redirected.
     for folder in (world.project / ".hidden", world.outside):
         world.add(folder, *SAVED.split())
+    is_view = apart_from_landlock != "namespaces"
+    # A file that the kind `copy` leaves as a pointer.
+    with (world.project / "large.txt").open("w") as file:
+        file.write("first\n" + "x" * (17 << 20))
     before = world.snapshot()
-    assert world.run(world.program("saving.py") + (REMOTE + MOVED) * (kind != "namespaces")) == "done"
+    assert world.run(world.program("saving.py") + (REMOTE + UNPATCHED) * is_view) == "done"
     assert world.snapshot() == before
 
 
@@ -43,12 +47,9 @@ for attempt in (
     else:
         raise AssertionError
 """
-MOVED = """
-import importlib, operator
-from tpuready.guard.tensorflow_io import PATHS
-for name, functions in PATHS.items():
-    for function, *_ in functions:
-        operator.attrgetter(function)(importlib.import_module("tensorflow.python." + name))
+UNPATCHED = """
+from tpuready.guard import notes
+assert (missing := notes.read(inside._state().scratch, notes.UNPATCHED)) == [], missing
 """
 
 
@@ -122,14 +123,14 @@ def test_the_scratch_is_hidden_from_the_program(world, family):
 
 
 def test_large_files_are_not_copied(world, fallback):
-    code = "import posix; open('large.bin', 'rb').read(1); print(posix.lstat('large.bin').st_size)"
+    code = f"open('large.bin', 'rb').read(1); print(__import__({os.name!r}).lstat('large.bin').st_size)"
     assert int(world.run(code)) < 1 << 20
 
 
 def test_a_python_write_around_the_redirects_is_refused(world, fallback):
     before = world.snapshot()
     assert world.refusal("import io; io.FileIO('large.bin', 'w')") == refusals.WRITE
-    assert world.refusal(f"import posix; posix.unlink({str(world.outside / 'a.txt')!r})") == refusals.WRITE
+    assert world.refusal(f"__import__({os.name!r}).unlink({str(world.outside / 'a.txt')!r})") == refusals.WRITE
     assert world.snapshot() == before
 
 
@@ -143,3 +144,56 @@ print([libc.open(os.fsencode(path), os.O_WRONLY | os.O_TRUNC) >= 0
 """
     assert world.run(code) == "[True, False, False]"
     assert world.snapshot() == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no descriptors of folders")
+def test_descriptors_leave_no_trace(world, kind):
+    before = world.snapshot()
+    assert world.run(world.program("descriptors.py")) == "done"
+    assert world.snapshot() == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no descriptors of folders")
+def test_the_systems_own_functions_change_no_attribute_or_name(world, views):
+    before = world.snapshot()
+    code = f"""
+import posix, socket
+file, folder = {str(world.outside / "a.txt")!r}, {str(world.outside)!r}
+for attempt in (
+    lambda: posix.fchmod(posix.open(file, 0), 0o600),
+    lambda: posix.chmod("large.bin", 0o600),
+    lambda: posix.utime(file),
+    lambda: posix.mkdir(folder + "/new"),
+    lambda: posix.symlink("a.txt", folder + "/new"),
+    lambda: posix.link(file, "hard"),
+    lambda: posix.unlink("a.txt", dir_fd=posix.open(folder, 0)),
+    lambda: socket.socket(socket.AF_UNIX).bind(folder + "/socket"),
+):
+    try:
+        attempt()
+    except OSError as error:
+        print(inside.refusal(error))
+"""
+    assert world.run(code).splitlines() == [refusals.WRITE] * 8
+    assert world.snapshot() == before
+
+
+def test_a_function_that_a_library_has_renamed_or_changed_is_reported(world, fallback):
+    modules = {
+        "tensorflow/__init__.py": "from tensorflow.python.ops import gen_summary_ops, gen_lookup_ops",
+        "tensorflow/python/ops/gen_summary_ops.py": "def create_summary_file_writer(logdir, writer): ...",
+        "tensorflow/python/ops/gen_lookup_ops.py": "def initialize_table_from_text_file_v2(table, filename): ...",
+        "cv2.py": "def imread(filename): ...",
+    }
+    for name, text in modules.items():
+        world.add(world.outside, name)
+        (world.outside / name).write_text(text)
+    with world.guard() as guard:
+        child = guard.start("guarded", world.env)
+        code = f"import sys; sys.path.insert(0, {str(world.outside)!r}); import tensorflow, cv2, time\n"
+        child.stdin.write(f"{code}print(flush=True); time.sleep(120)".encode())
+        child.stdin.close()
+        assert child.stdout.readline()
+        missing = {name.removeprefix("tensorflow.python.") for name in guard.unpatched()}
+    assert {"cv2.imwrite", "ops.gen_summary_ops.create_summary_file_writer", "ops.gen_io_ops"} <= missing
+    assert not {"cv2.imread", "ops.gen_lookup_ops.initialize_table_from_text_file_v2"} & missing

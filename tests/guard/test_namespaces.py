@@ -102,7 +102,9 @@ def test_without_namespaces_the_next_guard_is_chosen(world, namespaces, unavaila
     assert os.listdir(world.temporary) == []
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="the other tests already run as an ordinary user")
+@pytest.mark.skipif(
+    sys.platform != "linux" or os.geteuid() != 0, reason="the other tests already run as an ordinary user"
+)
 def test_as_an_ordinary_user(open_world, kind):
     world, top = open_world, open_world.top.parent
     as_user = {"user": USER, "group": USER, "extra_groups": [], "capture_output": True, "text": True, "cwd": top}

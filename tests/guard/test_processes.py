@@ -15,10 +15,14 @@ from tpuready.guard import Guard, Policy, inside, refusals
 from tpuready.guard.scratch import Scratch
 
 PARENT = Path(__file__).with_name("programs") / "parent.py"
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals or fork")
 DAEMON = """
-import os, time
+import os, subprocess, sys, time
 open("checkpoint", "w").write("x")
-if os.fork() == 0:
+if os.name == "nt":
+    subprocess.Popen([sys.executable, "-c", "import time; time.sleep(120)"], creationflags=subprocess.DETACHED_PROCESS)
+    print("started", flush=True)
+elif os.fork() == 0:
     os.setsid()
     if os.fork():
         os._exit(0)
@@ -31,7 +35,7 @@ def start(guard, world, code):
     child = guard.start("guarded", world.env)
     child.stdin.write(code.encode())
     child.stdin.close()
-    assert child.stdout.readline() == b"started\n"
+    assert child.stdout.readline().strip() == b"started"
     return child
 
 
@@ -45,6 +49,7 @@ def alive(processes):
     return [process for process in processes if running(process)]
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("code", "status"),
     [("exit(7)", 7), ("import os; os.abort()", -signal.SIGABRT), ("import os; os.kill(os.getpid(), 9)", -9)],
@@ -54,8 +59,10 @@ def test_streams_and_status_are_the_childs(world, family, code, status):
     assert (result.returncode, result.stdout, result.stderr) == (status, "out", "err")
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
-def test_signals_reach_the_child(world, family, number):
+@posix_only
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGKILL"])
+def test_signals_reach_the_child(world, family, name):
+    number = signal.Signals[name]
     with world.guard() as guard:
         child = start(guard, world, "import time; print('started', flush=True); time.sleep(120)")
         assert os.getsid(child.pid) != os.getsid(0)
@@ -85,9 +92,29 @@ def test_a_killed_parent_leaves_nothing(world, kind):
             break
         time.sleep(0.02)
     assert alive(processes) == []
-    assert os.listdir(world.temporary) == []
+    assert os.listdir(world.temporary) == [] or os.name == "nt"  # there a later check removes it
 
 
+@posix_only
+def test_a_daemon_is_found_by_its_mark_where_orphans_are_not_adopted():
+    from tpuready.guard import orphans
+
+    mark, sleep = f"run-{os.urandom(12).hex()}", [sys.executable, "-S", "-c", "print(flush=True); input()"]
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
+    with (
+        subprocess.Popen(sleep, env={**os.environ, "STATE": mark}, **options) as by_environment,
+        subprocess.Popen([*sleep, mark], **options) as by_argument,
+        subprocess.Popen(sleep, **options) as stranger,
+    ):
+        processes = (by_environment, by_argument, stranger)
+        for process in processes:
+            process.stdout.readline()
+        orphans.kill_marked(mark)
+        stranger.communicate(b"\n")
+        assert [process.wait(60) for process in processes] == [-signal.SIGKILL, -signal.SIGKILL, 0]
+
+
+@posix_only
 def test_abandoned_scratch_is_swept_but_not_one_in_use(world):
     used = Scratch()
     abandoned = Path(used.path + "-abandoned")
@@ -121,13 +148,17 @@ def test_the_folder_shadows_no_module(world, family, monkeypatch):
     [
         "import subprocess; subprocess.run(['true'])",
         "import os; os.system('true')",
-        "import multiprocessing as m; m.get_context('spawn').Process(target=print).start()",
+        "import os, sys; os.system(f'{sys.executable} -c pass > large.bin')",
+        "import os, sys; os.system(f'{sys.executable} -c pass && rm large.bin')",
+        "import os; os.execvp('rm', ['python', 'large.bin'])",
+        "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import os; os.system(\"true\")'], check=True)",
     ],
 )
-def test_the_fallback_refuses_subprocesses(world, fallback, statement):
+def test_the_fallback_refuses_other_programs(world, fallback, statement):
     assert world.refusal(statement) == refusals.SUBPROCESS
 
 
+@posix_only
 def test_the_fallback_lets_libraries_probe_and_fork(world, fallback):
     before = world.snapshot()
     code = """

@@ -4,9 +4,9 @@ import functools
 import json
 import os
 import sys
-import threading
 
-from tpuready.guard import moves, refusals
+from tpuready.guard import moves, notes, refusals
+from tpuready.guard.patching import Patches
 from tpuready.guard.plan import STATE_VARIABLE, State
 from tpuready.guard.view import View
 
@@ -20,15 +20,15 @@ def activate() -> None:
     if view is None:
         moves.install()
         return
-    from tpuready.guard import barriers, native, python_io, tensorflow_io
+    from tpuready.guard import barriers, native, python_io, subprocesses, tensorflow_io
 
+    patches = Patches(functools.partial(leave_note, notes.UNPATCHED))
     python_io.install(view)
     barriers.install(view, state.allow_network)
-    native.install(view)
-    tensorflow_io.install(view)
-    if sys.platform == "win32":
-        threading.Thread(target=_die_with, args=(state.parent,), daemon=True).start()
-    else:
+    subprocesses.install(view, state)
+    native.install(view, patches)
+    tensorflow_io.install(view, patches)
+    if sys.platform != "win32":
         os.register_at_fork(after_in_child=view.after_fork)
 
 
@@ -50,6 +50,12 @@ def refusal(error: BaseException) -> str | None:
     return None if state is None else refusals.explain(error, state)
 
 
+def leave_note(topic: str, line: str) -> None:
+    """Tell the view's other processes, and tpuready."""
+    if view := _view():
+        notes.add(view.scratch, topic, line)
+
+
 @functools.cache
 def _state() -> State | None:
     text = os.environ.get(STATE_VARIABLE)
@@ -59,13 +65,4 @@ def _state() -> State | None:
 @functools.cache
 def _view() -> View | None:
     state = _state()
-    return None if state is None or state.kind == "namespaces" else View(state.scratch)
-
-
-def _die_with(parent: int) -> None:
-    """Do on Windows what the keeper does elsewhere."""
-    if sys.platform == "win32":
-        import _winapi
-
-        _winapi.WaitForSingleObject(_winapi.OpenProcess(_winapi.SYNCHRONIZE, False, parent), _winapi.INFINITE)
-        os._exit(1)
+    return None if state is None or state.kind == "namespaces" else View(state.scratch, state.kind != "copy")

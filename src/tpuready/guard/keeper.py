@@ -10,10 +10,12 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from tpuready.guard import landlock, linux, namespaces, overlay, scratch
+from tpuready.guard import linux, orphans, scratch
 from tpuready.guard.plan import READY, Plan
 
-_FORWARDED = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+assert sys.platform != "win32"
+
+_FORWARDED = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "URG", "USR1", "USR2")}
 
 
 def main() -> NoReturn:
@@ -37,6 +39,10 @@ def main() -> NoReturn:
 
 
 def _keep_in_namespaces(plan: Plan) -> int:
+    if sys.platform != "linux":
+        raise OSError("namespaces need Linux")
+    from tpuready.guard import namespaces, overlay
+
     namespaces.enter(plan.allow_network)
     # The first process of a namespace cannot die of its own signal, so it passes the child's status on by pipe.
     reader, writer = os.pipe()
@@ -55,21 +61,25 @@ def _keep_in_namespaces(plan: Plan) -> int:
 def _keep_in_view(plan: Plan) -> int:
     def confine() -> None:
         os.chdir(plan.folder)
-        if plan.kind == "landlock":
+        if sys.platform == "linux" and plan.kind == "landlock":
+            from tpuready.guard import landlock
+
             landlock.restrict(plan.scratch, plan.allow_network)
         _become_child(plan)
 
+    adopts_orphans = False
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+            adopts_orphans = True
     child = _fork(plan, confine)
     status = _supervise(child, plan)
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
-    while orphans := _children():
-        for orphan in orphans:
-            os.kill(orphan, signal.SIGKILL)
-            os.waitpid(orphan, 0)
+    if adopts_orphans:
+        orphans.kill_adopted()
+    else:
+        orphans.kill_marked(plan.mark)
     return status
 
 
@@ -135,13 +145,3 @@ def _supervise(child: int, plan: Plan) -> int:
             else:
                 for number in _FORWARDED.intersection(os.read(signals, 256)):
                     os.kill(child, number)
-
-
-def _children() -> list[int]:
-    """List this process's children, which on Linux include the daemons that the child left."""
-    children = []
-    for name in filter(str.isdigit, os.listdir("/proc") if sys.platform == "linux" else ()):
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append(int(name))
-    return children

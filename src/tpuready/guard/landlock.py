@@ -2,8 +2,11 @@
 
 import os
 import struct
+import sys
 
 from tpuready.guard import linux
+
+assert sys.platform == "linux"
 
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = 1

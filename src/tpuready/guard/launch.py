@@ -12,27 +12,17 @@ from pathlib import Path
 from typing import Self
 
 from tpuready.errors import UsageError
-from tpuready.guard import landlock, process
+from tpuready.guard import full_disk, kinds, notes
 from tpuready.guard.plan import STATE_VARIABLE, Plan, State
 from tpuready.guard.scratch import Scratch
 from tpuready.guard.view import View
 from tpuready.offline import NO_METADATA
 
-KINDS = ("namespaces", "landlock", "redirect")
+if sys.platform == "win32":
+    from tpuready.guard.windows import JobProcess
+else:
+    from tpuready.guard.process import Keeper
 
-_LIMITS = {
-    "namespaces": None,
-    "landlock": (
-        "Namespaces are not available, so the program runs in a scratch view of its folder, under Landlock. "
-        "It cannot start subprocesses or open gs:// paths, and native code that tpuready does not know may be "
-        "denied a write."
-    ),
-    "redirect": (
-        "Neither namespaces nor Landlock are available, so the program runs in a scratch view of its folder and "
-        "cannot start subprocesses or open gs:// paths. Writes by Python, TensorFlow, h5py, SQLite and OpenCV are "
-        "redirected, but other native code could still change your files or use the network."
-    ),
-}
 _TEMPORARY_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 
 
@@ -59,18 +49,30 @@ class Guard:
         self._can_start = False
 
     def __enter__(self) -> Self:
-        reason = "it needs Linux"
-        for kind in _candidates():
+        failures: dict[str, str] = {}
+        for kind in kinds.candidates():
             with contextlib.ExitStack() as attempt:
                 try:
                     self._set_up(kind, attempt)
                 except OSError as error:
-                    reason = str(error)
+                    if full_disk.is_named_in(str(error)) and kind != "namespaces":
+                        raise full_disk.DiskFull(full_disk.ADVICE) from error
+                    failures[kind] = str(error)
                     continue
-                self.kind, self.limit, self._can_start = kind, _LIMITS[kind], True
+                self.kind, self.limit, self._can_start = kind, kinds.limit(kind, failures), True
                 self._cleanup = attempt.pop_all()
                 return self
+        reason = next(reversed(failures.values()), "it needs Linux")
         raise UsageError(f"cannot set up the guard that protects your files: {reason}")
+
+    @property
+    def scratch(self) -> str:
+        """The folder that takes the program's writes."""
+        return self._plan.scratch
+
+    def unpatched(self) -> list[str]:
+        """List the functions that the program's libraries should have and do not, so that they are not redirected."""
+        return notes.read(self.scratch, notes.UNPATCHED)
 
     def __exit__(self, *exception: object) -> None:
         self._can_start = False
@@ -82,23 +84,22 @@ class Guard:
             raise RuntimeError("a guard starts one child, inside its `with` block")
         self._can_start = False
         command = [sys.executable, "-P", "-m", module]
-        state = State(self.kind, self._plan.scratch, self._policy.allow_network, os.getpid())
+        state = State(self.kind, self._plan.scratch, self._policy.allow_network, self._plan.mark)
         env = {**env, **NO_METADATA, STATE_VARIABLE: json.dumps(state)}
         if self.kind != "namespaces":
             env.update(dict.fromkeys(_TEMPORARY_VARIABLES, View(state.scratch).temporary), PYTHONDONTWRITEBYTECODE="1")
         if sys.platform == "win32":
-            pipe, flags = subprocess.PIPE, subprocess.CREATE_NEW_PROCESS_GROUP
-            child = subprocess.Popen(
-                command, env=env, cwd=self._plan.folder, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags
-            )
-            self._cleanup.callback(process.stop, child)
+            child = JobProcess(command, env, self._plan.folder)
+            self._cleanup.callback(child.stop)
             return child
         else:  # noqa: RET505 (mypy follows a platform test only through its else)
             self._keeper.run(command, env)
             return self._keeper
 
     def _set_up(self, kind: str, cleanup: contextlib.ExitStack) -> None:
-        if kind == "landlock":
+        if sys.platform == "linux" and kind == "landlock":
+            from tpuready.guard import landlock
+
             landlock.check()
         policy, real = self._policy, os.path.realpath
         scratch = cleanup.enter_context(contextlib.closing(Scratch())).path
@@ -106,19 +107,12 @@ class Guard:
         maps = {real(target): real(source) for target, source in policy.maps.items()}
         places = [real(place) for place in (policy.program.parent, home, tempfile.gettempdir(), "/tmp", "/var/tmp")]
         if kind != "namespaces":
-            folder = View(scratch).create(folder, maps)
-        self._plan = Plan(kind, scratch, folder, places, maps, policy.allow_network)
+            folder = View(scratch, has_links=kind != "copy").create(folder, maps)
+        self._plan = Plan(kind, scratch, folder, places, maps, policy.allow_network, f"run-{os.urandom(12).hex()}")
         if sys.platform != "win32":
-            self._keeper = process.Keeper(self._plan)
+            self._keeper = Keeper(self._plan)
             cleanup.callback(self._keeper.stop)
             self._keeper.await_ready()
-
-
-def _candidates() -> list[str]:
-    forced = os.environ.get("TPUREADY_GUARD")
-    if forced and forced not in KINDS:
-        raise UsageError(f"TPUREADY_GUARD is {forced!r}; it must be one of {', '.join(KINDS)}")
-    return [kind for kind in ([forced] if forced else KINDS) if sys.platform == "linux" or kind == "redirect"]
 
 
 def _validate(policy: Policy) -> None:

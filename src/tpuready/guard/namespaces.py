@@ -4,8 +4,11 @@ import fcntl
 import os
 import socket
 import struct
+import sys
 
 from tpuready.guard import linux
+
+assert sys.platform == "linux"
 
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 0x1

@@ -1,36 +1,37 @@
-"""Send the paths that h5py, SQLite and OpenCV open in native code through the view."""
+"""Send the paths that libraries open in native code through the view."""
 
 import functools
 import os
-from types import ModuleType
 from typing import Any
-from urllib.parse import quote, unquote
 
-from tpuready.guard.patching import argument, rewrite, translated
+from tpuready.guard import sqlite
+from tpuready.guard.patching import Patches, argument, translated
 from tpuready.guard.view import View
-from tpuready.importhooks import after_import
 
 
-def install(view: View) -> None:
+def install(view: View, patches: Patches) -> None:
     """Patch each library when the program imports it."""
-    after_import("h5py._hl.files", functools.partial(_patch_h5py, view))
-    after_import("h5py._hl.base", functools.partial(_patch_h5py_probe, view))
-    after_import("cv2", functools.partial(_patch_opencv, view))
-    for name in ("sqlite3.dbapi2", "sqlite3"):
-        after_import(name, functools.partial(_patch_sqlite, view))
+
+    def redirect(module: str, functions: tuple[str, ...], index: int, name: str, translate: Any) -> None:
+        for function in functions:
+            patches.rewrite(module, function, index, name, lambda path: translated(path, translate))
+
+    def read_local(path: str) -> str:
+        return path if "://" in path else view.read(path)
+
+    patches.apply("_sqlite3", "connect", functools.partial(sqlite.patch, view))
+    patches.apply("h5py._hl.files", "File", functools.partial(_patch_h5py, view))
+    patches.apply("h5py._hl.group", "Group", functools.partial(_patch_h5py_links, view))
+    redirect("h5py._hl.base", ("is_hdf5",), 0, "fname", view.read)
+    redirect("cv2", ("imread", "imreadmulti", "VideoCapture"), 0, "filename", read_local)
+    redirect("cv2", ("imwrite", "imwritemulti", "VideoWriter", "FileStorage"), 0, "filename", view.write)
+    for module in ("_dbm", "_gdbm"):  # shelve's
+        redirect(module, ("open",), 0, "filename", view.own_family)
+    redirect("readline", ("write_history_file",), 0, "filename", view.write)
+    patches.expect("h5py")
 
 
-def own_family(view: View, prefix: str) -> str:
-    """Own the files whose names continue `prefix`, such as a checkpoint's shards or a database's journal."""
-    folder, name = os.path.split(prefix)
-    folder = view.own(folder or os.curdir)
-    for sibling in os.listdir(folder) if os.path.isdir(folder) else ():
-        if sibling.startswith((f"{name}.", f"{name}-", f"{name}_temp")):
-            view.own_tree(os.path.join(folder, sibling))
-    return view.write(prefix) if name else os.path.join(folder, "")
-
-
-def _patch_h5py(view: View, files: ModuleType) -> None:
+def _patch_h5py(view: View, files: Any) -> None:
     original = files.File.__init__
 
     @functools.wraps(original)
@@ -42,29 +43,27 @@ def _patch_h5py(view: View, files: ModuleType) -> None:
     files.File.__init__ = init
 
 
-def _patch_h5py_probe(view: View, base: ModuleType) -> None:
-    rewrite(base, "is_hdf5", 0, "fname", lambda path: translated(path, view.read))
+def _patch_h5py_links(view: View, groups: Any) -> None:
+    """HDF5 follows a link into another file by itself, and opens that file for writing if the first one is."""
+    original = groups.Group.__getitem__
 
+    @functools.wraps(original)
+    def getitem(self: Any, name: Any) -> Any:
+        if not isinstance(name, str) or self.file.mode == "r":
+            return original(self, name)
+        first, _, rest = name.lstrip("/").partition("/")
+        group = original(self, "/") if name.startswith("/") else self
+        link = group.get(first, getlink=True) if first not in ("", ".") else None
+        if isinstance(link, groups.ExternalLink):
+            beside = os.path.join(os.path.dirname(self.file.filename), link.filename)
+            path = beside if os.path.exists(beside) else link.filename
+            if not os.path.exists(path):
+                return original(self, name)
+            found = type(self.file)(path, "r+")[link.path]
+        elif rest and isinstance(link, groups.HardLink):
+            found = original(group, first)
+        else:
+            return original(self, name)
+        return found[rest] if rest else found
 
-def _patch_opencv(view: View, cv2: ModuleType) -> None:
-    for name in ("imread", "imreadmulti", "VideoCapture"):
-        rewrite(cv2, name, 0, "filename", lambda path: translated(path, functools.partial(_read_local, view)))
-    for name in ("imwrite", "imwritemulti", "VideoWriter"):
-        rewrite(cv2, name, 0, "filename", lambda path: translated(path, view.write))
-
-
-def _read_local(view: View, path: str) -> str:
-    return path if "://" in path else view.read(path)
-
-
-def _patch_sqlite(view: View, module: ModuleType) -> None:
-    def translate(database: str) -> str:
-        if not database.startswith("file:"):
-            return database if database == ":memory:" else own_family(view, database)
-        location, mark, query = database.removeprefix("file:").partition("?")
-        path = unquote(location.removeprefix("//localhost").removeprefix("//"))
-        if path in ("", ":memory:") or "mode=memory" in query:
-            return database
-        return f"file:{quote(view.read(path) if 'immutable=1' in query else own_family(view, path))}{mark}{query}"
-
-    rewrite(module, "connect", 0, "database", lambda database: translated(database, translate))
+    groups.Group.__getitem__ = getitem

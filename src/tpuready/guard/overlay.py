@@ -5,10 +5,14 @@ import itertools
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from tpuready.guard import linux
 from tpuready.guard.paths import below, within
+from tpuready.guard.plan import IN_MEMORY
+
+assert sys.platform == "linux"
 
 _KERNEL_FILE_SYSTEMS = {"autofs", "binfmt_misc", "cgroup", "cgroup2", "devpts", "devtmpfs", "nsfs", "proc", "sysfs"}
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
@@ -73,6 +77,7 @@ class _Mirror:
     def build(self) -> None:
         if not self._takes_writes():
             # A container's disk is often an overlay itself, which cannot hold the writes of another.
+            os.mkdir(os.path.join(self._scratch, IN_MEMORY))
             linux.mount("tmpfs", self._scratch, "tmpfs", options="mode=700")
             if not self._takes_writes():
                 raise OSError("the kernel refuses to mount an overlay")
@@ -208,7 +213,7 @@ class _Mirror:
     def _mount_devices(self) -> None:
         """Offer harmless devices only: no disks, and no accelerator that a real job may be using."""
         devices = f"{self.root}/dev"
-        linux.mount("tmpfs", devices, "tmpfs", options="mode=755")
+        linux.mount("tmpfs", devices, "tmpfs", options="mode=755,size=1m")
         for name in _DEVICES:
             if os.path.exists(f"/dev/{name}"):
                 os.mknod(f"{devices}/{name}")

@@ -1,11 +1,15 @@
 """Replace functions, and rewrite the paths that are passed to them."""
 
 import functools
+import inspect
 import os
 import pkgutil
 import sys
 from collections.abc import Callable, Mapping
+from importlib.machinery import PathFinder
 from typing import Any
+
+from tpuready.importhooks import after_import
 
 Function = Callable[..., Any]
 Translate = Callable[[str], str]
@@ -59,7 +63,7 @@ def argument(args: tuple[Any, ...] | list[Any], kwargs: Mapping[str, Any], index
 
 
 def rewrite(owner: Any, attribute: str, index: int, name: str, change: Callable[[Any], Any]) -> None:
-    """Make `owner.attribute`, where it exists, pass one of its arguments through `change`."""
+    """Make an optional function pass one of its arguments through `change`; `Patches` is for those that must exist."""
     if (original := getattr(owner, attribute, None)) is None:
         return
 
@@ -77,3 +81,59 @@ def rewrite(owner: Any, attribute: str, index: int, name: str, change: Callable[
     # Its source would otherwise be rewritten by TensorFlow's AutoGraph, which knows this mark.
     wrapper.autograph_info__ = None  # type: ignore[attr-defined]
     setattr(owner, attribute, wrapper)
+
+
+class Patches:
+    """Patches modules as they load, and reports each target that a library's version lacks."""
+
+    def __init__(self, report: Callable[[str], None]) -> None:
+        self._report = report
+        self._modules: set[str] = set()
+
+    def apply(self, module: str, target: str, patch: Callable[[Any], object]) -> None:
+        """Call `patch` with the module; it raises AttributeError if `target` is not as it expects."""
+
+        def attempt(loaded: Any) -> None:
+            try:
+                patch(loaded)
+            except AttributeError:
+                self._report(f"{module}.{target}")
+
+        self._modules.add(module)
+        after_import(module, attempt)
+
+    def rewrite(self, module: str, function: str, index: int, name: str, change: Callable[[Any], Any]) -> None:
+        """Make a module's function, or a method such as `Writer.__init__`, pass one argument through `change`."""
+
+        def patch(loaded: Any) -> None:
+            holder, _, attribute = function.rpartition(".")
+            owner = getattr(loaded, holder) if holder else loaded
+            if not _takes(getattr(owner, attribute), index, name):
+                self._report(f"{module}.{function}")
+            rewrite(owner, attribute, index, name, change)
+
+        self.apply(module, function, patch)
+
+    def expect(self, package: str) -> None:
+        """Once a package has loaded, report those of its modules that have a patch and do not exist."""
+
+        def check(loaded: Any) -> None:
+            for module in sorted(self._modules):
+                if module.startswith(f"{package}.") and module not in sys.modules and not _exists(loaded, module):
+                    self._report(module)
+
+        after_import(package, check)
+
+
+def _takes(function: Any, index: int, name: str) -> bool:
+    """Say whether an argument is still in its place, where the function is Python's and so can tell."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None or code.co_flags & inspect.CO_VARARGS:
+        return True
+    return code.co_varnames[: code.co_argcount][index : index + 1] == (name,)
+
+
+def _exists(package: Any, module: str) -> bool:
+    """Look for a module without importing the packages above it."""
+    folders = [os.path.join(top, *module.split(".")[1:-1]) for top in package.__path__]
+    return PathFinder.find_spec(module, folders) is not None

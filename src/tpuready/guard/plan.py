@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 READY = b"ready"
+IN_MEMORY = "in-memory"  # this name in the scratch folder says that the writes go to memory that only the child sees
 STATE_VARIABLE = "TPUREADY_GUARD_STATE"
 
 
@@ -15,6 +16,7 @@ class Plan(NamedTuple):
     places: list[str]  # other folders in which writes are likely
     maps: dict[str, str]
     allow_network: bool
+    mark: str
     lifeline: int = -1  # becomes readable when the child must die
     orders: int = -1  # brings the command and its environment
     report: int = -1  # takes READY, or the reason why the guard could not be set up
@@ -26,4 +28,4 @@ class State(NamedTuple):
     kind: str
     scratch: str
     allow_network: bool
-    parent: int
+    mark: str  # a word that is in the environment or the arguments of each of its processes

@@ -11,6 +11,8 @@ from pathlib import Path
 
 from tpuready.guard.plan import READY, Plan
 
+assert sys.platform != "win32"
+
 _BOOTSTRAP = "import sys; sys.path.append(sys.argv[2]); from tpuready.guard.keeper import main; main()"
 _SECONDS_TO_CLEAN_UP = 30
 
@@ -70,19 +72,12 @@ class Keeper(subprocess.Popen[bytes]):
             super().send_signal(signal.SIGKILL)
         finally:
             self._close_pipes()
-        stop(self)
+        self.wait()
+        for stream in filter(None, (self.stdin, self.stdout, self.stderr)):
+            with contextlib.suppress(OSError):
+                stream.close()
 
     def _close_pipes(self) -> None:
         for pipe in (self._lifeline, self._orders, self._report):
             with contextlib.suppress(BrokenPipeError):
                 pipe.close()
-
-
-def stop(process: subprocess.Popen[bytes]) -> None:
-    """Kill a process, wait for it and close its streams."""
-    process.kill()
-    process.wait()
-    for stream in (process.stdin, process.stdout, process.stderr):
-        if stream is not None:
-            with contextlib.suppress(OSError):
-                stream.close()

@@ -3,17 +3,18 @@
 import builtins
 import contextlib
 import functools
+import genericpath
 import os
-import stat
+import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tpuready.guard import refusals
+from tpuready.guard.descriptors import Descriptors
 from tpuready.guard.listing import Entry, Listing
 from tpuready.guard.patching import Function, Translate, argument, replace_builtins, translated
 from tpuready.guard.view import View
 
-WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
+WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | getattr(os, "O_TEMPORARY", 0)
 
 _READERS = ("stat", "lstat", "access", "statvfs", "getxattr", "listxattr")
 _CHANGERS = (
@@ -24,7 +25,6 @@ _CHANGERS = (
     "chflags",
     "lchflags",
     "utime",
-    "truncate",
     "setxattr",
     "removexattr",
 )
@@ -41,6 +41,9 @@ def install(view: View) -> None:
         **dict.fromkeys(_NAMERS, files.name),
         **dict.fromkeys(("rename", "replace"), files.rename),
         **dict.fromkeys(("rmdir", "chdir"), files.folder),
+        **dict.fromkeys(("fchmod", "fchown"), files.change_open_file),
+        "fchdir": files.enter_open_folder,
+        "truncate": files.truncate,
         "open": files.open_descriptor,
         "link": files.link,
         "symlink": files.symlink,
@@ -50,6 +53,15 @@ def install(view: View) -> None:
     }
     pairs = [(getattr(os, name), handler) for name, handler in handlers.items() if hasattr(os, name)]
     replace_builtins({old: functools.partial(new, old) for old, new in [*pairs, (builtins.open, files.open)]})
+    if sys.platform == "win32":
+        _avoid_native_shortcuts()
+
+
+def _avoid_native_shortcuts() -> None:
+    """From Python 3.12 on, Windows has native versions of these, which would go around the redirects."""
+    names = [name for name in ("exists", "lexists", "isdir", "isfile", "islink") if hasattr(genericpath, name)]
+    vars(os.path).update({name: getattr(genericpath, name) for name in names})
+    vars(sys.modules["_winapi"]).pop("CopyFile2", None)  # shutil then copies through `open`
 
 
 @contextlib.contextmanager
@@ -70,14 +82,12 @@ class _Files:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        self._open_folders: dict[int, str] = {}
+        self._descriptors = Descriptors(view)
 
     def _place(self, path: Any, translate: Translate, dir_fd: int | None = None) -> Any:
         if dir_fd is None:
             return translated(path, translate)
-        if dir_fd not in self._open_folders:
-            raise refusals.refuse(refusals.WRITE, path)
-        return translated(path, lambda name: translate(os.path.join(self._open_folders[dir_fd], name)))
+        return translated(path, lambda name: translate(os.path.join(self._descriptors.name(dir_fd), name)))
 
     def _call(self, original: Function, translate: Translate, path: Any, /, *args: Any, **kwargs: Any) -> Any:
         with _named(path):
@@ -88,8 +98,21 @@ class _Files:
         return self._call(original, translate, path, *args, **kwargs)
 
     def change(self, original: Function, /, path: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(path, int):
+            return self.change_open_file(original, path, *args, **kwargs)
         translate = functools.partial(self._view.own, follow=_follows(original, kwargs))
         return self._call(original, translate, path, *args, **kwargs)
+
+    def change_open_file(self, original: Function, /, fd: int, *args: Any, **kwargs: Any) -> Any:
+        self._descriptors.own(fd)
+        return original(fd, *args, **kwargs)
+
+    def enter_open_folder(self, _: Function, /, fd: Any) -> None:
+        os.chdir(fd if isinstance(fd, int) else fd.fileno())
+
+    def truncate(self, original: Function, /, path: Any, length: int) -> None:
+        # A descriptor must be open for writing, and so is one of a copy.
+        self._call(original, self._view.own, path, length)
 
     def name(self, original: Function, /, path: Any, *args: Any, **kwargs: Any) -> Any:
         is_removal = original.__name__ in ("unlink", "remove")
@@ -107,7 +130,7 @@ class _Files:
         return self._view.own(path) if os.path.isdir(path) and not os.path.islink(path) else self._view.entry(path)
 
     def _folder_of(self, path: Any) -> Any:
-        return self._open_folders.get(path, path) if isinstance(path, int) else os.curdir if path is None else path
+        return self._descriptors.name(path) if isinstance(path, int) else os.curdir if path is None else path
 
     def rename(
         self, original: Function, /, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None
@@ -140,12 +163,10 @@ class _Files:
 
     def scandir(self, original: Function, /, path: Any = None) -> Any:
         folder = self._folder_of(path)
-        if isinstance(folder, int):
-            return original(folder)
         given = "" if isinstance(path, int) else os.fspath(folder)
         absolute = os.path.join(os.getcwd(), os.fsdecode(folder))
         with _named(folder), original(translated(os.fsdecode(folder), self._listed)) as entries:
-            return Listing([Entry(entry, given, absolute) for entry in entries])
+            return Listing([Entry(entry, given, absolute, self._view.has_links) for entry in entries])
 
     def open_descriptor(self, original: Function, /, path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
         if flags & WRITE_FLAGS:
@@ -153,8 +174,7 @@ class _Files:
         else:
             translate = functools.partial(self._view.read, follow=not flags & getattr(os, "O_NOFOLLOW", 0))
         descriptor: int = self._call(original, translate, path, flags, *args, **kwargs)
-        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
-            self._open_folders[descriptor] = self._place(os.fsdecode(path), os.path.abspath, kwargs.get("dir_fd"))
+        self._descriptors.remember(descriptor, self._place(os.fsdecode(path), os.path.abspath, kwargs.get("dir_fd")))
         return descriptor
 
     def open(self, original: Function, /, file: Any, *args: Any, **kwargs: Any) -> Any:
@@ -168,6 +188,8 @@ class _Files:
         if not isinstance(file, int):
             buffer = getattr(stream, "buffer", stream)
             getattr(buffer, "raw", buffer).name = os.fspath(file)
+            if not opener:
+                self._descriptors.remember(stream.fileno(), os.path.abspath(os.fsdecode(file)))
         return stream
 
 

@@ -6,12 +6,13 @@ import socket
 import subprocess
 from collections.abc import Iterator
 
+from tpuready.guard import notes
 from tpuready.guard.plan import State
 
 _ELSEWHERE = "run the check on Linux with user namespaces enabled"
 NETWORK = "The check runs without a network; pass --allow-network, or serve the data from a local folder with --map."
-SUBPROCESS = f"Without namespaces the check cannot let the program start subprocesses; {_ELSEWHERE}."
-BUCKET = "Without namespaces the check does not open remote paths such as gs://; serve a local sample with --map."
+SUBPROCESS = f"Without namespaces the check lets the program start Python, but no other program; {_ELSEWHERE}."
+BUCKET = "Without namespaces the check does not let TensorFlow open remote paths; serve a local sample with --map."
 WRITE = f"The check denied a write that it could not redirect to its scratch folder; {_ELSEWHERE}."
 UNMIRRORED = (
     "The check could not make a scratch copy of a file or folder that the program changes (a mount point, a large "
@@ -30,6 +31,7 @@ _NOT_COPIED = re.compile(
     r"Read-only file system|Invalid cross-device link|Device or resource busy|Value too large for defined data type"
 )
 _DENIED = re.compile(r"Permission denied|readonly database")
+_NOT_ATTACHED = re.compile(r"not authorized|authorization denied")
 _DOWNLOADERS = re.compile(r"\b(curl|wget|pip3?|git|gsutil|gcloud|gdown|kaggle|apt|apt-get)\b")
 
 
@@ -44,24 +46,35 @@ def refuse(sentence: str, subject: object = None) -> Refused:
 
 def explain(error: BaseException, state: State) -> str | None:
     """Say what the guard refused, if that is this exception or led to it."""
-    for cause in _chain(error):
-        try:
-            text = str(cause)
-        except Exception:
-            continue
+    for cause in chain(error):
+        text = text_of(cause)
         for sentence in (NETWORK, SUBPROCESS, BUCKET, WRITE):
             if sentence in text:
                 return sentence
         if REFUSED_SCHEME in text:
             return BUCKET
+        if not state.allow_network and _needed_network(cause):
+            return NETWORK
         if state.kind == "namespaces":
-            if not state.allow_network and (_OFFLINE.search(text) or _needed_network(cause)):
+            if not state.allow_network and _OFFLINE.search(text):
                 return NETWORK
             if _NOT_COPIED.search(text):
                 return UNMIRRORED
-        elif state.kind == "landlock" and _DENIED.search(text):
+            continue
+        is_stray_attach = type(cause).__module__ == "sqlite3" and _NOT_ATTACHED.fullmatch(text)
+        if is_stray_attach or (state.kind == "landlock" and _DENIED.search(text)):
             return WRITE
+        if isinstance(cause, subprocess.CalledProcessError) and (said := notes.read(state.scratch, notes.REFUSALS)):
+            return said[-1]
     return None
+
+
+def text_of(error: BaseException) -> str:
+    """Give an exception's message, and for a failed subprocess what it printed."""
+    try:
+        return f"{error} {error.stderr!r}" if isinstance(error, subprocess.CalledProcessError) else str(error)
+    except Exception:
+        return ""
 
 
 def _needed_network(error: BaseException) -> bool:
@@ -70,7 +83,8 @@ def _needed_network(error: BaseException) -> bool:
     return isinstance(error, socket.gaierror)
 
 
-def _chain(error: BaseException) -> Iterator[BaseException]:
+def chain(error: BaseException) -> Iterator[BaseException]:
+    """Yield an exception, those that led to it and those that it wraps."""
     seen = [error]
     for link in seen:
         yield link

@@ -10,7 +10,8 @@ import time
 from tpuready.guard.linux import mount_table
 from tpuready.guard.paths import within
 
-_PREFIX = "tpuready-scratch-"
+# Version 0.1.0 sweeps the second name and would follow junctions while it does.
+_PREFIX = "tpuready-view-" if sys.platform == "win32" else "tpuready-scratch-"
 _IN_MEMORY = {"tmpfs", "ramfs"}
 # A folder this young may belong to a check that has yet to lock it.
 _GRACE_SECONDS = 60
@@ -40,7 +41,7 @@ def remove(path: str) -> None:
         with contextlib.suppress(OSError):
             os.chmod(folder, stat.S_IRWXU)
             for entry in list(os.scandir(folder)):
-                if entry.is_dir(follow_symlinks=False):
+                if _is_true_folder(entry):
                     folders.append(entry.path)
                 else:
                     _unlink(entry)
@@ -49,9 +50,51 @@ def remove(path: str) -> None:
             os.rmdir(folder)
 
 
+def size(path: str) -> int:
+    """Count the bytes that a tree takes on its disk, never following a link."""
+    total, folders = 0, [path]
+    for folder in folders:
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(OSError):
+                    if _is_true_folder(entry):
+                        folders.append(entry.path)
+                    elif entry.is_file(follow_symlinks=False):
+                        # Windows's listings show a stale size for a file that is being written.
+                        total += allocated(os.lstat(entry.path))
+    return total
+
+
+def allocated(status: os.stat_result) -> int:
+    """Give the bytes that a file takes on its disk, which are few for a sparse one."""
+    if sys.platform == "win32":
+        return status.st_size
+    else:  # noqa: RET505 (mypy follows a platform test only through its else)
+        return status.st_blocks * 512
+
+
+def is_in_memory(folder: str) -> bool:
+    """Say whether a folder's files are kept in memory."""
+    mounts = mount_table()
+    holder = max((point for point in mounts if within(folder, point)), key=len, default="")
+    return mounts.get(holder) in _IN_MEMORY
+
+
+def _is_true_folder(entry: os.DirEntry[str]) -> bool:
+    return entry.is_dir(follow_symlinks=False) and not _is_link(entry)
+
+
+def _is_link(entry: os.DirEntry[str]) -> bool:
+    """A junction leads to the user's files as a symbolic link does, though Python takes it for a folder."""
+    if sys.platform == "win32":
+        return bool(entry.stat(follow_symlinks=False).st_file_attributes & stat.FILE_ATTRIBUTE_REPARSE_POINT)
+    else:  # noqa: RET505 (mypy follows a platform test only through its else)
+        return entry.is_symlink()
+
+
 def _unlink(entry: os.DirEntry[str]) -> None:
     with contextlib.suppress(OSError):
-        if sys.platform == "win32" and not entry.is_symlink():
+        if sys.platform == "win32" and not _is_link(entry):
             os.chmod(entry.path, stat.S_IWRITE)
         os.unlink(entry.path)
 
@@ -59,10 +102,10 @@ def _unlink(entry: os.DirEntry[str]) -> None:
 def _parent() -> str:
     """Prefer a temporary folder on disk, since checkpoints can outgrow memory."""
     usual = os.path.realpath(tempfile.gettempdir())
-    mounts = mount_table()
     for folder in (usual, os.path.realpath("/var/tmp")):
-        holder = max((point for point in mounts if within(folder, point)), key=len, default="")
-        if mounts.get(holder) not in _IN_MEMORY and os.access(folder, os.W_OK | os.X_OK):
+        # macOS's usual folder has so long a name that the sockets of multiprocessing do not fit below it.
+        is_suitable = not is_in_memory(folder) and not within(folder, "/private/var/folders")
+        if is_suitable and os.access(folder, os.W_OK | os.X_OK):
             return folder
     return usual
 

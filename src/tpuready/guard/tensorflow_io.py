@@ -9,10 +9,9 @@ from types import ModuleType
 from typing import Any
 
 from tpuready.guard import refusals
-from tpuready.guard.native import own_family
-from tpuready.guard.patching import Translate, rewrite, translated
+from tpuready.guard.patching import Patches, Translate, translated
+from tpuready.guard.paths import within
 from tpuready.guard.view import View
-from tpuready.importhooks import after_import
 
 FILE_SYSTEM = "tensorflow.python.lib.io._pywrap_file_io"
 
@@ -74,49 +73,84 @@ PATHS: dict[str, list[tuple[str, int, str, str]]] = {
 _REMOTE = "^(gs|s3|hdfs|az|http|https)://"
 
 
-def install(view: View) -> None:
+def install(view: View, patches: Patches) -> None:
     """Patch each of TensorFlow's modules as it loads, before the others import names from it."""
     paths = _Paths(view)
-    after_import(FILE_SYSTEM, paths.patch_file_system)
-    after_import("tensorflow.python.ops.gen_io_ops", paths.patch_matching)
-    for name, functions in PATHS.items():
-        after_import(f"tensorflow.python.{name}", functools.partial(paths.patch, functions))
+    patches.apply(FILE_SYSTEM, "WritableFile", paths.patch_writing)
+    patches.apply(FILE_SYSTEM, "CopyFile", paths.patch_copying)
+    patches.apply(FILE_SYSTEM, "DeleteRecursively", paths.patch_deleting)
+    patches.apply(FILE_SYSTEM, "GetMatchingFiles", paths.patch_globbing)
+    patches.apply("tensorflow.python.ops.gen_io_ops", "matching_files", paths.patch_matching)
+    patches.rewrite("tensorflow.python.ops.gen_logging_ops", "print_v2", 1, "output_stream", paths.output_stream)
+    for module, functions in PATHS.items():
+        for function, index, name, use in functions:
+            change = functools.partial(paths.change, use)
+            patches.rewrite(f"tensorflow.python.{module}", function, index, name, change)
+            if module.startswith("ops.gen_") and use != "read":  # the same operation in tf.raw_ops
+                raw_op = function.title().replace("_", "").replace("Tf", "TF")
+                patches.rewrite(f"tensorflow.python.{module}", raw_op, index, name, change)
+    patches.expect("tensorflow")
+
+
+def into_view(root: str, drive: str) -> list[tuple[str, str]]:
+    """Give the regular expressions and replacements that do in a graph what `View.shadow` does.
+
+    `drive` is the current one on Windows, such as `C:`, and empty elsewhere.
+    """
+    pattern, replacement = re.escape(root), root.replace("\\", "\\\\")
+    if not drive:
+        return [(f"^({pattern})?/", replacement + "/")]
+    return [
+        (r"^([\\/][^\\/])", drive.replace("\\", "\\\\") + r"\1"),
+        (rf"^(?:{pattern}[\\/]([A-Za-z])|([A-Za-z]):)[\\/]", replacement + r"\\\1\2\\"),
+    ]
+
+
+def out_of_view(root: str, drive: str) -> tuple[str, str]:
+    """Give the regular expression and replacement that undo `into_view`."""
+    if not drive:
+        return f"^{re.escape(root)}/", "/"
+    return rf"^{re.escape(root)}[\\/]([A-Za-z])[\\/]", r"\1:\\"
 
 
 class _Paths:
     def __init__(self, view: View) -> None:
         self._view = view
+        self._drive = os.path.splitdrive(os.getcwd())[0]
         self._uses: dict[str, Translate] = {
-            "read": lambda path: view.shadow(path) if os.path.isabs(path) else path,
+            "read": self._readable,
+            "list": self._shadow,
             "write": view.write,
             "replace": functools.partial(view.write, keep=False),
             "entry": view.entry,
-            "family": functools.partial(own_family, view),
+            "family": view.own_family,
             "tree": view.own_tree,
         }
 
-    def patch(self, functions: list[tuple[str, int, str, str]], module: ModuleType) -> None:
-        for function, index, name, use in functions:
-            holder, _, attribute = function.rpartition(".")
-            owner = getattr(module, holder, None) if holder else module
-            rewrite(owner, attribute, index, name, functools.partial(self._change, use))
-
-    def patch_file_system(self, module: Any) -> None:
-        """Patch the calls that need more than one path changed."""
-        writable, copy, matching = module.WritableFile, module.CopyFile, module.GetMatchingFiles
-        delete = module.DeleteRecursively
+    def patch_writing(self, module: Any) -> None:
+        writable = module.WritableFile
 
         def writable_file(filename: Any, mode: str | bytes) -> Any:
-            return writable(self._change("write" if "a" in os.fsdecode(mode) else "replace", filename), mode)
+            return writable(self.change("write" if "a" in os.fsdecode(mode) else "replace", filename), mode)
+
+        module.WritableFile = writable_file
+
+    def patch_copying(self, module: Any) -> None:
+        copy = module.CopyFile
 
         def copy_file(src: Any, target: Any, overwrite: bool) -> None:
             if os.path.isdir(target):
                 target = os.path.join(target, os.path.basename(src))
-            copy(src, self._change("write", target), overwrite)
+            copy(src, self.change("write", target), overwrite)
+
+        module.CopyFile = copy_file
+
+    def patch_deleting(self, module: Any) -> None:
+        delete = module.DeleteRecursively
 
         def delete_recursively(dirname: Any) -> None:
             # TensorFlow's own would follow the stand-ins, and empty the real folders.
-            place = self._change("entry", dirname)
+            place = self.change("entry", dirname)
             if os.path.islink(place) or os.path.isfile(place):
                 os.unlink(place)
             elif os.path.isdir(place):
@@ -124,13 +158,15 @@ class _Paths:
             else:
                 delete(place)
 
+        module.DeleteRecursively = delete_recursively
+
+    def patch_globbing(self, module: Any) -> None:
+        matching = module.GetMatchingFiles
+
         def get_matching_files(pattern: Any) -> list[Any]:
-            viewed = self._change("read", pattern)
+            viewed = self.change("list", pattern)
             return [path if viewed == pattern else translated(path, self._view.logical) for path in matching(viewed)]
 
-        module.WritableFile = writable_file
-        module.CopyFile = copy_file
-        module.DeleteRecursively = delete_recursively
         module.GetMatchingFiles = get_matching_files
 
     def patch_matching(self, module: Any) -> None:
@@ -139,10 +175,28 @@ class _Paths:
 
         @functools.wraps(original)
         def matching_files(pattern: Any, name: str | None = None) -> Any:
-            found = original(self._change("read", pattern), name)
-            return sys.modules["tensorflow"].strings.regex_replace(found, f"^{re.escape(self._view.root)}/", "/")
+            found = original(self.change("list", pattern), name)
+            return sys.modules["tensorflow"].strings.regex_replace(found, *out_of_view(self._view.root, self._drive))
 
         module.matching_files = matching_files
+
+    def output_stream(self, stream: str) -> str:
+        """Translate where `tf.print` writes."""
+        return "file://" + self.change("write", stream) if stream.startswith("file://") else stream
+
+    def _shadow(self, path: str) -> str:
+        is_rooted = os.path.isabs(path) or path.startswith(("/", os.sep))
+        return self._view.shadow(path if os.name != "nt" else os.path.abspath(path)) if is_rooted else path
+
+    def _readable(self, path: str) -> str:
+        if self._view.has_links:
+            return self._shadow(path)
+        # TensorFlow cannot see through a pointer: it gets the file itself, or copies of a checkpoint's files.
+        if os.path.isfile(path):
+            return self._view.read(path)
+        if os.path.exists(f"{path}.index") and within(self._view.read(os.path.dirname(path) or "."), self._view.root):
+            return self._view.own_family(path)
+        return self._shadow(path)
 
     def _translate(self, use: str, path: str) -> str:
         if re.match(_REMOTE, path):
@@ -150,28 +204,29 @@ class _Paths:
         path = path.removeprefix("file://")
         return path if "://" in path else self._uses[use](path)
 
-    def _change(self, use: str, value: Any) -> Any:
+    def change(self, use: str, value: Any) -> Any:
         """Translate a path, a list or array of paths, or a tensor of them."""
         if isinstance(value, str | bytes | os.PathLike):
             return translated(value, functools.partial(self._translate, use))
         if isinstance(value, list | tuple):
-            return [self._change(use, item) for item in value]
+            return [self.change(use, item) for item in value]
         if hasattr(value, "tolist"):
-            return self._change(use, value.tolist())
+            return self.change(use, value.tolist())
         tf = sys.modules["tensorflow"]
         if not tf.is_tensor(value) or value.dtype != tf.string or _is_being_exported():
             return value
         if tf.executing_eagerly():
-            return tf.constant(self._change(use, value.numpy()), tf.string)
+            return tf.constant(self.change(use, value.numpy()), tf.string)
         return self._change_in_graph(tf, use, value)
 
     def _change_in_graph(self, tf: ModuleType, use: str, value: Any) -> Any:
-        if use != "read":
-            [changed] = tf.numpy_function(lambda paths: [self._change(use, paths)], [value], [tf.string])
+        if use != "list" and (use != "read" or not self._view.has_links):
+            [changed] = tf.numpy_function(lambda paths: [self.change(use, paths)], [value], [tf.string])
             return tf.ensure_shape(changed, value.shape)
-        root = self._view.root
         value = tf.strings.regex_replace(value, _REMOTE, refusals.REFUSED_SCHEME + r"\1://")
-        return tf.strings.regex_replace(value, f"^({re.escape(root)})?/", root.replace("\\", "\\\\") + "/")
+        for pattern, replacement in into_view(self._view.root, self._drive):
+            value = tf.strings.regex_replace(value, pattern, replacement)
+        return value
 
 
 def _is_being_exported() -> bool:

@@ -3,6 +3,7 @@
 The view is a tree in the scratch folder with the layout of the real one. Whatever is unchanged is a *stand-in*: a
 symbolic link to the real file or folder. Before a write, each folder on the way is *owned*, that is, replaced by a
 folder of stand-ins, and the file by a copy. Real links are re-aimed into the view, so only stand-ins point out of it.
+Where symbolic links are forbidden, `stand_ins` has a substitute.
 """
 
 import _io
@@ -13,52 +14,56 @@ import re
 import shutil
 import stat
 import threading
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
 
 from tpuready.guard import refusals
 from tpuready.guard.paths import below, within
-
-if TYPE_CHECKING:
-    import os as raw
-else:
-    # The functions of `os` are about to be redirected through this module.
-    raw = __import__(os.name)
+from tpuready.guard.stand_ins import Links, Pointers
+from tpuready.guard.system import exists, is_folder, link_target, locked, path_of, raw
 
 _MOST_LINKS = 40
 _ENTRIES_TO_PREPARE = 1000
 _BYTES_TO_PREPARE = 16 << 20
-_STREAM = re.compile(r"/dev/(null|zero|full|tty|stdout|stderr|fd/\d+)|/proc/self/fd/\d+|\\\\\.\\nul", re.IGNORECASE)
+_STREAM = re.compile(
+    r"/dev/(null|zero|full|tty|stdout|stderr)|(/dev|/proc/self)/fd/(?P<descriptor>\d+)|\\\\\.\\(nul|pipe\\.*)",
+    re.IGNORECASE,
+)
 
 
 class View:
     """Turns the paths that a program uses into the ones to hand to the system."""
 
-    def __init__(self, scratch: str) -> None:
+    def __init__(self, scratch: str, has_links: bool = True) -> None:
         self.scratch = scratch
+        self.has_links = has_links
         self.root = os.path.join(scratch, "root")
         self.temporary = self.shadow(os.path.abspath("/.tmp"))
+        self._stand_ins = Links() if has_links else Pointers()
         self._lock = threading.RLock()
+        self._is_locked = False
 
     def create(self, folder: str, maps: Mapping[str, str]) -> str:
         """Lay out a new view and return the working directory in it."""
         anchor = os.path.abspath(os.sep)
         if os.name == "nt":
             raw.mkdir(self.root)
-        self._link(anchor, self.shadow(anchor))
+        self._stand_ins.make(anchor, self.shadow(anchor))
         os.makedirs(self.own(self.temporary), exist_ok=True)
         for target in sorted(maps):
             entry = self.entry(target)
             os.makedirs(os.path.dirname(entry), exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 raw.unlink(entry)
-            self._link(maps[target], entry)
-        self._prepare(self.own(folder))
+            self._stand_ins.make(maps[target], entry)
+        top = self.own(folder)
+        if self.has_links:
+            self._prepare(top)
         return self.shadow(folder)
 
     def after_fork(self) -> None:
         """Forget a lock that another thread held during a fork."""
         self._lock = threading.RLock()
+        self._is_locked = False
 
     def shadow(self, path: str) -> str:
         """Give the place of an absolute path in the view; native code can read it, but not yet write it."""
@@ -74,14 +79,20 @@ class View:
 
     def read(self, path: str, follow: bool = True) -> str:
         """Give the file or folder that now holds the content of a path."""
-        return self._walk(path, follow)[1]
+        place = self._walk(path, follow)[1]
+        if within(place, self.root) and not exists(place):
+            # A folder is missing for a moment while another thread or process takes it over.
+            with self._exclusively():
+                return self._walk(path, follow)[1]
+        return place
 
     def entry(self, path: str) -> str:
         """Give a name that can be created, removed or renamed."""
         logical = self._walk(path, follow=False)[0]
         if within(logical, self.scratch) or _belongs_to_kernel(logical):
             raise refusals.refuse(refusals.WRITE, path)
-        self._own_ancestors(logical)
+        with self._exclusively():
+            self._own_ancestors(logical)
         return self.shadow(logical)
 
     def own(self, path: str, keep: bool = True, follow: bool = True) -> str:
@@ -92,14 +103,24 @@ class View:
 
     def write(self, path: str, keep: bool = True) -> str:
         """Give a file that can be opened for writing."""
-        return path if _STREAM.fullmatch(os.path.abspath(path)) else self.own(path, keep)
+        file = _file_behind(path)
+        return path if file is None else self.own(file, keep)
+
+    def own_family(self, prefix: str) -> str:
+        """Own the files whose names continue `prefix`, such as a checkpoint's shards or a database's journal."""
+        folder, name = os.path.split(prefix)
+        folder = self.own(folder or os.curdir)
+        for sibling in raw.listdir(folder) if is_folder(folder) else ():
+            if sibling.startswith((f"{name}.", f"{name}-", f"{name}_temp")):
+                self.own_tree(os.path.join(folder, sibling))
+        return self.write(prefix) if name else os.path.join(folder, "")
 
     def own_tree(self, path: str) -> str:
         """Give a folder in which everything can be changed."""
         top = self.own(path)
         folders, seen = [top], {top}
         for folder in folders:
-            for name in raw.listdir(folder) if _is_folder(folder) else ():
+            for name in raw.listdir(folder) if is_folder(folder) else ():
                 if (inner := self.own(os.path.join(folder, name))) not in seen:
                     seen.add(inner)
                     folders.append(inner)
@@ -107,10 +128,42 @@ class View:
 
     def exposes(self, path: str, follow: bool = True) -> bool:
         """Say whether the system, given this very path, would change something outside the scratch folder."""
-        absolute = os.path.abspath(path)
+        if (file := _file_behind(path) if follow else path) is None:
+            return False
+        absolute = os.path.abspath(file)
         if not within(absolute, self.root):
-            return not within(absolute, self.scratch) and not _STREAM.fullmatch(absolute)
-        return absolute != self.root and not within(self.read(path if follow else os.path.dirname(absolute)), self.root)
+            return not within(absolute, self.scratch)
+        if absolute == self.root:
+            return False
+        place = self.read(file if follow else os.path.dirname(absolute))
+        # Below a file nothing can be made, and the system's own error says so.
+        return not within(place, self.root) and is_folder(os.path.dirname(place) if follow else place)
+
+    def is_real(self, path: str) -> bool:
+        """Say whether this very path names a real file or folder, or a stand-in for one."""
+        if not within(os.path.abspath(path), self.root):
+            return self.exposes(path, follow=False)
+        place = self.read(path, follow=False)
+        return not within(place, self.root) and exists(place)
+
+    def exposes_descriptor(self, descriptor: int) -> bool:
+        """Say whether a descriptor leads to something outside the scratch folder."""
+        place = path_of(descriptor)
+        return place is not None and not within(place, self.scratch)
+
+    @contextlib.contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        """Keep the program's other threads and processes from changing the view."""
+        with self._lock:
+            if self._is_locked:
+                yield
+                return
+            with locked(os.path.join(self.scratch, "view.lock")):
+                self._is_locked = True
+                try:
+                    yield
+                finally:
+                    self._is_locked = False
 
     def _walk(self, path: str, follow: bool) -> tuple[str, str]:
         """Resolve a path as the kernel would in the view, to its logical name and the place of its content."""
@@ -127,7 +180,7 @@ class View:
                 return (os.path.join(logical, *reversed(names)),) * 2
             if (real := self._stands_for(place)) is not None:
                 place = real
-            elif (names or follow) and (target := _target(place)) is not None:
+            elif (names or follow) and (target := link_target(place)) is not None:
                 if (links := links + 1) > _MOST_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
                 trail, ahead = self._split(os.path.join(trail[-1][0], target))
@@ -140,14 +193,14 @@ class View:
         """Give the start of a walk, and the names ahead, last first."""
         drive, rest = os.path.splitdrive(self.logical(path))
         top = self.shadow(drive + os.sep)
-        if drive and not _exists(top):
+        if drive and not exists(top):
             os.makedirs(os.path.dirname(top), exist_ok=True)
-            self._link(drive + os.sep, top)
+            self._stand_ins.make(drive + os.sep, top)
         names = [name for name in reversed(rest.split(os.sep)) if name not in ("", os.curdir)]
         return [(drive + os.sep, self._stands_for(top) or top)], names
 
     def _stands_for(self, place: str) -> str | None:
-        target = _target(place) if within(place, self.root) else None
+        target = self._stand_ins.target(place) if within(place, self.root) else None
         return target if target and os.path.isabs(target) and not within(target, self.root) else None
 
     def _own_ancestors(self, logical: str) -> None:
@@ -157,7 +210,7 @@ class View:
             self._own(self.shadow(parent), keep=False, needed=name, only_folder=True)
 
     def _own(self, entry: str, keep: bool, needed: str = "", only_folder: bool = False) -> None:
-        with self._lock:
+        with self._exclusively():
             if (real := self._stands_for(entry)) is None:
                 return
             status = raw.stat(real)
@@ -177,27 +230,37 @@ class View:
                 raw.chmod(draft, stat.S_IMODE(status.st_mode))
             raw.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
             raw.replace(draft, entry)
+            if stat.S_ISDIR(status.st_mode) and not self.has_links:
+                self._copy_small_files(entry)
 
     def _fill(self, folder: str, real: str, needed: str) -> None:
         raw.mkdir(folder)
         try:
             names = raw.listdir(real)
         except PermissionError:  # a folder such as /home may be crossed but not listed
-            names = [needed] if needed and _exists(os.path.join(real, needed)) else []
+            names = [needed] if needed and exists(os.path.join(real, needed)) else []
         for name in names:
             source, entry = os.path.join(real, name), os.path.join(folder, name)
-            if (target := _target(source)) is not None:
-                raw.symlink(self.shadow(target) if os.path.isabs(target) else target, entry, _is_folder(source))
+            if self.has_links and (target := link_target(source)) is not None:
+                raw.symlink(self.shadow(target) if os.path.isabs(target) else target, entry, is_folder(source))
             elif source != self.scratch:
-                self._link(source, entry)
+                self._stand_ins.make(source, entry)
 
-    def _link(self, real: str, entry: str) -> None:
-        try:
-            raw.symlink(real, entry, os.name == "nt" and _is_folder(real))
-        except OSError as error:
-            if os.name == "nt":
-                raise OSError(f"symbolic links need Developer Mode on Windows ({error})") from error
-            raise
+    def _copy_small_files(self, folder: str) -> None:
+        """Replace pointers by copies, modules first, since `import` and unknown native code cannot see through them."""
+        files = []
+        for name in raw.listdir(folder):
+            entry = os.path.join(folder, name)
+            with contextlib.suppress(OSError):
+                status = raw.stat(self._stands_for(entry) or entry)
+                if stat.S_ISREG(status.st_mode):
+                    files.append((not name.endswith(".py"), status.st_size, entry))
+        bytes_left = _BYTES_TO_PREPARE
+        for _, size, entry in sorted(files)[:_ENTRIES_TO_PREPARE]:
+            if size <= bytes_left:
+                bytes_left -= size
+                with contextlib.suppress(PermissionError):
+                    self._own(entry, keep=True)
 
     def _prepare(self, top: str) -> None:
         """Own the small files and folders near the top, so that native code which is not redirected can write them."""
@@ -218,27 +281,15 @@ class View:
                         folders.append(entry)
 
 
+def _file_behind(path: str) -> str | None:
+    """Give the path itself, or the file that one such as /dev/fd/3 reopens; None for a stream such as /dev/null."""
+    if not (stream := _STREAM.fullmatch(os.path.abspath(path))):
+        return path
+    with contextlib.suppress(OSError):
+        if stream["descriptor"] and stat.S_ISREG(raw.fstat(int(stream["descriptor"])).st_mode):
+            return path_of(int(stream["descriptor"]))
+    return None
+
+
 def _belongs_to_kernel(path: str) -> bool:
     return below(path, "/proc") or below(path, "/sys") or (below(path, "/dev") and not within(path, "/dev/shm"))
-
-
-def _target(path: str) -> str | None:
-    try:
-        return raw.readlink(path).removeprefix("\\\\?\\")
-    except OSError:
-        return None
-
-
-def _exists(path: str) -> bool:
-    try:
-        raw.lstat(path)
-    except OSError:
-        return False
-    return True
-
-
-def _is_folder(path: str) -> bool:
-    try:
-        return stat.S_ISDIR(raw.stat(path).st_mode)
-    except OSError:
-        return False

@@ -24,24 +24,26 @@ for path in (Path("model.bin"), project / "data/cats/0.txt", home / "notes.txt",
     os.chmod(path, 0o600)
     os.utime(path, (0, 0))
     os.truncate(path, 1)
-    assert (path.stat().st_size, path.stat().st_mode & 0o777) == (1, 0o600)
+    assert (path.stat().st_size, path.stat().st_mode & 0o777) == (1, 0o666 if os.name == "nt" else 0o600)
 assert (project / "model.bin").read_text() == Path("../project/model.bin").read_text() == "n"
 assert Path("data/cats/0.txt").read_text() == "n"
 
 Path("link/b.txt").write_text("through a link")
 Path("shortcut.txt").write_text("through another")
-assert (outside / "b.txt").read_text() == "through a link"
-assert (outside / "c.txt").read_text() == "through another"
-assert os.path.islink("link") and os.readlink("link") == str(outside)
-os.symlink(outside / "d.txt", "made")
-Path("made").write_text("through a new link")
-assert (outside / "d.txt").read_text() == "through a new link"
+if os.environ.get("TPUREADY_GUARD") != "copy":  # which shows a link as what it leads to
+    assert (outside / "b.txt").read_text() == "through a link"
+    assert (outside / "c.txt").read_text() == "through another"
+    assert os.path.islink("link") and os.readlink("link") == str(outside)
+    os.symlink(outside / "d.txt", "made")
+    Path("made").write_text("through a new link")
+    assert (outside / "d.txt").read_text() == "through a new link"
 os.link(outside / "e.txt", outside / "hard")
 (outside / "hard").write_text("through a hard link")
 
 assert not os.path.islink("data") and not os.path.islink("large.bin")
 walked = sorted(os.path.join(top, name) for top, _, names in os.walk("data") for name in names)
-assert walked == sorted(glob.glob("data/*/*.txt")) == ["data/cats/0.txt", "data/dogs/0.txt"]
+assert walked == sorted(glob.glob("data/*/*.txt"))
+assert walked == [os.path.join("data", name, "0.txt") for name in ("cats", "dogs")]
 assert sorted(map(str, project.glob("data/**/*.txt"))) == [str(project / name) for name in walked]
 shutil.copytree("data", outside / "copy")
 with zipfile.ZipFile(outside / "out.zip", "w") as archive:

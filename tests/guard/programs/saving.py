@@ -56,6 +56,9 @@ for base in (".hidden/", os.environ["OUTSIDE"] + "/"):
 
     tf.io.write_file(base + "written.txt", "op")
     assert list(tf.data.Dataset.from_tensors(base + "written.txt").map(tf.io.read_file).as_numpy_iterator()) == [b"op"]
+    tf.raw_ops.WriteFile(filename=base + "raw.txt", contents="raw")
+    tf.print("!", output_stream=f"file://{base}printed.txt")
+    assert [gfile.GFile(base + name).read().strip() for name in ("raw.txt", "printed.txt")] == ["raw", "original!"]
     with gfile.GFile(base + "appended.txt", "a") as file:
         file.write("!")
     gfile.copy(base + "appended.txt", base + "copied.txt", overwrite=True)
@@ -67,4 +70,5 @@ for base in (".hidden/", os.environ["OUTSIDE"] + "/"):
     gfile.makedirs(base + "arrived/deep/er")
     assert not any(gfile.exists(base + name) for name in ("removed.txt", "moved", "doomed"))
     assert sorted(name.rstrip("/") for name in gfile.listdir(base + "arrived")) == ["a.txt", "deep"]
+assert next(tf.data.TextLineDataset(["large.txt"]).as_numpy_iterator()) == b"first"
 print("done")

@@ -1,0 +1,146 @@
+"""Send every file that SQLite opens through the view: the connection's, and those that ATTACH and VACUUM INTO name."""
+
+import contextlib
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from tpuready.guard.patching import Function, translated
+from tpuready.guard.view import View
+
+_FUNCTION = "tpuready_path"
+_MAY_NAME_FILES = re.compile(r"\b(attach|vacuum)\b", re.IGNORECASE)
+_TOKEN = re.compile(
+    r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))|'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^\]]*\]|[:@$]?\w+|\S""",
+    re.DOTALL,
+)
+_URI = re.compile(r"file:(?://(?:localhost)?(?=/))?(?P<path>[^?#]*)(?P<query>[^#]*).*", re.DOTALL)
+_DRIVE_IN_URI = re.compile(r"^/(?=[A-Za-z]:)")
+
+
+def patch(view: View, native: Any) -> None:
+    """Replace the classes of the module `_sqlite3` by subclasses, from which the program's own then derive."""
+    locate, connect = functools.partial(_locate, view), native.connect
+
+    def redirecting(method: Function) -> Function:
+        @functools.wraps(method)
+        def run(self: Any, sql: Any, /, *args: Any) -> Any:
+            if not isinstance(sql, str) or not _MAY_NAME_FILES.search(sql):
+                return method(self, sql, *args)
+            connection = self if isinstance(self, Connection) else self.connection
+            with connection._redirected():
+                return method(self, with_paths_through(_FUNCTION, sql), *args)
+
+        return run
+
+    class Cursor(native.Cursor):
+        execute = redirecting(native.Cursor.execute)
+        executemany = redirecting(native.Cursor.executemany)
+        executescript = redirecting(native.Cursor.executescript)
+
+    class Connection(native.Connection):
+        execute = redirecting(native.Connection.execute)
+        executemany = redirecting(native.Connection.executemany)
+        executescript = redirecting(native.Connection.executescript)
+
+        def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
+            super().__init__(translated(database, locate), *args, **kwargs)
+            statements = self._redirected_statements = list[object]()
+
+            # A statement that went around the methods above may attach no file.
+            def authorize(action: int, path: str | None, *_: object) -> int:
+                is_stray = action == native.SQLITE_ATTACH and not statements and path not in ("", ":memory:")
+                return native.SQLITE_DENY if is_stray else native.SQLITE_OK
+
+            super().create_function(_FUNCTION, 1, lambda path: translated(path, locate))
+            super().set_authorizer(authorize)
+
+        def cursor(self, factory: Any = Cursor) -> Any:
+            return super().cursor(factory)
+
+        @contextlib.contextmanager
+        def _redirected(self) -> Iterator[None]:
+            self._redirected_statements.append(None)
+            try:
+                yield
+            finally:
+                self._redirected_statements.pop()
+
+    @functools.wraps(connect)
+    def connect_in_view(*args: Any, **kwargs: Any) -> Any:
+        if len(args) <= 5:  # the factory is the sixth argument
+            kwargs.setdefault("factory", Connection)
+        return connect(*args, **kwargs)
+
+    for module in filter(None, (native, sys.modules.get("sqlite3.dbapi2"), sys.modules.get("sqlite3"))):
+        vars(module).update(Connection=Connection, Cursor=Cursor, connect=connect_in_view)
+
+
+def is_redirected(connection: object) -> bool:
+    """Say whether a connection was opened through the view."""
+    return hasattr(connection, "_redirected")
+
+
+def _file_of(database: str) -> str | None:
+    """Give the file that a database's name or URI stands for; None if it is in memory or temporary."""
+    if uri := _URI.fullmatch(database):
+        if re.search(r"[?&](mode=memory|vfs=memdb)(&|$)", uri["query"]):
+            return None
+        database = unquote(uri["path"])
+        if os.name == "nt":
+            database = _DRIVE_IN_URI.sub("", database)
+    return None if database in ("", ":memory:") else database
+
+
+def _locate(view: View, database: str) -> str:
+    if (path := _file_of(database)) is None:
+        return database
+    uri = _URI.fullmatch(database)
+    if uri and re.search(r"[?&]immutable=1(&|$)", uri["query"]):  # SQLite then neither writes nor locks it
+        return Path(view.read(path)).as_uri() + uri["query"]
+    # The journal lies beside the file that a link leads to.
+    place = view.own_family(view.write(path))
+    return Path(place).as_uri() + uri["query"] if uri else place
+
+
+def with_paths_through(function: str, sql: str) -> str:
+    """Make each ATTACH and VACUUM INTO pass its file name, which may be any expression, through an SQL function."""
+    statements: list[list[re.Match[str]]] = [[]]
+    for token in _TOKEN.finditer(sql):
+        if token[0] == ";":
+            statements.append([])
+        elif not token["comment"]:
+            statements[-1].append(token)
+    for statement in reversed(statements):
+        if name := _file_name(statement):
+            start, end = name[0].start(), name[-1].end()
+            expression = _as_string(name[0][0]) if len(name) == 1 else sql[start:end]
+            sql = f"{sql[:start]} {function}({expression}){sql[end:]}"
+    return sql
+
+
+def _file_name(statement: list[re.Match[str]]) -> list[re.Match[str]]:
+    words = [token[0].upper() for token in statement]
+    if words[:1] == ["VACUUM"] and "INTO" in words:
+        return statement[words.index("INTO") + 1 :]
+    if words[:1] == ["ATTACH"]:
+        depth = 0
+        for at, word in enumerate(words):
+            depth += (word == "(") - (word == ")")
+            if word == "AS" and not depth:
+                return statement[2 if words[1] == "DATABASE" else 1 : at]
+    return []
+
+
+def _as_string(token: str) -> str:
+    """ATTACH takes a lone identifier for a file name, where a function would look for a column."""
+    if len(token) > 1 and token[0] in '"`[':
+        token = token[1:-1].replace(token[0] * 2, token[0]) if token[0] != "[" else token[1:-1]
+    elif not token.isidentifier():
+        return token
+    return "'" + token.replace("'", "''") + "'"

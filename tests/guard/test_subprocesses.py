@@ -1,0 +1,35 @@
+"""Without namespaces, Python subprocesses run inside the guard."""
+
+import pytest
+
+from tpuready.guard import refusals
+from tpuready.guard.subprocesses import split_options
+
+
+def test_python_subprocesses_share_the_view_and_leave_no_trace(world, kind):
+    (world.project / "train.py").write_text(world.program("workers.py"))
+    before = world.snapshot()
+    code = "import os, runpy; runpy.run_path(os.path.abspath('train.py'), run_name='__main__')"
+    assert world.run(code) == "original.........abcdef"
+    assert world.snapshot() == before
+
+
+def test_a_subprocess_that_the_guard_stopped_is_not_the_programs_fault(world, fallback):
+    start = "import subprocess, sys; subprocess.run([sys.executable, '-c', {!r}], check=True)"
+    assert world.refusal(start.format("import io; io.FileIO('large.bin', 'w')")) == refusals.WRITE
+    assert world.refusal(start.format("1 / 0")) == "None"
+
+
+@pytest.mark.parametrize(
+    ("words", "options", "task"),
+    [
+        ("", "", "-"),
+        ("-u train.py -c 3", "-u", "train.py -c 3"),
+        ("-Bmpip -V", "-B", "-m pip -V"),
+        ("-X dev -Wignore -c pass -m", "-X dev -W ignore", "-c pass -m"),
+        ("-I -- -odd.py", "-I", "-odd.py"),
+        ("--version", "--version", "-"),
+    ],
+)
+def test_pythons_own_options_are_told_from_the_task(words, options, task):
+    assert split_options(words.split()) == (options.split(), task.split())
