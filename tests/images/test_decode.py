@@ -3,6 +3,7 @@
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -46,6 +47,8 @@ def palette():
         ("one-bit.png", GREY > 127, {}, (GREY[..., None] > 127) * 255, 0),
         ("sixteen.png", GREY * np.uint16(257), {}, GREY[..., None], 0),
         ("sixteen.tif", (GREY * np.uint16(257)).astype(">u2"), {}, GREY[..., None], 0),
+        ("int32.tif", GREY.astype(np.int32), {}, GREY[..., None], 0),
+        ("int32-wide.tif", GREY * np.int32(257), {}, GREY[..., None], 0),
         ("float.tif", GREY / np.float32(255), {}, GREY[..., None], 0),
         ("palette.gif", palette(), {}, np.dstack([GREY, 255 - GREY, GREY * 0 + 7]), 0),
         ("palette.png", palette(), {"transparency": bytes(range(256))}, np.dstack([GREY, 255 - GREY, GREY * 0 + 7]), 0),
@@ -117,6 +120,25 @@ def test_a_cut_file_is_named(tmp_path, suffix, kept):
 def test_values_with_no_agreed_white_are_refused(tmp_path):
     with pytest.raises(UsageError, match=r"depth\.tif: its values run from"):
         load(save(tmp_path / "depth.tif", GREY * np.float32(10)))
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32"])
+def test_wide_integers_that_another_library_wrote(tmp_path, dtype):
+    cv2.imwrite(str(tmp_path / "a.tif"), GREY.astype(dtype), [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+    assert np.array_equal(load(tmp_path / "a.tif")[..., 0], GREY)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_sixteen_bits_that_load_nearly_black_are_reported(tmp_path, name):
+    with pytest.warns(UserWarning, match="nearly black"):
+        assert load(save(tmp_path / name, GREY.astype(np.uint16))).max() == 1
+
+
+def test_a_png_with_other_pixels_than_its_checksum_says_is_damaged(tmp_path):
+    whole, other = (grey_png(2, 1, 8, b"\0" + row) for row in (b"\1\2", b"\2\1"))
+    (tmp_path / "a.png").write_bytes(other[:-16] + whole[-16:])
+    with pytest.raises(UsageError, match=r"a\.png: it is damaged"):
+        load(tmp_path / "a.png")
 
 
 def test_damaged_files_can_be_skipped(tmp_path):

@@ -64,6 +64,8 @@ class NumpyArrayIterator(Iterator):
         self.x_misc = [np.asarray(other)[part] for other in others]
         self.y = None if y is None else np.asarray(y)[part]
         self.sample_weight = None if sample_weight is None else np.asarray(sample_weight)[part]
+        if self.sample_weight is not None and not np.isfinite(self.sample_weight.astype(float)).all():
+            raise UsageError("sample_weight holds an empty value, NaN or infinity, but weights must be finite numbers")
         images = self.x.transpose(0, 2, 3, 1) if self.data_format == "channels_first" else self.x
         self._read_from(_ArraySource(images), np.arange(len(images)), self.dtype)
         return self

@@ -1,7 +1,6 @@
 """`flow_from_dataframe`: file names and targets from the columns of a pandas table."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -10,7 +9,8 @@ import numpy as np
 from tpuready.compat.files import FileIterator
 from tpuready.errors import UsageError
 from tpuready.images.arguments import one_of
-from tpuready.images.index import some
+from tpuready.images.formats import foreign_files
+from tpuready.images.messages import FolderError, some, warn
 
 _CLASS_MODES = ("categorical", "binary", "sparse")
 
@@ -51,8 +51,10 @@ class DataFrameIterator(FileIterator):
             self.labels = table[y_col].to_numpy()
         elif class_mode == "multi_output":
             self.labels = [np.array(table[column].tolist()) for column in y_col]
+        if class_mode in ("raw", "multi_output"):
+            _warn_of_empty_targets(table, x_col, y_col if isinstance(y_col, list) else [y_col])
         if weight_col:
-            self.sample_weight = table[weight_col].to_numpy()
+            self.sample_weight = _weights(table, x_col, weight_col)
         print(found + ".")
         return self
 
@@ -61,13 +63,18 @@ class DataFrameIterator(FileIterator):
         paths = [os.path.join(self.directory, name) for name in filenames]
         valid = [path.lower().endswith(self.white_list_formats) and os.path.isfile(path) for path in paths]
         invalid = [path for path, is_valid in zip(paths, valid, strict=True) if not is_valid]
+        foreign = foreign_files("", invalid)
+        if foreign and not any(valid):
+            raise FolderError(f"no row names a PNG, JPEG, BMP, PPM or TIFF file: {foreign}")
         if not any(valid):
-            raise UsageError(
+            raise FolderError(
                 f"no row names a PNG, JPEG, BMP, PPM or TIFF file ({some(invalid) or 'the table is empty'}); "
                 "names must include the suffix, and be absolute or relative to `directory`"
             )
         if invalid:
-            warnings.warn(f"left out {len(invalid)} invalid image filename(s): {some(invalid)}", stacklevel=4)
+            warn(f"left out {len(invalid)} invalid image filename(s): {some(invalid)}", stacklevel=4)
+        if foreign:
+            warn(foreign, stacklevel=4)
         return np.flatnonzero(valid).tolist()
 
     def _classify(self, table: Any, y_col: Any, names: list[str]) -> tuple[Any, list[Any]]:
@@ -78,6 +85,24 @@ class DataFrameIterator(FileIterator):
         numbers = [[self.class_indices[tag] for tag in row if tag in self.class_indices] for row in tags]
         rows = [row for row, found in enumerate(numbers) if found or not names]
         return table.iloc[rows], [numbers[row][0] if isinstance(cells[row], str) else numbers[row] for row in rows]
+
+
+def _weights(table: Any, x_col: Any, weight_col: Any) -> Any:
+    """Return the weights. One NaN among them would turn the whole model into NaN at its first step."""
+    weights = table[weight_col].to_numpy()
+    if files := table[x_col][~np.isfinite(weights.astype(float))].tolist():
+        raise FolderError(
+            f"column {weight_col!r} is empty, NaN or infinite for {some(files)}, but weights must be finite numbers; "
+            "fill those cells, or drop their rows"
+        )
+    return weights
+
+
+def _warn_of_empty_targets(table: Any, x_col: Any, columns: list[Any]) -> None:
+    # Not an error, because some losses read NaN as "no label".
+    for column in columns:
+        if files := table[x_col][table[column].isna().to_numpy()].tolist():
+            warn(f"column {column!r} is empty or NaN for {some(files)}, which makes most losses NaN", stacklevel=4)
 
 
 def _check(table: Any, columns: tuple[Any, Any, Any], classes: list[str], class_mode: str | None) -> None:
@@ -103,6 +128,6 @@ def _check(table: Any, columns: tuple[Any, Any, Any], classes: list[str], class_
         types = (str, list, tuple) if class_mode == "categorical" else (str,)
         require(y_col, types, f'class_mode="{class_mode}" needs strings; use .astype(str) or class_mode="raw"')
     elif classes:
-        warnings.warn(f"classes has no effect with class_mode={class_mode!r}", stacklevel=4)
+        warn(f"classes has no effect with class_mode={class_mode!r}", stacklevel=4)
     if class_mode == "binary" and (count := len(classes) or table[y_col].nunique()) != 2:
         raise UsageError(f'class_mode="binary" needs 2 classes, but there are {count}')

@@ -1,7 +1,6 @@
 """`flow_from_directory`: the original's classes and files, with warnings where they mislead."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
@@ -10,7 +9,9 @@ import numpy as np
 
 from tpuready.compat.files import FileIterator
 from tpuready.images.arguments import one_of
-from tpuready.images.index import SUFFIXES, is_litter, layout_error, require_folder, some, warn_about_splits
+from tpuready.images.formats import SUFFIXES, foreign_files
+from tpuready.images.index import is_litter, layout_error, require_folder, warn_about_splits
+from tpuready.images.messages import FolderError, some, warn
 from tpuready.units import counted
 
 
@@ -30,11 +31,17 @@ class DirectoryIterator(FileIterator):
             name: [file for file in files if file.lower().endswith(self.white_list_formats)]
             for name, files in everything.items()
         }
+        others = [file for files in everything.values() for file in files if not file.lower().endswith(SUFFIXES)]
+        foreign = foreign_files(root, (file for file in others if not is_litter(os.path.basename(file))))
+        if foreign and not any(images.values()):
+            raise FolderError(f"{root} has no PNG, JPEG, BMP, PPM or TIFF in a subfolder: {foreign}")
         if not any(images.values()):
             raise layout_error(root, "has no PNG, JPEG, BMP, PPM or TIFF in a subfolder (classes=['.'] reads it flat)")
         warn_about_splits(root, names)
+        if foreign:
+            warn(f"{root}: {foreign}", stacklevel=3)
         for message in _doubts(everything, images, chosen, class_mode):
-            warnings.warn(f"{root}: {message}", stacklevel=3)
+            warn(f"{root}: {message}", stacklevel=3)
 
         self.directory, self.class_mode, self.num_classes = directory, class_mode, len(names)
         self.class_indices = {name: index for index, name in enumerate(names)}

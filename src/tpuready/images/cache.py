@@ -10,7 +10,8 @@ import numpy as np
 import psutil
 
 from tpuready.images.arguments import whole
-from tpuready.images.decode import Array, Decoder, ImageError
+from tpuready.images.decode import Array, Decoder
+from tpuready.images.messages import ImageError
 from tpuready.images.store import Store
 
 _SECOND = 10**9

@@ -1,7 +1,7 @@
 """Turn an image file into an array of one shape."""
 
+import os
 import struct
-import warnings
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, BinaryIO
@@ -11,8 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError, features
 
-from tpuready.errors import UsageError
 from tpuready.images.arguments import one_of, whole
+from tpuready.images.formats import READABLE, foreign_format, head_of
+from tpuready.images.integrity import check_png
+from tpuready.images.messages import ImageError, warn
 
 Array = NDArray[Any]
 Box = tuple[int, int, int, int]
@@ -35,10 +37,6 @@ _UPRIGHT = {
 # OpenCV's wheels carry libjpeg-turbo, so the two decoders give the same pixels if Pillow does too.
 _SAME_JPEG_DECODER = features.check_feature("libjpeg_turbo")
 _OPENCV_RGB = getattr(cv2, "IMREAD_COLOR_RGB", None)  # from OpenCV 4.11
-
-
-class ImageError(UsageError):
-    """One file is damaged, missing or too large. The message names it."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Decoder:
                     )
                 return self._pixels(image, file).reshape(self.shape)
         except UnidentifiedImageError as error:
-            raise ImageError(f"cannot read {path}: it is damaged, or no JPEG, PNG, WebP, BMP, GIF or TIFF") from error
+            raise ImageError(f"cannot read {path}: {_why_unknown(path)}") from error
         except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
             limit = f"max_pixels is {self.max_pixels:,} and PIL.Image.MAX_IMAGE_PIXELS is {Image.MAX_IMAGE_PIXELS:,}"
             raise ImageError(f"cannot read {path}: it has too many pixels; {limit}") from error
@@ -86,6 +84,9 @@ class Decoder:
             raise ImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
     def _pixels(self, image: Image.Image, file: BinaryIO) -> Array:
+        if image.format == "PNG":
+            file.seek(0)
+            check_png(file.read())
         jpeg = _quick_jpeg(image, file)
         if jpeg is None:
             image.load()  # before EXIF is read: Pillow turns a TIFF upright itself, and then drops the tag
@@ -109,11 +110,11 @@ class Decoder:
             image.info.pop("transparency", None)  # alpha is dropped anyway, and Pillow would warn about a palette's
         if image.mode.startswith(("I", "F")):
             if not self.like_keras:
-                image = _to_eight_bits(image)
+                image = _to_eight_bits(image, path)
             elif mode == "L" and image.mode in ("I", "I;16"):
                 return image
             elif np.asarray(image).max() > 255:
-                warnings.warn(f"{path} has more than 8 bits and is clipped at 255; ImageFolder scales it", stacklevel=1)
+                warn(f"{path} has more than 8 bits and is clipped at 255; ImageFolder scales it")
         return image if image.mode == mode else image.convert(mode)
 
     def _box(self, width: int, height: int) -> Box:
@@ -130,6 +131,15 @@ class Decoder:
         left, top, right, bottom = self._box(width, height)
         rows = _nearest(height, top, bottom, self.size[0])
         return pixels.take(rows, axis=0).take(_nearest(width, left, right, self.size[1]), axis=1)
+
+
+def _why_unknown(path: str) -> str:
+    head = head_of(path)
+    if not head:
+        return "it is empty"
+    if found := foreign_format(path, head):
+        return f"its format is {found}; convert it to JPEG or PNG"
+    return f"it is damaged, or no {READABLE}"
 
 
 @lru_cache(maxsize=512)
@@ -166,12 +176,32 @@ def _scale_transparent_grey(image: Image.Image, file: BinaryIO) -> None:
             image.info["transparency"] *= 255 // white
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale 16-bit or floating-point grey to 8 bits, where Pillow's `convert` would clip it."""
+def _white_level(image: Image.Image, brightest: float) -> int:
+    """Return the value that stands for white in grey of more than 8 bits."""
+    if image.mode == "F":
+        return 1
+    if image.format == "TIFF":
+        # Signed and 32-bit integers have no agreed white. Most are 8-bit pixels that were saved from a wider array.
+        if image.mode == "I" and brightest <= 255:
+            return 255
+        if image.getexif().get(ExifTags.Base.BitsPerSample) == 12:
+            return 4095
+    return 65535
+
+
+def _to_eight_bits(image: Image.Image, path: str) -> Image.Image:
+    """Scale integer or floating-point grey to 8 bits, where Pillow's `convert` would clip it."""
     values = np.asarray(image)
-    white = 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values run from {values.min()} to {values.max()}, outside 0 to {white}")
+    darkest, brightest = values.min(), values.max()
+    white = _white_level(image, brightest)
+    if not 0 <= darkest <= brightest <= white:
+        raise ValueError(f"its values run from {darkest} to {brightest}, outside 0 to {white}")
+    if white == 65535 and 0 < brightest < 4096:
+        # Without the file's name, so that Python shows it once for a folder and not once for each image.
+        warn(
+            f"{os.path.dirname(path)} holds 16-bit images whose values stay below 4,096 of 65,535, so they load "
+            "nearly black; if they hold 8 to 12 bits, scale them to the whole range"
+        )
     grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
     if "transparency" in image.info:
         grey = np.dstack([grey, (values != image.info["transparency"]) * np.uint8(255)])

@@ -20,8 +20,10 @@ from tpuready.images.cache import ImageCache
 from tpuready.images.decode import MAX_PIXELS, Array, Decoder
 from tpuready.images.index import list_folder
 from tpuready.images.loader import PREFETCH, PendingImages, Workers, find_damaged
+from tpuready.images.messages import FolderError, some
 from tpuready.images.preview import save_contact_sheet
 from tpuready.images.schedule import Rows, Schedule, hold_out
+from tpuready.report.layout import visible
 from tpuready.units import counted
 
 
@@ -44,6 +46,30 @@ class _Output:
         one_of("dtype", self.dtype, ("float32", "uint8"))
         if self.augment is not None and not isinstance(self.augment, Augment):
             raise UsageError(f"augment must be a tpuready.Augment or None, not {self.augment!r}")
+
+
+class _Split(NamedTuple):
+    """One call of `split`, and which of its two parts was taken."""
+
+    fraction: float
+    seed: int
+    held_out: bool
+
+
+class _Lost(NamedTuple):
+    """Images that keep their place in the order although they cannot be read, and the one that fills their rows."""
+
+    files: Array
+    filler: int
+    allows_empty: bool
+
+
+class Inventory(NamedTuple):
+    """What a folder held when it was opened, before any split: the images in use, and those that were skipped."""
+
+    class_names: list[str]
+    filenames: list[str]
+    skipped: list[str]
 
 
 class ImageFolder:
@@ -90,6 +116,9 @@ class ImageFolder:
         self.skipped = {self._names[index]: reason for index, reason in damaged.items()}
         # Positions in the whole listing, which the parts of a split share along with the cache.
         self._members = np.delete(np.arange(len(self._names)), list(damaged))
+        self._whole = self._members
+        self._splits: tuple[_Split, ...] = ()
+        self._lost: _Lost | None = None
         self._next_epoch = 0
 
     @property
@@ -138,7 +167,7 @@ class ImageFolder:
     def __repr__(self) -> str:
         classes = counted(len(self.class_names), "class", "classes") if self.class_names else "unlabelled"
         batches = f"{counted(len(self), 'batch', 'batches')} of {(self.batch_size // self.hosts, *self.image_shape)}"
-        return f"<ImageFolder {self.path}: {counted(self.count, 'image')}, {classes}, {batches}>"
+        return f"<ImageFolder {visible(str(self.path))}: {counted(self.count, 'image')}, {classes}, {batches}>"
 
     def batches(self, epoch: int = 0, start: int = 0) -> Generator[Batch, None, None]:
         """Go through one epoch from batch `start` on; the batches depend only on the files, settings and `epoch`."""
@@ -174,11 +203,37 @@ class ImageFolder:
         """Return (training, validation), with `fraction` of each class held out, neither shuffled nor augmented."""
         if number("the validation fraction", fraction, 1) == 0:
             raise UsageError("the validation fraction must be above 0")
-        labels = np.zeros(self.count, np.int32) if self.labels is None else self.labels
-        held = hold_out(self.filenames, labels, fraction, whole("seed", seed))
         training, validation = self.replace(), self.replace(shuffle=False, augment=None)
-        training._members, validation._members = self._members[~held], self._members[held]
+        training._narrow(_Split(fraction, whole("seed", seed), held_out=False))
+        validation._narrow(_Split(fraction, whole("seed", seed), held_out=True))
         return training, validation
+
+    def inventory(self) -> Inventory:
+        """Return the files that this folder, and the other parts of its split, are drawn from."""
+        return Inventory(self.class_names, [self._names[index] for index in self._whole], list(self.skipped))
+
+    def restored(self, earlier: Inventory, *, allows_empty: bool = True) -> Self:
+        """Return the order and split of an earlier inventory; images that cannot be read are masked like filling.
+
+        Unless `allows_empty`, a batch that has lost all its images counts another image in their place.
+        """
+        other = self.replace()
+        other._names = list(dict.fromkeys([*self._names, *earlier.filenames]))
+        other.class_names, other.skipped = earlier.class_names, dict.fromkeys(earlier.skipped, "it was left out")
+        if earlier.class_names:
+            numbers = {name: number for number, name in enumerate(earlier.class_names)}
+            other._labels = np.array([numbers.get(name.partition("/")[0], 0) for name in other._names], np.int32)
+        positions = {name: index for index, name in enumerate(other._names)}
+        other._members = other._whole = np.array([positions[name] for name in earlier.filenames], np.intp)
+        other._splits = ()
+        for split in self._splits:
+            other._narrow(split)
+        readable = self._whole if self._lost is None else np.setdiff1d(self._whole, self._lost.files)
+        left = np.intersect1d(other._members, readable)
+        if not len(left):
+            raise FolderError(f"{self.path} has none of {some(other.filenames)} left; put one of them back")
+        other._lost = _Lost(np.setdiff1d(other._whole, readable), int(left[0]), allows_empty)
+        return other
 
     def fingerprint(self) -> str:
         """Return a digest of the file list and of every setting that affects batches, but not of the folder's place."""
@@ -220,15 +275,32 @@ class ImageFolder:
         captions = [name.partition("/")[0] if self.class_names else name for name in names]
         return save_contact_sheet(path, images[:count], captions[:count])
 
+    def _narrow(self, split: _Split) -> None:
+        labels = np.zeros(self.count, np.int32) if self.labels is None else self.labels
+        held = hold_out(self.filenames, labels, split.fraction, split.seed)
+        self._members = self._members[held == split.held_out]
+        self._splits += (split,)
+
+    def _in_listing(self, rows: Rows) -> Rows:
+        """Number a batch's examples by their position in the whole listing, with filling in place of lost ones."""
+        files = self._members[rows.examples]
+        if self._lost is None:
+            return rows._replace(examples=files)
+        lost = np.isin(files, self._lost.files)
+        mask = rows.mask & ~lost
+        if not mask.any() and not self._lost.allows_empty:
+            mask = rows.mask
+        return Rows(np.where(lost, self._lost.filler, files), mask, rows.draws)
+
     def _prefetch(self, plan: Iterator[Rows]) -> Generator[Batch, None, None]:
         workers = Workers(self._threads)
-        started = ((rows, self._start(workers, rows)) for rows in plan)
+        started = ((rows, self._start(workers, rows)) for rows in map(self._in_listing, plan))
         try:
             waiting = deque(itertools.islice(started, PREFETCH))
             while waiting:
                 waiting.extend(itertools.islice(started, 1))
                 rows, images = waiting.popleft()
-                labels = None if self._labels is None else self._labels[self._members[rows.examples]]
+                labels = None if self._labels is None else self._labels[rows.examples]
                 yield Batch(images.result(), labels, rows.mask)
         finally:
             # No waiting: the garbage collector may close an abandoned epoch on one of these very threads.
@@ -246,4 +318,4 @@ class ImageFolder:
             else:
                 np.divide(image, np.float32(255), out=out)
 
-        return PendingImages(workers, self._cache, self._members[rows.examples], paint, dtype)
+        return PendingImages(workers, self._cache, rows.examples, paint, dtype)

@@ -2,18 +2,21 @@
 
 import os
 import re
-import warnings
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tpuready.errors import UsageError
+from tpuready.images.formats import READABLE, SUFFIXES, foreign_files, head_of, starts_readable
+from tpuready.images.messages import FolderError, some, warn
 from tpuready.units import counted
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
-_UNREADABLE_SUFFIXES = (".heic", ".heif", ".avif", ".jxl")
-_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|BM....\0\0\0\0|GIF8[79]a|II\*\0|MM\0\*", re.DOTALL)
+_LITTER = {"__MACOSX", "__pycache__", "@eaDir"}
+# What Windows, file servers and file systems keep at the top of a drive: deleted files, snapshots and rescued pieces.
+_SYSTEM_FOLDER = re.compile(
+    r"(?i:\$recycle\.bin|system volume information|[#@]recycle|#snapshot|@recently-snapshot|lost\+found)"
+    r"|RECYCLER|FOUND\.\d{3}|Network Trash Folder"
+)
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -25,9 +28,9 @@ class Listing(NamedTuple):
     class_names: list[str]
 
 
-def layout_error(root: Path, problem: str) -> UsageError:
+def layout_error(root: Path, problem: str) -> FolderError:
     """Say what is wrong with a folder and how one should look."""
-    return UsageError(
+    return FolderError(
         f"{root} {problem}; expected a subfolder for each class, as in {root / 'cats' / '1.jpg'} and "
         f"{root / 'dogs' / '2.jpg'}"
     )
@@ -40,32 +43,32 @@ def require_folder(root: Path) -> None:
 
 
 def is_litter(name: str) -> bool:
-    """Tell whether a file or folder is the kind that editors and archivers leave behind."""
-    return name.startswith(".") or name in ("__MACOSX", "__pycache__", "@eaDir")
+    """Tell whether a file or folder is the kind that editors, archivers and operating systems leave behind."""
+    return _is_hidden(name) or _SYSTEM_FOLDER.fullmatch(name) is not None
 
 
-def some(names: Sequence[str]) -> str:
-    """Spell the first few of many names."""
-    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name in _LITTER
 
 
 def warn_about_splits(root: Path, class_names: Sequence[str]) -> None:
     """Warn when the classes are really the parts of a data set that is already split."""
     if len(class_names) > 1 and {name.lower() for name in class_names} <= _SPLIT_NAMES:
-        warnings.warn(
-            f"the classes of {root} are {some(class_names)}; you probably meant one of those subfolders", stacklevel=4
-        )
+        warn(f"the classes of {root} are {some(class_names)}; you probably meant one of those subfolders", stacklevel=4)
 
 
 def list_folder(root: Path, classes: Sequence[str] | None, labelled: bool) -> Listing:
     """List the images under `root`, labelled by their top subfolder if there are any and `labelled` is set."""
     require_folder(root)
-    files = sorted(_walk(root))
-    if foreign := [name for name in files if name.lower().endswith(_UNREADABLE_SUFFIXES)]:
-        warnings.warn(f"{root}: left out {some(foreign)}; convert such images to JPEG or PNG", stacklevel=3)
-    images = [name for name in files if name.lower().endswith(SUFFIXES) or _has_signature(root / name)]
+    files = sorted(_walk(root, is_litter))
+    images = [name for name in files if _is_image(root, name)]
+    foreign = foreign_files(root, sorted(set(files).difference(images)))
+    if not images and foreign:
+        raise FolderError(f"{root} holds no {READABLE} images: {foreign}")
     if not images:
-        raise layout_error(root, "holds no JPEG, PNG, WebP, BMP, GIF or TIFF images")
+        raise layout_error(root, f"holds no {READABLE} images")
+    if foreign:
+        warn(f"{root}: {foreign}", stacklevel=3)
     by_folder: dict[str, list[str]] = {}
     for name in images:
         by_folder.setdefault(name.partition("/")[0] if "/" in name else "", []).append(name)
@@ -78,13 +81,13 @@ def list_folder(root: Path, classes: Sequence[str] | None, labelled: bool) -> Li
         classes = sorted(by_folder)
         warn_about_splits(root, classes)
         if empty := [name for name in subfolders if name not in by_folder and not (root / name).is_symlink()]:
-            warnings.warn(f"{root}: no images in {some(empty)}, so no class was made for it", stacklevel=3)
+            warn(f"{root}: no images in {some(empty)}, so no class was made for it", stacklevel=3)
     elif isinstance(classes, str) or len(set(classes)) != len(classes):
-        raise UsageError(f"classes must be a list of distinct subfolder names, not {classes!r}")
+        raise FolderError(f"classes must be a list of distinct subfolder names, not {classes!r}")
     elif missing := [str(name) for name in classes if name not in subfolders]:
-        raise UsageError(f"{root} has no subfolder {some(missing)}; it has {some(subfolders) or 'none'}")
+        raise FolderError(f"{root} has no subfolder {some(missing)}; it has {some(subfolders) or 'none'}")
     if loose:
-        warnings.warn(
+        warn(
             f"{root}: left out {counted(len(loose), 'image')} outside the class subfolders ({some(loose)}); "
             "labelled=False takes every image",
             stacklevel=3,
@@ -96,7 +99,16 @@ def list_folder(root: Path, classes: Sequence[str] | None, labelled: bool) -> Li
     return Listing([name for names in members for name in names], labels, list(classes))
 
 
-def _walk(root: Path) -> Iterator[str]:
+def images_with_system_folders(root: Path) -> list[str]:
+    """List the images under `root`, sorted, with those in a recycle bin or the like. A stored run may count them."""
+    return [name for name in sorted(_walk(root, _is_hidden)) if _is_image(root, name)]
+
+
+def _is_image(root: Path, name: str) -> bool:
+    return name.lower().endswith(SUFFIXES) or starts_readable(head_of(root / name))
+
+
+def _walk(root: Path, passed_over: Callable[[str], bool]) -> Iterator[str]:
     """Yield the files under `root`, following links but entering each folder once."""
     real = root.resolve()
     seen = set(real.parents)  # a link that leads upwards would pull in the folder's neighbours
@@ -109,10 +121,10 @@ def _walk(root: Path) -> Iterator[str]:
         seen.add(folder)
         try:
             with os.scandir(folder) as scan:
-                entries = sorted((entry for entry in scan if not is_litter(entry.name)), key=lambda entry: entry.name)
+                entries = [entry for entry in scan if not passed_over(entry.name)]
         except OSError as error:
-            raise UsageError(f"cannot list {root / prefix}: {error.strerror}") from error
-        for entry in entries:
+            raise FolderError(f"cannot list {root / prefix}: {error.strerror}") from error
+        for entry in sorted(entries, key=lambda entry: entry.name):
             name = prefix + entry.name
             if entry.is_dir(follow_symlinks=False):
                 waiting.appendleft(name + "/")
@@ -120,14 +132,3 @@ def _walk(root: Path) -> Iterator[str]:
                 waiting.append(name + "/")  # last, so that a folder is found under its own name first
             elif entry.is_symlink() or entry.is_file():
                 yield name
-
-
-def _has_signature(path: Path) -> bool:
-    """Tell whether a file with some other suffix starts like an image."""
-    try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return _SIGNATURE.match(file.read(16)) is not None
-    except OSError:
-        return False

@@ -1,7 +1,6 @@
 """Fill batches on threads."""
 
 import os
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from tpuready.images.arguments import whole
 from tpuready.images.cache import ImageCache
-from tpuready.images.decode import Array, ImageError
-from tpuready.images.index import some
+from tpuready.images.decode import Array
+from tpuready.images.messages import ImageError, some, warn
 from tpuready.units import counted
 
 PREFETCH = 2  # batches in the making beside the one asked for
@@ -102,5 +101,5 @@ def find_damaged(cache: ImageCache, threads: int | None) -> dict[int, str]:
         raise ImageError(f"no image could be read; {damaged[0]}")
     if damaged:
         names = some([cache.paths[index] for index in damaged])
-        warnings.warn(f"skipped {counted(len(damaged), 'image')} ({names}); `.skipped` says why", stacklevel=3)
+        warn(f"skipped {counted(len(damaged), 'image')} ({names}); `.skipped` says why", stacklevel=3)
     return damaged

@@ -9,12 +9,25 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tpuready.errors import UsageError
 from tpuready.images.decode import Array
+from tpuready.report.layout import visible
 
 _TILE, _GAP, _CAPTION = 160, 6, 18  # pixels
 
 
 def save_contact_sheet(path: str | os.PathLike[str], images: Sequence[Array], captions: Sequence[str]) -> Path:
     """Save (height, width, channels) uint8 images in a grid, in the format that the suffix names."""
+    sheet = contact_sheet(images, captions)
+    target = Path(path).expanduser()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        sheet.save(target)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot write the preview {target}: {error}") from error
+    return target
+
+
+def contact_sheet(images: Sequence[Array], captions: Sequence[str]) -> Image.Image:
+    """Draw (height, width, channels) uint8 images in a grid."""
     from matplotlib import get_data_path  # for a font with accents, which Pillow's own lacks
 
     font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), 12)
@@ -30,12 +43,6 @@ def save_contact_sheet(path: str | os.PathLike[str], images: Sequence[Array], ca
         picture = picture.convert("RGBA").resize((width, height), resample)
         cell = Image.new("RGB", (_TILE, height + _CAPTION), "white")  # cuts off a long caption
         cell.paste(picture, (0, 0), picture)
-        ImageDraw.Draw(cell).text((0, height + 2), caption, fill="black", font=font)
+        ImageDraw.Draw(cell).text((0, height + 2), visible(caption), fill="black", font=font)
         sheet.paste(cell, (_GAP + place % columns * across, _GAP + place // columns * down))
-    target = Path(path).expanduser()
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        sheet.save(target)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"cannot write the preview {target}: {error}") from error
-    return target
+    return sheet
