@@ -7,9 +7,9 @@ import time
 import numpy as np
 import pytest
 from PIL import Image
+from recipes.commands import files, metrics, refusal
 
 import tpuready
-from tpuready import cli
 from tpuready.training.checkpoints import Checkpoints
 
 TRAIN = [sys.executable, "-c", "from tpuready.cli import main; main()", "train"]
@@ -30,23 +30,6 @@ found = [{"output": model.output_shape, "weights": sum(w.astype(float).sum() for
          for model in models]
 print(json.dumps(found))
 """
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
-def files(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-def refusal(monkeypatch, capsys, *arguments):
-    monkeypatch.setattr(sys, "argv", ["tpuready", "train", *map(str, arguments)])
-    with pytest.raises(SystemExit) as stop:
-        cli.main()
-    [line] = capsys.readouterr().err.splitlines()
-    assert stop.value.code == 2
-    return line
 
 
 @pytest.mark.slow

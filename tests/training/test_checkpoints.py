@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -99,7 +101,22 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
     ):
         pass
     with Checkpoints(tmp_path).claimed():
-        assert names(tmp_path) == []
+        pass
+    assert names(tmp_path) == []
+
+
+def test_the_lock_of_a_killed_run_holds_nobody_up(tmp_path):
+    hold = "import sys\nfrom tpuready.training.checkpoints import Checkpoints\n"
+    hold += "with Checkpoints(sys.argv[1]).claimed():\n    print(flush=True)\n    input()"
+    with subprocess.Popen([sys.executable, "-c", hold, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        with pytest.raises(UsageError, match="another run"), Checkpoints(tmp_path).claimed():
+            pass
+        run.kill()
+        run.wait()
+    with Checkpoints(tmp_path).claimed():
+        Checkpoints(tmp_path).save(checkpoint(1))
+    assert names(tmp_path) == ["step-000000001.npz"]
 
 
 def test_a_bucket_is_refused():

@@ -60,7 +60,13 @@ def test_with_chips_nothing_is_switched_off_and_leaving_them_idle_is_a_warning(e
 
 @pytest.mark.parametrize(
     ("vendor", "device", "found"),
-    [("0x1ae0", "0x0063", True), ("0x1ae0", "0x0042", False), ("0x8086", "0x0063", False)],
+    [
+        ("0x1ae0", "0x0063", True),
+        ("0x1ae0", "0x007c", True),
+        ("0x1ae0", "0x0083", True),
+        ("0x1ae0", "0x0042", False),
+        ("0x8086", "0x0063", False),
+    ],
 )
 def test_chips_are_told_from_other_devices(tmp_path, vendor, device, found):
     slot = tmp_path / "sys/bus/pci/devices/0000:00:04.0"
@@ -83,6 +89,20 @@ def test_chips_are_told_from_other_devices(tmp_path, vendor, device, found):
 )
 def test_the_tpu_else_gpus_else_the_cpu(kind, wanted, tpus, gpus, chosen):
     assert choose_devices(kind, wanted, {"tpu": tpus, "gpu": gpus, "cpu": wanted or 1}) == chosen
+
+
+@pytest.mark.parametrize(
+    ("chips", "settings"),
+    [(True, {"TPU_WORKER_HOSTNAMES": "a,b,c,d"}), (False, {"TPU_NAME": "my-pod", "TPU_LOAD_LIBRARY": "0"})],
+)
+def test_tensorflow_on_a_pod_is_refused_rather_than_left_to_one_host(environment, monkeypatch, chips, settings):
+    monkeypatch.setattr(machine, "has_tpu_chips", lambda: chips)
+    monkeypatch.setattr(hardware, "_connect_tensorflow", lambda *_: Hardware("tpu", "tensorflow", 8))
+    environment.update(TPU_WORKER_HOSTNAMES="localhost", TPU_NAME="local")
+    assert hardware.connect(backend="tensorflow", quiet=True).cores == 8
+    environment.update(settings)
+    with pytest.raises(UsageError, match=r"TPU pod.*JAX backend"):
+        hardware.connect(backend="tensorflow")
 
 
 def test_a_small_tpu_is_not_silently_replaced_by_the_cpu():

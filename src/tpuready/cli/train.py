@@ -1,12 +1,20 @@
 """`tpuready train`: train a classifier, an autoencoder, a VAE or a GAN on a folder of images."""
 
+import contextlib
+import errno
 import os
 import sys
+import traceback
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+from tpuready.cli.output import write
+from tpuready.errors import UsageError
 
 
 def train(
@@ -55,7 +63,7 @@ def train(
         backend=backend or os.environ.get("KERAS_BACKEND") or "jax",
         augment=Augment(rotation, shift, shear, zoom, horizontal_flip, vertical_flip, brightness, channel_shift, fill),
     )
-    try:
+    with _reporting():
         summary = run.train(
             settings,
             folder,
@@ -66,8 +74,46 @@ def train(
             require=require,
             skip_damaged=skip_damaged,
         )
+        if summary is not None:
+            write(summary)
+
+
+@contextlib.contextmanager
+def _reporting() -> Iterator[None]:
+    """Show warnings and failures as lines that are safe for a terminal, and keep exit code 1 for a NaN."""
+    from tpuready.images.messages import ImageError
+    from tpuready.report.layout import visible
+
+    def say(text: str) -> None:
+        with contextlib.suppress(OSError):  # The log may lie on the disk that is full.
+            print(visible(text), file=sys.stderr)
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"tpuready: warning: {message}")
+            yield
     except FloatingPointError as error:
-        print(f"tpuready: training stopped at {error}", file=sys.stderr)
+        say(f"tpuready: training stopped at {error}")
         raise typer.Exit(1) from None
-    if summary is not None:
-        print(summary)
+    except ImageError as error:
+        raise UsageError(f"{error}. Replace or delete the file, or add --skip-damaged, and run again") from None
+    except UsageError as error:
+        raise UsageError(visible(str(error))) from None
+    except OSError as error:
+        say(f"tpuready: {_system_fault(error)}")
+        raise typer.Exit(2) from None
+    except MemoryError:
+        raise UsageError("this machine ran out of memory; try a smaller --size or --batch-size") from None
+    except Exception:
+        for line in traceback.format_exc().rstrip().split("\n"):
+            say(line)
+        raise typer.Exit(3) from None
+
+
+def _system_fault(error: OSError) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"cannot write {error.filename or 'a file'}: {error.strerror}. "
+            "Make room, and the same command goes on from the last checkpoint"
+        )
+    return f"cannot use {error.filename}: {error.strerror}" if error.filename else str(error)

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from tpuready.errors import UsageError
-from tpuready.images.preview import save_contact_sheet
-from tpuready.training.checkpoints import replacing
-from tpuready.training.settings import require_same
+from tpuready.images.preview import contact_sheet
+from tpuready.training.files import replacing
 
 FORMAT = 1
 History = Mapping[str, Sequence[float]]
@@ -29,33 +28,23 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self._settings = path / "run.json"
 
-    def require_free_for(self, settings: Mapping[str, Any]) -> None:
-        """Refuse a folder that holds another run, or a model that no checkpoint could bring back."""
-        if self.path.exists() and not self.path.is_dir():
-            raise UsageError(f"{self.path} is not a folder")
-        if not self._has_begun():
+    def saved_settings(self) -> dict[str, Any]:
+        """Return what `run.json` says of a run that has a checkpoint; refuse a folder that no run could go on in."""
+        if not any(self.checkpoints.glob("step-*.npz")):
             if (self.path / "model.keras").exists():
                 raise UsageError(f"{self.path} holds a model.keras but no checkpoint to go on from; use another folder")
-            return
-        try:
-            saved = json.loads(self._settings.read_text())
-        except (OSError, ValueError):
-            return  # The checkpoint holds the settings too, only under less familiar names.
-        if not isinstance(saved, dict):
-            return
+            return {}
+        saved = self._read_settings()
         if (found := saved.get("format", FORMAT)) not in range(1, FORMAT + 1):
             raise UsageError(f"{self._settings} has format {found}, but this tpuready reads up to {FORMAT}; upgrade")
-        require_same(saved, settings, self.path)
+        return saved
 
     def begin(self, settings: Mapping[str, Any]) -> None:
-        """Record the settings of a new run."""
-        if self._has_begun():
-            return
-        try:
+        """Record the settings of a run that its checkpoints, if it has any, have accepted."""
+        wanted = {"format": FORMAT, **settings}
+        if self._read_settings() != wanted:
             self.path.mkdir(parents=True, exist_ok=True)
-            self._write(self._settings.name, json.dumps({"format": FORMAT, **settings}, indent=2) + "\n")
-        except OSError as error:
-            raise UsageError(f"cannot write to {self.path}: {error.strerror}") from error
+            self._write(self._settings.name, json.dumps(wanted, indent=2) + "\n")
 
     def write_metrics(self, history: History) -> None:
         """Write a line for each epoch, counted from 1."""
@@ -85,8 +74,9 @@ class RunFolder:
 
     def write_picture(self, name: str, images: Any, captions: Sequence[str]) -> None:
         """Save `images` (count, height, width, channels) in [0, 1] as a grid."""
+        sheet = contact_sheet(list(np.rint(np.clip(images, 0, 1) * 255).astype(np.uint8)), captions)
         with replacing(self.path / name) as partial:
-            save_contact_sheet(partial, list(np.rint(np.clip(images, 0, 1) * 255).astype(np.uint8)), captions)
+            sheet.save(partial)
 
     def write_model(self, name: str, model: Any) -> None:
         """Save a Keras model."""
@@ -97,8 +87,12 @@ class RunFolder:
         """Save the class names in the order of the classifier's outputs."""
         self._write("classes.json", json.dumps(list(names)) + "\n")
 
-    def _has_begun(self) -> bool:
-        return any(self.checkpoints.glob("step-*.npz"))
+    def _read_settings(self) -> dict[str, Any]:
+        try:
+            saved = json.loads(self._settings.read_text())
+        except (OSError, ValueError):
+            return {}  # The checkpoint holds the settings too, only under less familiar names.
+        return saved if isinstance(saved, dict) else {}
 
     def _write(self, name: str, text: str) -> None:
         with replacing(self.path / name) as partial:

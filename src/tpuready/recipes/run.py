@@ -1,17 +1,25 @@
 """One run of `tpuready train`, from a folder of images to a folder of results."""
 
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from tpuready.errors import UsageError
 from tpuready.images import Augment, ImageFolder
 from tpuready.images.arguments import number, one_of, whole
+from tpuready.images.messages import warn
 from tpuready.recipes.outputs import RunFolder, ordered
+from tpuready.recipes.resuming import StoredRun, resumed, stored_run
 from tpuready.recipes.samples import sample_images
-from tpuready.training.hardware import BACKENDS, connect
+from tpuready.report.layout import visible
+from tpuready.training.files import locked
+from tpuready.training.hardware import BACKENDS, cluster_options, connect
+from tpuready.training.hosts import on_first_host
 
 KINDS = ("classifier", "autoencoder", "vae", "gan")
+_SHOWN_REASONS = 20
 
 
 @dataclass(frozen=True)
@@ -51,11 +59,36 @@ def train(
     """Train, or go on training, and write the results; return a line about them, or None on any host but the first."""
     whole("--epochs", epochs, 1)
     whole("--checkpoint-every", checkpoint_every, 1)
+    if out.exists() and not out.is_dir():
+        raise UsageError(f"{out} is not a folder")
+    if images is not None and out.resolve().is_relative_to(images.resolve()):
+        raise UsageError("--out must lie outside the image folder, or its pictures would become training data")
     run = RunFolder(out)
-    run.require_free_for(asdict(settings))
-    training, validation = _open(settings, images, out, skip_damaged)
-    writes = connect(require, devices=devices, backend=settings.backend).host == 0
+    start = cache(lambda: connect(require, devices=devices, backend=settings.backend))
+    with ExitStack() as stack:
 
+        def claim() -> StoredRun | None:
+            stack.enter_context(locked(out))
+            return stored_run(run)
+
+        # Which of several hosts writes is known only once they have connected. A single one locks before all else.
+        stored = claim() if cluster_options(None, None, None) is None else on_first_host(start(), claim)
+        training, validation = _open(settings, images, skip_damaged)
+        if stored is not None:
+            training, validation = resumed(stored, asdict(settings), training, validation)
+        return _fit(settings, run, training, validation, epochs, checkpoint_every, writes=start().host == 0)
+
+
+def _fit(
+    settings: Settings,
+    run: RunFolder,
+    training: ImageFolder,
+    validation: ImageFolder | None,
+    epochs: int,
+    checkpoint_every: int,
+    *,
+    writes: bool,
+) -> str | None:
     import keras  # Only now: `connect` has chosen the backend, and wrong usage has been refused without the wait.
 
     from tpuready.recipes.kinds import RECIPES, SHOWN
@@ -65,8 +98,11 @@ def train(
     record = keras.callbacks.History()
     callbacks = [record]
     if writes:
-        run.begin(asdict(settings))
-        callbacks.append(keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: run.write_metrics(record.history)))
+        writer = keras.callbacks.LambdaCallback(
+            on_train_begin=lambda *_: run.begin(asdict(settings)),
+            on_epoch_end=lambda *_: run.write_metrics(record.history),
+        )
+        callbacks.append(writer)
     recipe.trainer.fit(
         training,
         epochs=epochs,
@@ -87,13 +123,12 @@ def train(
     for name, model in recipe.saved.items():
         run.write_model(name, model)
     last = ", ".join(f"{name} {record.history[name][-1]:.4g}" for name in ordered(record.history))
-    return f"{last}\nwrote {', '.join(recipe.saved)}, metrics.jsonl, curves.png and {recipe.picture} to {out}"
+    written = f"{', '.join(recipe.saved)}, metrics.jsonl, curves.png and {recipe.picture}"
+    return f"{last}\nwrote {written} to {visible(str(run.path))}"
 
 
-def _open(settings: Settings, images: Path | None, out: Path, skip_damaged: bool) -> tuple[ImageFolder, Any]:
+def _open(settings: Settings, images: Path | None, skip_damaged: bool) -> tuple[ImageFolder, Any]:
     """Return the training images, and the validation images or None."""
-    if images is not None and out.resolve().is_relative_to(images.resolve()):
-        raise UsageError("--out must lie outside the image folder, or its pictures would become training data")
     classifies = settings.kind == "classifier"
     folder = ImageFolder(
         images or sample_images(size=settings.size),
@@ -105,6 +140,8 @@ def _open(settings: Settings, images: Path | None, out: Path, skip_damaged: bool
         labelled=classifies,
         skip_damaged=skip_damaged,
     )
+    for reason in list(folder.skipped.values())[:_SHOWN_REASONS]:
+        warn(reason)
     if classifies and len(folder.class_names) < 2:
         raise UsageError(f"a classifier needs a subfolder of images for each of at least two classes in {images}")
     return folder.split(settings.validation, seed=settings.seed) if settings.validation else (folder, None)

@@ -2,11 +2,8 @@
 
 import json
 import os
-import sys
-import warnings
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from tpuready.errors import UsageError
+from tpuready.images.messages import warn
+from tpuready.training.files import locked, replacing
 
 FORMAT = 1
 _KEPT = 2
@@ -53,24 +52,17 @@ class Checkpoints:
             raise UsageError(f"checkpoints need a local or mounted folder, not {os.fspath(folder)}")
         self._damaged: list[Path] = []
 
-    @contextmanager
-    def claimed(self) -> Iterator[None]:
+    def claimed(self) -> AbstractContextManager[None]:
         """Create the folder, and keep other runs out of it until the block ends or this process dies."""
-        try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"cannot write checkpoints to {self.folder}: {error.strerror}") from error
-        with _opened(self.folder) as handle:
-            if handle is not None and sys.platform != "win32":
-                import fcntl
+        return locked(self.folder)
 
-                try:
-                    fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise UsageError(f"another run is writing to {self.folder}") from None
-                except OSError:
-                    pass  # Some network file systems have no locks.
-            yield
+    def settings(self) -> dict[str, Any] | None:
+        """Return the run's settings without reading its arrays, or None; `latest` says what is wrong with a file."""
+        for path in reversed(self._paths()):
+            with suppress(Exception), zipfile.ZipFile(path) as archive:
+                manifest = json.loads(archive.read(_MANIFEST))
+                return dict(manifest["settings"]) if manifest["format"] <= FORMAT else None
+        return None
 
     def latest(self) -> Checkpoint | None:
         """Return the newest checkpoint that is whole, or None if there are none; this changes no file."""
@@ -81,7 +73,7 @@ class Checkpoints:
             except UsageError:
                 raise
             except Exception as error:  # Damage shows as any of a dozen errors of zipfile, zlib, json and NumPy.
-                warnings.warn(f"skipping the damaged checkpoint {path}: {error}", stacklevel=2)
+                warn(f"skipping the damaged checkpoint {path}: {error}", stacklevel=2)
                 self._damaged.append(path)
         if self._damaged:
             raise UsageError(f"every checkpoint in {self.folder} is damaged; remove them to start again")
@@ -92,6 +84,8 @@ class Checkpoints:
         while self._damaged:  # Left in place, they would count among the newest and push out good ones.
             damaged = self._damaged.pop()
             damaged.replace(damaged.with_suffix(".damaged"))
+        for partial in self.folder.glob(".partial-step-*"):  # A killed run's, which may take the room for this one.
+            partial.unlink()
         path = self.folder / f"step-{checkpoint.position.step:09d}.npz"
         manifest = {
             "format": FORMAT,
@@ -106,7 +100,7 @@ class Checkpoints:
                 for index, array in enumerate(arrays):
                     with archive.open(f"{group}/{index}.npy", "w", force_zip64=True) as file:
                         np.save(file, _storable(array), allow_pickle=False)
-        for old in [*self._paths()[:-_KEPT], *self.folder.glob(".partial-step-*")]:
+        for old in self._paths()[:-_KEPT]:
             old.unlink()
         return path
 
@@ -133,33 +127,6 @@ def read(path: Path) -> Checkpoint:
             for group, count in manifest["arrays"].items()
         }
     return Checkpoint(manifest["settings"], Position(**manifest["position"]), arrays, manifest["callbacks"])
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a temporary name, and move that file to `path` once it is on the disk, so `path` is always whole."""
-    partial = path.with_name(f".partial-{path.name}")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-    with _opened(path.parent) as handle:
-        if handle is not None:
-            os.fsync(handle)
-
-
-@contextmanager
-def _opened(folder: Path) -> Iterator[int | None]:
-    """Open a folder, where the system can."""
-    handle = None if sys.platform == "win32" else os.open(folder, os.O_RDONLY)
-    try:
-        yield handle
-    finally:
-        if handle is not None:
-            os.close(handle)
 
 
 def _storable(array: Any) -> Any:

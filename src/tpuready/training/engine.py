@@ -11,6 +11,7 @@ from tpuready.errors import UsageError
 from tpuready.training.callbacks import Callbacks, plain
 from tpuready.training.computation import Computation
 from tpuready.training.hardware import Hardware
+from tpuready.training.hosts import share
 from tpuready.training.objective import Supervised
 from tpuready.training.rows import Rows, arrays_in, map_arrays
 from tpuready.training.runner import Result, Runner
@@ -134,7 +135,7 @@ class Engine:
         self.runner = _runner(self.computation, self.hardware)  # Steps compiled so far know the old variables.
         if self.hardware.hosts > 1:  # Unless the user set a seed, each host drew initial weights of its own.
             variables = self.models.variables
-            for variable, value in zip(variables, self.runner.share([v.numpy() for v in variables]), strict=True):
+            for variable, value in zip(variables, share(self.hardware, [v.numpy() for v in variables]), strict=True):
                 variable.assign(value)
 
     def _check_labels(self, rows: Rows) -> None:

@@ -9,9 +9,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tpuready.errors import UsageError
+from tpuready.images.folder import Inventory
 from tpuready.training.callbacks import Callbacks, plain
 from tpuready.training.checkpoints import Checkpoint, Checkpoints, Position
 from tpuready.training.engine import Engine
+from tpuready.training.hosts import on_first_host, share
+from tpuready.training.lost_images import record
 from tpuready.training.rows import Rows, with_class_weights
 from tpuready.training.runner import Result
 from tpuready.training.settings import require_same
@@ -35,6 +38,8 @@ class Plan:
     checkpoints: Checkpoints | None
     checkpoint_every: int | None
     settings: dict[str, Any]
+    images: Inventory | None = None
+    """The files that the run begins with, if it reads an ImageFolder."""
 
 
 class Fitting:
@@ -90,7 +95,7 @@ class Fitting:
         callbacks.bar.on_epoch_end(epoch, logs)
         # From History, because callbacks add to a copy of the logs.
         logs = {name: plain(values[-1]) for name, values in callbacks.model.history.history.items()}
-        stopped = engine.runner.share(bool(callbacks.model.stop_training))
+        stopped = share(engine.hardware, bool(callbacks.model.stop_training))
         self._position = Position(epoch + 1, 0, engine.steps, stopped, [*self._position.history, logs])
         self._save(self._position, engine.zero)
 
@@ -168,24 +173,24 @@ class Fitting:
     def _resume(self, stack: ExitStack) -> Checkpoint | None:
         """Load the newest checkpoint, if there is one. Only host 0 reads, so hosts need share no disk."""
         engine, plan = self._engine, self._plan
-        if plan.checkpoints is None:
+        if (checkpoints := plan.checkpoints) is None:
             return None
-        found: Checkpoint | UsageError | None = None
-        if engine.hardware.host == 0:
-            try:
-                stack.enter_context(plan.checkpoints.claimed())
-                found = plan.checkpoints.latest()
-            except UsageError as error:
-                found = error
-        found = engine.runner.share(found)
-        if isinstance(found, UsageError):
-            raise found
+
+        def claim() -> Checkpoint | None:
+            stack.enter_context(checkpoints.claimed())
+            found = checkpoints.latest()
+            if found is not None:
+                require_same(found.settings, plan.settings, checkpoints.folder)
+                if (found.position.epoch, found.position.batch) > (plan.epochs, 0):
+                    raise UsageError(f"the run in {checkpoints.folder} is already past epoch {plan.epochs}")
+            if plan.images is not None:
+                record(checkpoints, plan.images)
+            return found
+
+        found = on_first_host(engine.hardware, claim)
         if found is None:
             return None
-        require_same(found.settings, plan.settings, plan.checkpoints.folder)
         position = found.position
-        if (position.epoch, position.batch) > (plan.epochs, 0):
-            raise UsageError(f"the run in {plan.checkpoints.folder} is already past epoch {plan.epochs}")
         self._load(found)
         self._position = position
         self._saved_step = engine.steps = position.step

@@ -69,6 +69,8 @@ def connect(
     backend = _choose_backend(backend)
     if cluster is not None and backend != "jax":
         raise UsageError("several hosts need the JAX backend")
+    if backend == "tensorflow" and kind in (None, "tpu"):
+        _refuse_pod()
     if not machine.tpu_expected():
         machine.stop_looking_for_tpus()
     _connected = _connect_jax(kind, devices, cluster) if backend == "jax" else _connect_tensorflow(kind, devices)
@@ -135,6 +137,15 @@ def _choose_backend(asked: str | None) -> str:
         raise UsageError(f"{backend} is not installed")
     os.environ["KERAS_BACKEND"] = backend
     return backend
+
+
+def _refuse_pod() -> None:
+    """Refuse TensorFlow on a pod, where the TPU named "local" is one host's cores and the others would stand idle."""
+    if machine.is_pod_client() or (machine.has_tpu_chips() and machine.tpu_hosts() > 1):
+        raise UsageError(
+            "this is a TPU pod, and with TensorFlow tpuready can use only one host's cores; run the same command on "
+            "every host with the JAX backend and TPUREADY_COORDINATOR=auto"
+        )
 
 
 def _connect_jax(kind: str | None, wanted: int | None, cluster: dict[str, Any] | None) -> Hardware:

@@ -1,6 +1,5 @@
 """Steps as `jax.jit` functions over a batch that is split across cores, with every variable on every core."""
 
-import pickle
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from tpuready.training.computation import Computation, Outcome
 from tpuready.training.hardware import Hardware
 from tpuready.training.rows import Rows, map_arrays, stack
-from tpuready.training.runner import Cores, Result, T
+from tpuready.training.runner import Cores, Result
 
 
 class JaxRunner:
@@ -107,16 +106,6 @@ class JaxRunner:
         values = self._values[: len(self._models.variables)]
         outputs = self._predict_step(model, values, self._from_hosts(rows, self._split), np.int32(number))
         return outputs, multihost_utils.process_allgather(rows.mask, tiled=True) if self._several_hosts else rows.mask
-
-    def share(self, value: T) -> T:
-        if not self._several_hosts:
-            return value
-        first = jax.process_index() == 0
-        data = np.frombuffer(pickle.dumps(value if first else None), np.uint8)
-        # In two parts, because JAX's integers have 32 bits.
-        high, low = multihost_utils.broadcast_one_to_all(np.array(divmod(len(data), 2**30), np.int32))
-        data = multihost_utils.broadcast_one_to_all(data if first else np.zeros(int(high) * 2**30 + int(low), np.uint8))
-        return pickle.loads(np.asarray(data, np.uint8).tobytes())
 
     def _from_hosts(self, nest: Any, sharding: Any) -> Any:
         if not self._several_hosts:

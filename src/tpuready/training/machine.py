@@ -10,7 +10,7 @@ from tpuready.offline import NO_METADATA
 
 _GOOGLE = "0x1ae0"
 # Google's network and disk controllers have the same vendor, so the vendor alone says only "a cloud machine".
-_TPU_DEVICES = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}
+_TPU_DEVICES = {"0x0027", "0x0056", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076", "0x007c", "0x0083"}
 
 
 def has_tpu_chips(root: Path = Path("/")) -> bool:
@@ -26,6 +26,16 @@ def has_tpu_chips(root: Path = Path("/")) -> bool:
 def tpu_expected() -> bool:
     """Say whether this machine has TPU chips, or the user has told JAX that it has."""
     return has_tpu_chips() or "tpu" in os.environ.get("JAX_PLATFORMS", "").split(",")
+
+
+def tpu_hosts() -> int:
+    """Return the number of hosts in this machine's TPU slice, as far as its environment names them."""
+    return max(1, len([name for name in os.environ.get("TPU_WORKER_HOSTNAMES", "").split(",") if name.strip()]))
+
+
+def is_pod_client() -> bool:
+    """Say whether the user has set TensorFlow up to drive a pod, whose own workers hold the chips."""
+    return os.environ.get("TPU_LOAD_LIBRARY") == "0" and os.environ.get("TPU_NAME", "") not in ("", "local")
 
 
 def stop_looking_for_tpus() -> None:

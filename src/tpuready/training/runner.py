@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 from tpuready.training.rows import Rows
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -51,6 +49,3 @@ class Runner(Protocol):
 
     def predict(self, model: int, rows: Rows, number: int) -> tuple[Any, Any]:
         """Return a model's outputs for batch `number` and their mask, for the rows of all hosts."""
-
-    def share(self, value: T) -> T:
-        """Return host 0's `value` on every host."""

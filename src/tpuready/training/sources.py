@@ -89,6 +89,14 @@ def open_source(x: Any, y: Any, weight: Any, reading: Reading) -> Source:
     return _Folder(x, reading) if isinstance(x, ImageFolder) else _Stream(x, reading)
 
 
+def as_read(folder: ImageFolder, reading: Reading) -> ImageFolder:
+    """Return a folder with the batch size and order in which it is read, and with the rows of all hosts."""
+    folder = folder.shard(0, 1)
+    if reading.batch_size is not None:
+        folder = folder.replace(batch_size=reading.batch_size)
+    return folder if reading.shuffle else folder.replace(shuffle=False)
+
+
 class _Arrays(Source):
     length: int
 
@@ -122,10 +130,7 @@ class _Arrays(Source):
 class _Folder(Source):
     def __init__(self, folder: ImageFolder, reading: Reading) -> None:
         super().__init__(reading)
-        if reading.batch_size is not None:
-            folder = folder.replace(batch_size=reading.batch_size)
-        if not reading.shuffle:
-            folder = folder.replace(shuffle=False)
+        folder = as_read(folder, reading)
         self._folder = folder.shard(reading.hardware.host, reading.hardware.hosts)
         self.batch_size, self.length = folder.batch_size, len(folder)
 

@@ -9,7 +9,7 @@ from tpuready.errors import UsageError
 from tpuready.training.computation import Computation
 from tpuready.training.hardware import Hardware
 from tpuready.training.rows import Rows, map_arrays, stack
-from tpuready.training.runner import Cores, Result, T
+from tpuready.training.runner import Cores, Result
 
 
 class TensorFlowRunner:
@@ -86,9 +86,6 @@ class TensorFlowRunner:
 
     def predict(self, model: int, rows: Rows, number: int) -> tuple[Any, Any]:
         return self._predict_step(model, rows, tf.constant(number)), rows.mask
-
-    def share(self, value: T) -> T:
-        return value
 
     def _split(self, rows: Rows) -> Any:
         parts = map_arrays(lambda array: _Parts(tf.split(array, self._strategy.num_replicas_in_sync)), rows)

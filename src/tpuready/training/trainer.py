@@ -9,6 +9,7 @@ if "keras" not in sys.modules:  # Keras fixes its backend when it is imported, a
     os.environ.setdefault("KERAS_BACKEND", "jax")
 
 from tpuready.errors import UsageError
+from tpuready.images import ImageFolder
 from tpuready.images.arguments import one_of, whole
 from tpuready.training.callbacks import Callbacks
 from tpuready.training.checkpoints import Checkpoints
@@ -16,12 +17,14 @@ from tpuready.training.computation import Computation
 from tpuready.training.engine import Engine
 from tpuready.training.fitting import Fitting, Plan
 from tpuready.training.hardware import connected
+from tpuready.training.hosts import on_first_host
+from tpuready.training.lost_images import as_begun, stored_images
 from tpuready.training.metrics import Metrics
 from tpuready.training.models import Models
 from tpuready.training.objective import Objective, Supervised
 from tpuready.training.rows import as_rows, fill, is_image_batch, round_up, unpack
 from tpuready.training.settings import describe, describe_models
-from tpuready.training.sources import Reading, Source, is_arrays, open_source
+from tpuready.training.sources import Reading, Source, as_read, is_arrays, open_source
 
 
 class Trainer:
@@ -91,6 +94,10 @@ class Trainer:
             if checkpoints is None:
                 raise UsageError("checkpoint_every needs a folder as checkpoints")
         reading = Reading(self.hardware, batch_size, shuffle, self._seed)
+        store = None if checkpoints is None else Checkpoints(checkpoints)
+        if store is not None and isinstance(x, ImageFolder):
+            stored = on_first_host(self.hardware, lambda: stored_images(store))
+            x, validation_data = as_begun(as_read(x, reading), validation_data, stored)
         source = _finite(open_source(x, y, sample_weight, reading), "steps_per_epoch", steps_per_epoch)
         validation = None if validation_data is None else self._validation(validation_data, source, validation_steps)
         self._engine.prepare(source.sample, training=True)
@@ -118,9 +125,10 @@ class Trainer:
             class_weight=class_weight,
             validation=validation,
             validation_steps=validation_steps,
-            checkpoints=None if checkpoints is None else Checkpoints(checkpoints),
+            checkpoints=store,
             checkpoint_every=checkpoint_every,
             settings=settings,
+            images=x.inventory() if isinstance(x, ImageFolder) else None,
         )
         hooks = self._callbacks(callbacks, verbose, epochs, steps_per_epoch or source.length)
         history = Fitting(self._engine, plan, hooks).run()
