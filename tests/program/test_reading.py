@@ -2,12 +2,14 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from tpuready.errors import UsageError
 from tpuready.findings import Location
 from tpuready.program import Sources, from_cells, load, reading, siblings, syntax_errors
+from tpuready.program.names import uses
 
 
 def notebook(*cells, **fields):
@@ -73,6 +75,10 @@ def test_notebooks_count_all_cells(tmp_path, data, name):
         ("a.ipynb", b'{"cells": [\n', "JSON breaks at line 2"),
         ("a.ipynb", b'{"cells": [\n<<<<<<< HEAD\n', "merge conflicts"),
         ("a.ipynb", b"\x89PNG\xff\xff", "binary"),
+        ("a.md", b"# Title\n\n```python\na = 1\n```", "is Markdown.*jupytext --to ipynb"),
+        ("a.txt", b"\xef\xbb\xbf---\r\njupyter:\r\n  jupytext:", "is Markdown"),
+        ("a.Rmd", b"```{python}", "is Markdown"),
+        ("a.qmd", b"```{python}", "quarto convert"),
         ("a.ipynb", b"[1]", "no list of cells"),
         ("a.ipynb", notebook(3), "cell 1 has no type"),
         ("a.ipynb", notebook(code([1])), "cell 1 is not text"),
@@ -88,15 +94,16 @@ def test_an_unusable_file_gets_one_line_with_the_cause(tmp_path, name, data, cau
 
 
 def test_paths_that_are_not_programs(tmp_path):
-    os.mkfifo(tmp_path / "pipe.py")
     os.truncate(write(tmp_path, "big.py", b"a = 1"), reading.MAX_CODE_BYTES + 1)
     causes = {
         "": "is a folder",
         "no.py": "not exist",
-        "pipe.py": "regular",
         "big.py": "limit",
-        "big.py/a": "cannot be read",
+        "big.py/a": "not exist" if sys.platform == "win32" else "cannot be read",
     }
+    if sys.platform != "win32":
+        os.mkfifo(tmp_path / "pipe.py")
+        causes["pipe.py"] = "regular"
     for name, cause in causes.items():
         with pytest.raises(UsageError, match=cause):
             load(tmp_path / name)
@@ -126,8 +133,41 @@ def test_siblings_are_followed_through_packages_and_cycles(tmp_path, monkeypatch
     for name, data in files.items():
         write(tmp_path / "src", name, data)
     monkeypatch.chdir(tmp_path)
-    found = sorted(module.path for module in siblings(load("src/main.py")))
+    found = sorted(Path(module.path).as_posix() for module in siblings(load("src/main.py")))
     assert found == ["src/nets/blocks.py", "src/nets/small.py", "src/setup.py", "src/util.py"]
+
+
+def test_a_linked_script_has_the_neighbours_of_its_target_and_a_notebook_those_of_the_link(tmp_path, monkeypatch):
+    write(tmp_path, "src/main.py", b"import util")
+    write(tmp_path, "src/main.ipynb", notebook(code("import util")))
+    for folder in ("src", "bin"):
+        write(tmp_path, f"{folder}/util.py", b"a = 1")
+    monkeypatch.chdir(tmp_path)
+    os.symlink("src/main.py", "hop")
+    os.symlink("../hop", "bin/main.py")
+    os.symlink("../src/main.ipynb", "bin/main.ipynb")
+    script = reading.with_sources(load("bin/main.py"), ["import util, os"])
+    assert [Path(module.path) for module in siblings(script)] == [Path("src/util.py")]
+    assert [Path(module.path) for module in siblings(load("bin/main.ipynb"))] == [Path("bin/util.py")]
+
+
+@pytest.mark.parametrize(
+    "deep",
+    ["x = 1" + " + 1" * 2900, "x = ''" + ".strip()" * 900, "if x: pass" + "\nelif x: pass" * 600],
+    ids=["sum", "calls", "elif"],
+)
+def test_names_are_found_after_a_deep_expression(deep):
+    limit = sys.getrecursionlimit()
+    program = from_cells("n.ipynb", [f"import os\n{deep}\nos.gone"])
+    assert syntax_errors(program) == []
+    assert "os.gone" in [use.name for use in uses(program, lambda _: None)[0]]
+    assert sys.getrecursionlimit() == limit
+
+
+def test_what_is_too_deep_for_python_is_an_error_and_no_crash():
+    program = from_cells("n.ipynb", ["x = 1" + " + 1" * 200_000])
+    assert [finding.code for finding in syntax_errors(program)] == ["program-error"]
+    assert uses(program, lambda _: None) == ([], set())
 
 
 def test_sources_give_the_line_as_written(tmp_path):

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 
 from tpuready.program.syntax import parse
 
@@ -94,9 +95,18 @@ def _run(words: list[str]) -> str | None:
     return f"exec({_RUN!r}, dict(argv=[{argv}], module={'-m' in options}, given={given}, into=globals()))"
 
 
+def split_words(arguments: str, comments: bool = False) -> list[str]:
+    """Split a magic's arguments as a shell would, or raise ValueError. On Windows a backslash belongs to a path."""
+    lexer = shlex.shlex(arguments, posix=True)
+    lexer.whitespace_split = True
+    lexer.commenters = "#" if comments else ""
+    lexer.escape = "" if sys.platform == "win32" else "\\"
+    return list(lexer)
+
+
 def _words(arguments: str) -> list[str]:
     try:
-        return shlex.split(arguments, comments=True)
+        return split_words(arguments, comments=True)
     except ValueError:
         return arguments.split()
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from tpuready.findings import Location
 from tpuready.program.model import Cell, Program
-from tpuready.program.syntax import character_column, parse
+from tpuready.program.syntax import character_column, deep_trees, parse
 
 _Bindings = dict[str, str | None]  # None: bound, but not to anything that was imported
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_MOST_LINKS = 32  # dots and calls in one name; to follow every part of a longer chain takes quadratic time
 _PROBE = re.compile(r"version|hasattr\(|getattr\(|dir\(|\b(is_?)?(tf|keras)_?[123]\b", re.IGNORECASE)
 
 
@@ -64,10 +65,8 @@ class _Walker(ast.NodeVisitor):
         self.lines = {cell.number: (cell.python.split("\n"), cell.source.split("\n")) for cell in program.cells}
 
     def walk(self, node: ast.AST) -> None:
-        try:
+        with deep_trees():
             self.visit(node)
-        except RecursionError:
-            self.guards = Guards()  # a generated expression thousands of terms long; the run will still meet it
 
     def functions(self) -> None:
         """Visit function bodies last: they may run at any time, so they trust only names that never change."""
@@ -80,16 +79,18 @@ class _Walker(ast.NodeVisitor):
                 self.walk(statement)
             self.functions()
 
-    def resolve(self, node: ast.AST) -> str | None:
+    def resolve(self, node: ast.AST, links: int = _MOST_LINKS) -> str | None:
+        if not links:
+            return None
         if isinstance(node, ast.Name):
             starred = (name for module in self.starred if self.exists(name := f"{module}.{node.id}"))
             return self.bindings[node.id] if node.id in self.bindings else next(starred, None)
         if isinstance(node, ast.Attribute):
             if isinstance(node.value, ast.Name) and node.value.id == "self":
                 return self.fields.get(node.attr)
-            return (base := self.resolve(node.value)) and f"{base}.{node.attr}"
+            return (base := self.resolve(node.value, links - 1)) and f"{base}.{node.attr}"
         if isinstance(node, ast.Call):
-            return (callee := self.resolve(node.func)) and callee + "()"
+            return (callee := self.resolve(node.func, links - 1)) and callee + "()"
         return None
 
     def record(self, name: str, node: ast.expr | ast.stmt | ast.alias | ast.keyword, **details: str | None) -> None:

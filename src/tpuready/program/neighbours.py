@@ -11,12 +11,12 @@ from tpuready.program.model import Program
 from tpuready.program.reading import load
 from tpuready.program.syntax import parse
 
-_RUN_MAGIC = re.compile(r"^\s*%run\s+(?:-\w\s+)*(\S+\.py)\b", re.MULTILINE)
+_RUN_MAGIC = re.compile(r"^[ \t]*%run[ \t]+(?:-\w[ \t]+)*(\S+\.py)\b", re.MULTILINE)
 
 
 def siblings(program: Program) -> list[Program]:
     """Return the local modules that the program imports or `%run`s, directly or through each other."""
-    root = os.path.dirname(program.path)
+    root = program.import_folder
     seen = {os.path.realpath(program.path)}
     programs = [program]
     for importer in programs:  # the list grows while it is walked

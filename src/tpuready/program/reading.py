@@ -6,6 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ MAX_CODE_BYTES = 4 * 2**20
 MAX_NOTEBOOK_BYTES = 256 * 2**20  # saved outputs make notebooks far larger than their code
 
 _NOTEBOOK_START = re.compile(rb'\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
+_MARKDOWN_SUFFIXES = (".md", ".markdown", ".myst", ".mystnb", ".mnb", ".rmd", ".qmd")
+_FRONT_MATTER = re.compile(rb"---[ \t]*[\r\n]+[\w-]+:")
 
 
 def load(path: str | Path) -> Program:
@@ -29,6 +32,7 @@ def load(path: str | Path) -> Program:
         program = _assemble(name, _notebook_cells(name, data), is_notebook=True)
     else:
         program = _assemble(name, [(None, _script_text(name, data))], is_notebook=False)
+        program = replace(program, link_target=_link_target(name))
     lines = (line.strip() for cell in program.cells for line in cell.source.split("\n"))
     if not any(line and not line.startswith("#") for line in lines):
         raise UsageError(f"{name} has no code")
@@ -43,7 +47,16 @@ def from_cells(path: str, sources: Sequence[str]) -> Program:
 def with_sources(program: Program, sources: Sequence[str]) -> Program:
     """Return a program with other text in its code cells."""
     numbers = (cell.number for cell in program.cells)
-    return _assemble(program.path, zip(numbers, sources, strict=True), program.is_notebook)
+    changed = _assemble(program.path, zip(numbers, sources, strict=True), program.is_notebook)
+    return replace(changed, link_target=program.link_target)
+
+
+def _link_target(path: str) -> str | None:
+    """Return where a link leads; relative if the link's path is, and the target lies below the working folder."""
+    if not os.path.islink(path):
+        return None
+    target, here = Path(path).resolve(), Path.cwd().resolve()
+    return str(target.relative_to(here) if target.is_relative_to(here) and not os.path.isabs(path) else target)
 
 
 def _assemble(path: str, sources: Iterable[tuple[int | None, str]], is_notebook: bool) -> Program:
@@ -69,6 +82,8 @@ def _read(path: str) -> tuple[bytes, bool]:
             start = head.removeprefix(codecs.BOM_UTF8).lstrip()
             _refuse_placeholder(path, start)
             is_notebook = path.lower().endswith(".ipynb") or bool(_NOTEBOOK_START.match(start))
+            if not _NOTEBOOK_START.match(start):
+                _refuse_markdown(path, start)
             limit, kind = (MAX_NOTEBOOK_BYTES, "notebook") if is_notebook else (MAX_CODE_BYTES, "script")
             if status.st_size > limit:
                 raise UsageError(
@@ -89,6 +104,12 @@ def _refuse_placeholder(path: str, start: bytes) -> None:
         raise UsageError(f"{path} is a saved web page, not a program; download the raw file instead")
     if start.startswith(b"version https://git-lfs."):
         raise UsageError(f"{path} is a Git LFS pointer, not a program; fetch the file with `git lfs pull`")
+
+
+def _refuse_markdown(path: str, start: bytes) -> None:
+    if path.lower().endswith(_MARKDOWN_SUFFIXES) or _FRONT_MATTER.match(start):
+        tool = "quarto convert" if path.lower().endswith(".qmd") else "jupytext --to ipynb"
+        raise UsageError(f"{path} is Markdown, not a script or .ipynb file; convert it first with `{tool}`")
 
 
 def _script_text(path: str, data: bytes) -> str:

@@ -1,20 +1,48 @@
 """Parsing of cells, and syntax errors as findings."""
 
 import ast
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from tpuready.findings import Finding, Location
 from tpuready.program.model import Cell, Program
 
 # The parser reports NUL bytes, lone surrogates and very deep nesting with errors other than SyntaxError.
 _REFUSALS = (SyntaxError, ValueError, RecursionError, MemoryError)
+# Python reads a sum of about 3,000 terms, fewer from deep in a call stack. Each term is a level of the syntax tree.
+_FRAMES_TO_CHECK = 50
+_FRAMES_TO_PARSE = 200  # more, so that whatever passes the check has a tree
+_FRAMES_TO_WALK = 40_000  # a visitor takes several frames a level
+
+
+@contextmanager
+def _more_frames(count: int) -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(limit + count)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def deep_trees() -> AbstractContextManager[None]:
+    """Make room to walk or compile any tree that `parse` returns. Parse outside it, or the C stack may overflow."""
+    return _more_frames(_FRAMES_TO_WALK)
+
+
+def parse_file(source: str | bytes, name: str) -> ast.Module:
+    """Return the syntax tree of whatever Python can run, or raise as Python would."""
+    with _more_frames(_FRAMES_TO_PARSE):
+        return ast.parse(source, name)
 
 
 def parse(python: str) -> ast.Module | None:
     """Return the syntax tree, or None if the text is not Python."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(python)
+            return parse_file(python, "<unknown>")
     except _REFUSALS:
         return None
 
@@ -30,7 +58,7 @@ def syntax_errors(program: Program) -> list[Finding]:
     findings = []
     for cell in program.cells:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings(action="ignore"), _more_frames(_FRAMES_TO_CHECK):
                 # A name that is no file keeps Python from reading the untranslated line to work out columns.
                 compile(cell.python, "<cell>", "exec", flags, dont_inherit=True)
         except _REFUSALS as error:

@@ -3,18 +3,23 @@
 import ast
 import re
 import warnings
+from typing import Any
 
 from tpuready.findings import Location
 from tpuready.program import magics
-from tpuready.program.model import Skipped
-from tpuready.program.syntax import character_column, parse
+from tpuready.program.logical_lines import continued_to, statement_end
+from tpuready.program.model import Skipped, is_export
+from tpuready.program.syntax import character_column, deep_trees, parse
 
 _CELL_MAGIC = re.compile(r"%%(\w+|!)(?![\w?])\s*(.*)")
 _INSTALLER = re.compile(r"(\s*)((?:pip3?|conda|mamba|uv pip)\s+(?:-\S+\s+)*(?:install|uninstall|list|show|freeze)\b.*)")
-_SHELL_ASSIGNMENT = re.compile(r"(\s*)\w[\w, ]*=\s*!.*")  # IPython 7, as on Colab, misses these from Python 3.12 on
+_SHELL_ASSIGNMENT = re.compile(r"\s*\w[\w, ]*=\s*!.*")  # IPython 7, as on Colab, misses these from Python 3.12 on
 _AUTOMAGIC = re.compile(
     r"(?:cd|ls|ll|mkdir|rm|rmdir|cp|mv|cat|run|env|set_env|matplotlib|load_ext) +[\w/.~$\"'{-]|(?:ls|pwd)$"
 )
+_MAY_BE_COMMAND = re.compile(r"[!%?]|\A\s*[,;/]")
+_MOST_NESTED = 8  # commands in one line, as in `%time files = !ls`
+_PROMPT = re.compile(r"^[ \t]*(?:>>>|(?:\[\w+\] )?In \[\d+\]: )", re.MULTILINE)
 _SHELL_METHODS = ("system", "system_raw", "system_piped", "getoutput")
 
 
@@ -23,7 +28,9 @@ def translate(path: str, number: int | None, source: str) -> tuple[str, list[Ski
     cell = _Cell(path, number, source)
     if number is not None:
         cell.dedent()
+        cell.prompts()
         cell.cell_magics()
+        cell.prompts()  # again, for the body of a cell magic
         cell.automagic()
     cell.escapes()
     cell.calls()
@@ -59,6 +66,21 @@ class _Cell:
             indent = first[: len(first) - len(first.lstrip(" \t"))]
             self.lines = [line.removeprefix(indent) for line in self.lines]
 
+    def prompts(self) -> None:
+        """Remove the `>>> ` and `In [1]: ` of a pasted session, as IPython does."""
+        if not _PROMPT.search(self.text):
+            return
+        from IPython.core.inputtransformer2 import classic_prompt, ipython_prompt
+
+        rows = self.code_rows()
+        if self.lines[rows[0]].startswith("%%"):  # the body may be a file's text, and is not Python until it is run
+            return
+        # `>>>` in a cell that parses is inside a string. `In [1]: x = 1` parses, as an annotated assignment.
+        for strip in [ipython_prompt] if parse(self.text) else [classic_prompt, ipython_prompt]:
+            stripped = strip([line + "\n" for line in self.lines[rows[0] :]])
+            if len(stripped) == len(self.lines) - rows[0]:
+                self.lines[rows[0] :] = [line.removesuffix("\n") for line in stripped]
+
     def cell_magics(self) -> None:
         """Translate the `%%` lines that head the cell; Colab allows comments above them."""
         for row in self.code_rows():
@@ -92,43 +114,49 @@ class _Cell:
                 self.lines[rows[0]] = "%" + line
 
     def escapes(self) -> None:
-        """Translate `!`, `%` and `?` lines, which IPython's tokenizer tells from strings and operators."""
+        """Translate `!`, `%` and `?` lines. Only the start of a statement can be one, never a string or an operator."""
         if not re.search(r"[!%?]|\b(pip3?|conda|mamba)\s", self.text) or parse(self.text):
             return
         from IPython.core.inputtransformer2 import TransformerManager
 
-        manager = TransformerManager()
-        for _ in range(2 * len(self.lines)):
-            before = [line + "\n" for line in self.lines]
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    changed, after = manager.do_one_token_transform(before)
-            except (SyntaxError, ValueError, IndexError, AssertionError):
-                return  # the tokenizer gave up on broken code, which syntax_errors reports
-            if not (changed and self.escape(before, after)) and not self.unmarked():
-                return
+        manager, row = TransformerManager(), 0
+        while row < len(self.lines):
+            for _ in range(_MOST_NESTED):
+                if not self.command(manager, row, continued_to(self.lines, row)) and not self.unmarked(row):
+                    break
+            last = statement_end(self.lines, row)
+            if last > row and re.search(r"=\s*[!%]", self.lines[last]):  # as in `(a,\n b) = !ls`
+                self.command(manager, row, last)
+            row = last + 1
 
-    def unmarked(self) -> bool:
-        """Turn a command that IPython overlooked into a magic, if it is what Python stumbles over."""
-        for row, line in enumerate(self.lines):
-            if match := _INSTALLER.fullmatch(line) or _SHELL_ASSIGNMENT.fullmatch(line):
-                probe = [*self.lines[:row], match[1] + "pass"]
-                # Inside a string, the lines above would not parse. An open `try` has to be closed first.
-                closers = [[], *([" " * width + "finally: pass"] for width in range(len(match[1])))]
-                if any(parse("\n".join(probe + closer)) for closer in closers):
-                    self.lines[row] = (
-                        line.replace("!", "%sx ", 1) if match.re is _SHELL_ASSIGNMENT else f"{match[1]}%{match[2]}"
-                    )
-                    return True
-        return False
-
-    def escape(self, before: list[str], after: list[str]) -> bool:
-        """Apply IPython's rewrite of one command, but in plain Python."""
-        first = next((row for row, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
-        if first is None:
+    def command(self, manager: Any, row: int, last: int) -> bool:
+        """Translate the command in these rows, if there is one. IPython gets no others, since it reads all it gets."""
+        before = [line + "\n" for line in self.lines[row : last + 1]]
+        if not _MAY_BE_COMMAND.search("".join(before)):
             return False
-        last = min(first + len(before) - len(after), len(before) - 1)
-        lead, shell, rest = after[first].partition("get_ipython().")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                changed, after = manager.do_one_token_transform(before)
+        except (SyntaxError, ValueError, IndexError, AssertionError):
+            return False  # the tokenizer gave up on broken code, which syntax_errors reports
+        return changed and self.escape(row, before, after)
+
+    def unmarked(self, row: int) -> bool:
+        """Turn a command that IPython overlooked into a magic."""
+        line = self.lines[row]
+        if match := _INSTALLER.fullmatch(line):
+            self.lines[row] = f"{match[1]}%{match[2]}"
+        elif _SHELL_ASSIGNMENT.fullmatch(line):
+            self.lines[row] = line.replace("!", "%sx ", 1)
+        return self.lines[row] != line
+
+    def escape(self, start: int, before: list[str], after: list[str]) -> bool:
+        """Apply IPython's rewrite of the lines from row `start` on, but in plain Python."""
+        changed = next((row for row, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
+        if changed is None:
+            return False
+        first, last = start + changed, start + min(changed + len(before) - len(after), len(before) - 1)
+        lead, shell, rest = after[changed].partition("get_ipython().")
         tree = parse(shell + rest)
         call = tree.body[0].value if tree and tree.body and isinstance(tree.body[0], ast.Expr) else None
         if not (command := _command(call)):
@@ -171,16 +199,20 @@ class _Cell:
         if not re.search("get_ipython|__future__", self.text) or not (tree := parse(self.text)):
             return
         edits: list[tuple[ast.expr | ast.stmt, str]] = []
-        pending: list[tuple[ast.AST, ast.AST]] = [(tree, tree)]
+        pending: list[tuple[ast.AST, ast.AST, bool]] = [(tree, tree, False)]
+        interactive = self.number is not None or is_export(self.text)
         while pending:
-            parent, node = pending.pop()
+            parent, node, in_try = pending.pop()
+            # A script may ask for IPython in a `try`, to learn whether it runs in a notebook.
+            has_shell = self.number is not None or (interactive and not in_try)
             if isinstance(node, ast.Call) and (command := _command(node)):
                 edits.append((node, self.exported(node.lineno - 1, parent, *command)))
-            elif self.number is not None and isinstance(node, ast.Call) and _is_shell(node):
+            elif has_shell and isinstance(node, ast.Call) and _is_shell(node):
                 edits.append((node, "(None)".ljust(len("get_ipython()"))))
             else:
-                pending += [(node, child) for child in ast.iter_child_nodes(node)]
-        if self.number is not None:
+                in_try = in_try or isinstance(node, ast.Try)
+                pending += [(node, child, in_try) for child in ast.iter_child_nodes(node)]
+        if interactive:
             edits += [(late, "pass") for late in _late_futures(tree)]
         for node, code in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
             first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
@@ -220,7 +252,7 @@ def _command(node: ast.AST | None) -> tuple[str, str, str, str] | None:
     if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and _is_shell(node.func.value)):
         return None
     method = node.func.attr
-    texts = [str(value.value) if isinstance(value, ast.Constant) else ast.unparse(value) for value in node.args]
+    texts = [str(value.value) if isinstance(value, ast.Constant) else _unparsed(value) for value in node.args]
     first, second, third = [*texts, "", "", ""][:3]
     if method in _SHELL_METHODS:
         return "!", "", first, ""
@@ -229,6 +261,11 @@ def _command(node: ast.AST | None) -> tuple[str, str, str, str] | None:
     if method in ("magic", "run_line_magic", "show_usage"):
         return "%", first or "quickref", second, ""
     return ("%%", first, second, third) if method == "run_cell_magic" else None
+
+
+def _unparsed(node: ast.AST) -> str:
+    with deep_trees():
+        return ast.unparse(node)
 
 
 def _targets(statement: ast.AST | None) -> tuple[str, ...]:
@@ -250,7 +287,7 @@ def _late_futures(tree: ast.Module) -> list[ast.stmt]:
 
 def _one_line(python: str, is_statement: bool) -> str:
     if tree := parse(python):
-        parts = [ast.unparse(statement) for statement in tree.body]
+        parts = [_unparsed(statement) for statement in tree.body]
         if not is_statement and len(parts) == 1 and isinstance(tree.body[0], ast.Expr):
             return f"({parts[0]})"
         if is_statement and not any("\n" in part for part in parts):

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
 
+from tpuready.program.syntax import deep_trees, parse_file
 from tpuready.rehearsal import branches, channel, frames, loops
 
 _RUNTIME = "__tpuready__"
@@ -20,10 +21,11 @@ _LIBRARY = ("tpuready.training.", "tpuready.recipes.")
 
 
 def _within(node: ast.AST, barriers: tuple[type[ast.AST], ...]) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, barriers):
-            yield child
-            yield from _within(child, barriers)
+    pending = [node]
+    while pending:
+        children = [child for child in ast.iter_child_nodes(pending.pop()) if not isinstance(child, barriers)]
+        yield from children
+        pending += children
 
 
 def _holds(loop: ast.AST, kinds: Any, barriers: tuple[type[ast.AST], ...] = _SCOPES) -> bool:
@@ -80,19 +82,26 @@ class _Keras2(ast.NodeTransformer):
 def instrumented(tree: ast.Module) -> ast.Module:
     """Rewrite a tree in place and return it."""
     setattr(builtins, _RUNTIME, loops)
-    if channel.job.legacy_keras:
-        _Keras2().visit(tree)
-    return ast.fix_missing_locations(_Loops().visit(tree))
+    with deep_trees():
+        if channel.job.legacy_keras:
+            _Keras2().visit(tree)
+        return ast.fix_missing_locations(_Loops().visit(tree))
+
+
+def compiled(tree: ast.Module, name: str, flags: int = 0) -> CodeType:
+    """Compile a tree. Left to itself, Python takes a tree only a third as deep as it takes source."""
+    with deep_trees():
+        return compile(tree, name, "exec", flags, dont_inherit=True)
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
     shown: str | None = None
 
     def get_code(self, fullname: str) -> CodeType:
-        tree = ast.parse(self.get_data(self.path), self.path)
+        tree = parse_file(self.get_data(self.path), self.path)
         if self.shown:
             frames.sources[self.path] = frames.Source(self.shown, None, branches.marked(tree, self.shown, None))
-        return compile(instrumented(tree), self.path, "exec", dont_inherit=True)
+        return compiled(instrumented(tree), self.path)
 
 
 class OwnModules(importlib.abc.MetaPathFinder):
