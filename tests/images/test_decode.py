@@ -134,11 +134,13 @@ def test_sixteen_bits_that_load_nearly_black_are_reported(tmp_path, name):
         assert load(save(tmp_path / name, GREY.astype(np.uint16))).max() == 1
 
 
-def test_a_png_with_other_pixels_than_its_checksum_says_is_damaged(tmp_path):
+def test_a_png_with_other_pixels_than_its_checksum_says_is_damaged(tmp_path, monkeypatch):
     whole, other = (grey_png(2, 1, 8, b"\0" + row) for row in (b"\1\2", b"\2\1"))
     (tmp_path / "a.png").write_bytes(other[:-16] + whole[-16:])
     with pytest.raises(UsageError, match=r"a\.png: it is damaged"):
         load(tmp_path / "a.png")
+    monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", True)
+    assert load(tmp_path / "a.png", (1, 2))[0, :, 0].tolist() == [2, 1]
 
 
 def test_damaged_files_can_be_skipped(tmp_path):

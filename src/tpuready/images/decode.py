@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError, features
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError, features
 
 from tpuready.images.arguments import one_of, whole
 from tpuready.images.formats import READABLE, foreign_format, head_of
@@ -84,7 +84,7 @@ class Decoder:
             raise ImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
     def _pixels(self, image: Image.Image, file: BinaryIO) -> Array:
-        if image.format == "PNG":
+        if image.format == "PNG" and not ImageFile.LOAD_TRUNCATED_IMAGES:  # by which a user asks for what is left
             file.seek(0)
             check_png(file.read())
         jpeg = _quick_jpeg(image, file)

@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import sys
 import tempfile
 import warnings
 import weakref
@@ -60,7 +61,7 @@ class Store:
         assert self._spill is not None
         mapping = self._spill[1]
         self._mapped += self._size + 2 * _FAULT_AROUND
-        if self._mapped > self._map_budget and hasattr(mmap, "MADV_DONTNEED"):
+        if sys.platform != "win32" and self._mapped > self._map_budget:
             self._mapped = 0
             mapping.madvise(mmap.MADV_DONTNEED)  # the pages stay in the system's file cache while it has room
         return np.ndarray(self._shape, np.uint8, mapping, (slot - len(self._memory)) * self._size)
