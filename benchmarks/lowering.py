@@ -10,11 +10,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tpuready.compiler.worker import ENVIRONMENT
+
 import tpuready
 from tpuready.compiler import cache, catalogue, library
 from tpuready.compiler.records import Module
 from tpuready.compiler.service import Compiler
-from tpuready.compiler.worker import ENVIRONMENT
 
 PROGRAM = Path(__file__).with_name("programs") / "operations.py"
 TPU = catalogue.find("v5e-1")

@@ -60,6 +60,33 @@ class TensorInfo:
 
 
 @dataclass(frozen=True)
+class MemoryParts:
+    """What one core's memory holds at a step's fullest moment. Only `padding_bytes` counts any padding."""
+
+    state_bytes: int
+    """The weights, the optimizer's state, and constants."""
+    input_bytes: int
+    output_bytes: int
+    """The results that are not written over an argument."""
+    temporary_bytes: int
+    padding_bytes: int
+
+
+@dataclass(frozen=True)
+class LiveTensor:
+    """A large tensor that is alive at a step's fullest moment, or `count` like ones from one line."""
+
+    name: str
+    """The layer or the operation that made it."""
+    tensor: TensorInfo
+    size_bytes: int
+    """The size of all of them, with padding."""
+    padding_bytes: int = 0
+    count: int = 1
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
 class Step:
     """One distinct computation sent to the TPU. Inputs and memory are per core."""
 
@@ -69,7 +96,12 @@ class Step:
     memory_bytes: int | None
     capacity_bytes: int
     estimated: bool = False
-    """The memory figure comes from memory planning alone."""
+    """The memory figure is not a finished compile's: it comes from a model of the TPU, or from memory planning."""
+    temporary_bytes: int | None = None
+    """The part of `memory_bytes` that is neither an argument nor a result."""
+    memory_range_bytes: tuple[int, int] | None = None
+    memory_parts: MemoryParts | None = None
+    largest_tensors: tuple[LiveTensor, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -106,6 +138,8 @@ class Report:
     """Filled only when shapes were asked for."""
     reason: str | None = None
     """Why the verdict is `inconclusive`, and what to do about it. It is also listed in `unchecked`."""
+    finished: bool = False
+    """The program ran to its end, with no exception that it did not catch."""
 
     def exit_code(self, strict: bool = False) -> int:
         """Return the command's exit code; with `strict`, a warning fails a ready program."""

@@ -142,6 +142,8 @@ class Lowered:
     largest: tuple[Operation, ...] = ()
     rows: int | None = None
     """The rows of the batch on one core."""
+    input_bytes: int = 0
+    """The size of the batch on one core."""
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 
 from tpuready.checking import Options, check_program
-from tpuready.compiler import library
 from tpuready.program import from_cells
 
 PROGRAMS = Path(__file__).with_name("programs")
-with_compiler = [pytest.mark.slow, pytest.mark.skipif(not library.find(), reason="libtpu is only for Linux on x86-64")]
+with_compiler = [pytest.mark.slow]
 
 
 def cells_of(name):

@@ -1,7 +1,6 @@
 import pytest
 
 from tpuready.compiler import catalogue
-from tpuready.compiler.memory import needed_bytes
 from tpuready.errors import UsageError
 
 
@@ -34,16 +33,3 @@ def test_an_unknown_name_gets_the_nearest(typed, meant):
 
 def test_roomier_tpus_come_least_memory_first_and_keep_the_cores():
     assert [each.name for each in catalogue.roomier_than(catalogue.find("v5e-8"))][:2] == ["v4-16", "v6e-8"]
-
-
-@pytest.mark.parametrize(
-    ("message", "needed"),
-    [
-        ("Ran out of memory in memory space hbm. Used 6.50G of 512.00M hbm.", 6.5 * 2**30),
-        ("Allocation (size=17179869184) would exceed memory (size=8589934592) :: space=hbm", 2**34),
-        ("Allocation (size=1000) would exceed memory (size=100) :: space=vmem", None),
-        ("not supported", None),
-    ],
-)
-def test_the_need_is_read_from_a_refusal(message, needed):
-    assert needed_bytes(message) == needed

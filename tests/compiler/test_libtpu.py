@@ -1,4 +1,4 @@
-"""The real compiler, on StableHLO that is written by hand."""
+"""libtpu itself, where it is installed, on StableHLO that is written by hand."""
 
 import os
 import signal
@@ -6,13 +6,13 @@ import tempfile
 
 import pytest
 
-from tpuready.compiler import catalogue, library
-from tpuready.compiler.memory import needed_bytes
-from tpuready.compiler.process import Worker
+from tpuready.compiler import catalogue
+from tpuready.compiler.libtpu import library
+from tpuready.compiler.libtpu.backend import Libtpu
 from tpuready.compiler.records import Module, Request
 
 LIBTPU = library.find()
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(LIBTPU is None, reason="libtpu exists only for Linux on x86-64")]
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(LIBTPU is None, reason="libtpu is not installed")]
 
 
 def request(tpu, rows, limit_mib=None):
@@ -23,7 +23,7 @@ def request(tpu, rows, limit_mib=None):
 
 @pytest.fixture(scope="module")
 def worker():
-    worker = Worker(LIBTPU.path)
+    worker = Libtpu(LIBTPU).worker()
     yield worker
     worker.close()
 
@@ -38,7 +38,7 @@ def test_every_tpu_compiles_and_memory_counts_input_and_output(worker, tpu):
 
 
 def test_too_much_memory_is_refused_with_the_need(worker):
-    assert needed_bytes(worker.ask(request("v2-8", 2**20)).message) == pytest.approx(8 * 2**30, rel=0.1)
+    assert worker.ask(request("v2-8", 2**20)).excess_bytes == pytest.approx(8 * 2**30, rel=0.1)
 
 
 def test_a_crash_is_an_answer_and_the_next_step_gets_a_new_worker(worker):
@@ -52,7 +52,7 @@ def test_a_crash_is_an_answer_and_the_next_step_gets_a_new_worker(worker):
 def test_the_drivers_logs_go_with_the_worker(tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", None)
-    worker = Worker(LIBTPU.path)
+    worker = Libtpu(LIBTPU).worker()
     assert worker.ask(request("v3-8", 8)).passed
     assert list(tmp_path.glob("*/tpu_driver.*"))
     worker.close()

@@ -1,15 +1,19 @@
 """The cache, the quick mode and the search for what fits, over a compiler that is written down here."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuready.checking import fitting
-from tpuready.compiler import catalogue, library, process, service
+from tpuready.compiler import catalogue, choice, process, service
 from tpuready.compiler.cache import Cache
+from tpuready.compiler.libtpu import library, messages
+from tpuready.compiler.libtpu.backend import Libtpu
 from tpuready.compiler.records import Answer, Module, Request
+from tpuready.compiler.xla.backend import OpenXla
 from tpuready.errors import UsageError
 from tpuready.offline import NO_METADATA
 
@@ -18,7 +22,7 @@ MODULE = Module(b"\x00step", "hlo", 8)
 
 
 def answer_for(gib, limit_gib):
-    return Answer("compiled", 1) if gib <= limit_gib else Answer("refused", message=f"Used {gib:.2f}G of 1.00G hbm")
+    return Answer("compiled", 1) if gib <= limit_gib else messages.understood(f"Used {gib:.2f}G of 1.00G hbm")
 
 
 @pytest.fixture
@@ -31,7 +35,7 @@ def ask(monkeypatch, tmp_path):
             return answer_for(gib, (request.limit_mib or 16_126) / 1024)
 
         monkeypatch.setattr(process.Worker, "ask", answer)
-        with service.Compiler(library.Library(tmp_path, compiler), Cache(tmp_path, compiler)) as real:
+        with service.Compiler(Libtpu(library.Library(tmp_path, compiler)), Cache(tmp_path, compiler)) as real:
             return real.submit(MODULE, tpu, quick).result().outcome, limits
 
     return ask
@@ -73,9 +77,29 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):
     assert cache.get(request) is None
 
 
-def test_without_libtpu_every_step_is_unavailable():
-    with service.Compiler(None) as compiler:
-        assert compiler.submit(MODULE, TPU).result() == Answer("unavailable", message=library.why_missing())
+def test_auto_takes_libtpu_where_it_is_installed_and_else_the_open_xla(monkeypatch, tmp_path):
+    monkeypatch.setattr(library, "find", lambda chosen: library.Library(tmp_path, "0.0.21"))
+    assert [choice.choose(name).name[:8] for name in choice.NAMES] == ["libtpu 0", "open XLA", "libtpu 0"]
+    assert choice.choose().accepts.stablehlo == "1.12.2"
+    monkeypatch.setattr(library, "find", lambda chosen: None)
+    assert choice.choose() == choice.choose("xla") == OpenXla.installed()
+    with pytest.raises(UsageError, match="--compiler xla"):
+        choice.choose("libtpu")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(("gcc",), "must be one of"), (("xla", "x.so"), "does not go with")]
+)
+def test_a_wrong_choice_of_compiler_is_a_usage_error(arguments, message):
+    with pytest.raises(UsageError, match=message):
+        choice.choose(*arguments)
+
+
+def test_tensorflow_is_never_sent_to_a_tpu_that_it_does_not_run_on():
+    def smallest(module):
+        return fitting.smallest_tpu(module, 80 * 2**30, TPU, lambda module, tpu: Answer("compiled"))
+
+    assert (smallest(MODULE), smallest(Module(b"", "mlir"))) == ("v5p-16", "tpu7x-8")
 
 
 @given(rows=st.integers(1, 4096), fixed=st.floats(0, 20), total=st.floats(16, 200))
@@ -93,14 +117,15 @@ def test_an_advised_batch_is_smaller_and_was_confirmed(rows, fixed, total):
     assert advised is not None or fixed > 4 or gib(1) > 15.75
 
 
-def test_the_worker_gets_settings_that_keep_it_from_cloud_metadata(monkeypatch, tmp_path):
+@pytest.mark.parametrize("backend", [OpenXla("1"), Libtpu(library.Library(Path("libtpu.so"), "1"))])
+def test_the_worker_gets_settings_that_keep_it_from_cloud_metadata(monkeypatch, backend):
     for name in NO_METADATA:
         monkeypatch.delenv(name)
     monkeypatch.setenv("TPU_WORKER_ID", "3")
     started = {}
     monkeypatch.setattr(subprocess, "Popen", lambda command, **options: started.update(options["env"]))
-    worker = process.Worker(tmp_path / "libtpu.so")
-    worker._start()
+    worker = backend.worker()
+    worker._spawn()
     worker.close()
     assert NO_METADATA.items() <= started.items()
     assert "TPU_WORKER_ID" not in started

@@ -142,6 +142,10 @@ def test_json():
         "memory_bytes": None,
         "capacity_bytes": 2**34,
         "estimated": False,
+        "temporary_bytes": None,
+        "memory_range_bytes": None,
+        "memory_parts": None,
+        "largest_tensors": [],
     }
 
 

@@ -3,14 +3,15 @@ from dataclasses import replace
 import pytest
 from rules.records import FEED, FIT, LAYER, STAND_IN, STEP, at, lowered, outcome, report_on
 
-from tpuready.compiler.records import Answer
+from tpuready.compiler.libtpu.messages import understood
+from tpuready.compiler.records import Answer, Refusal
 from tpuready.findings import TensorInfo
 from tpuready.observations import Leaf, MovedToHost, Operation, Refused
 from tpuready.rules.evidence import Advice
 
 RESIZE = Operation("ResizeBilinear", LAYER, "UpSampling2D", names=("op3", "ResizeBilinear"))
-DYNAMIC = Answer("refused", message='CustomCall "ResizeBilinear" is not supported to have a dynamic dimension')
-TOO_LARGE = Answer("refused", message="Ran out of memory in memory space hbm. Used 20.00G of 15.75G hbm.")
+DYNAMIC = understood('CustomCall "ResizeBilinear" is not supported to have a dynamic dimension')
+TOO_LARGE = understood("Ran out of memory in memory space hbm. Used 20.00G of 15.75G hbm.")
 
 
 def step_with(shape, **leaf):
@@ -24,7 +25,7 @@ def test_a_lost_size_is_reported_where_it_was_lost_with_the_compilers_words():
     assert (finding.code, finding.location) == ("dynamic-shape", at(4))
     assert "(64, 48, 3)" in finding.help
     assert finding.related[-1].location == LAYER
-    assert DYNAMIC.message in finding.related[-1].message
+    assert DYNAMIC.refusals[0].message in finding.related[-1].message
 
 
 def test_a_refused_dynamic_batch_asks_for_drop_remainder():
@@ -72,6 +73,23 @@ def test_out_of_memory_gives_need_capacity_tensors_and_ways_out():
     assert "global batch of 16" in finding.help and "v6e-8" in finding.help
     assert "16.00 GiB" in finding.related[0].message
     assert (report.steps[0].compiled, report.steps[0].memory_bytes) == (False, 20 * 2**30)
+
+
+def test_a_doubted_refusal_is_a_warning_with_its_source():
+    doubt = Refusal("no-kernel", "Custom emitter for mine not found", ("op3",), "mine", source="a report")
+    report = report_on(step=lowered(operations=(RESIZE,)), answer=Answer("doubted", refusals=(doubt,)))
+    (finding,) = report.findings
+    assert (report.verdict, finding.severity, finding.code) == ("suspect", "warning", "unsupported-op")
+    assert finding.location == LAYER and "a report" in finding.related[0].message
+
+
+def test_a_refusal_is_placed_by_its_most_exact_name():
+    other = Operation("ResizeBilinear", at(11), names=("op7", "ResizeBilinear"))
+    answer = Answer("refused", refusals=(Refusal("unimplemented", "no", ("op7", "ResizeBilinear")),))
+    assert outcome(step=lowered(operations=(RESIZE, other)), answer=answer) == (
+        "blocked",
+        ("error", "unsupported-op", 11),
+    )
 
 
 def test_a_crash_of_the_compiler_is_a_finding():

@@ -26,6 +26,7 @@ def check(
     libtpu: str | PathLike[str] | None = None,
     timeout: float = DEFAULT_TIMEOUT,
     cache: bool = True,
+    compiler: str = "auto",
 ) -> Report:
     """Check a script or notebook as `tpuready check` does, and return the report.
 
@@ -42,5 +43,6 @@ def check(
         libtpu=None if libtpu is None else Path(libtpu),
         timeout=timeout,
         cache=cache,
+        compiler=compiler,
     )
     return check_program(load(Path(path)), options)

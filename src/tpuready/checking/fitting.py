@@ -1,10 +1,9 @@
-"""Finding what would hold a step that is out of memory. Every answer is one that the compiler has confirmed."""
+"""Finding what would hold a step that is too large. The compiler confirms that every suggestion clearly fits."""
 
 from collections.abc import Callable
 
 from tpuready.compiler import catalogue
 from tpuready.compiler.catalogue import Tpu
-from tpuready.compiler.memory import needed_bytes
 from tpuready.compiler.records import Answer, Module
 
 _MOST_TRIES = 4
@@ -19,20 +18,29 @@ def rows_that_fit(rows: int, needed: int, tpu: Tpu, lower: Callable[[int], Modul
     for _ in range(_MOST_TRIES):
         if rows == 1:
             break
-        rows = 1 << max(1, min(rows - 1, rows * tpu.capacity_bytes // needed)).bit_length() - 1
+        in_proportion = rows * tpu.capacity_bytes // needed
+        rows = _power_of_two_up_to(min(rows - 1, in_proportion))
         if (module := lower(rows)) is None:
             break
         answer = ask(module, tpu)
-        if answer.passed:
+        if answer.clearly_fits:
             return rows
-        if (still := needed_bytes(answer.message)) is None:
+        if (still := answer.excess_bytes) is None:
             break
         # Where fewer rows barely help, the weights are what does not fit, and only the smallest batch is worth a try.
-        rows, needed = (min(rows, 2) if still > 0.9 * needed else rows), still
+        if still > 0.9 * needed:
+            rows = min(rows, 2)
+        needed = still
     return None
 
 
+def _power_of_two_up_to(number: int) -> int:
+    return 1 << (max(1, number).bit_length() - 1)
+
+
 def smallest_tpu(module: Module, needed: int, tpu: Tpu, ask: Ask) -> str | None:
-    """Return the TPU with the least memory in a core that compiles the module as it is."""
+    """Return the TPU with the least memory in a core that holds the module as it is."""
     roomy = [other for other in catalogue.roomier_than(tpu) if other.capacity_bytes > _OTHER_GENERATION * needed]
-    return next((other.name for other in roomy[:_MOST_TRIES] if ask(module, other).passed), None)
+    if module.format == "hlo":  # TensorFlow does not run on tpu7x
+        roomy = [other for other in roomy if not other.name.startswith("tpu7x")]
+    return next((other.name for other in roomy[:_MOST_TRIES] if ask(module, other).clearly_fits), None)

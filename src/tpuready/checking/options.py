@@ -25,6 +25,8 @@ class Options:
     libtpu: Path | None = None
     timeout: float = DEFAULT_TIMEOUT
     cache: bool = True
+    compiler: str = "auto"
+    max_memory: str | None = None
 
     def __post_init__(self) -> None:
         catalogue.find(self.tpu)

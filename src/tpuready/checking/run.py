@@ -11,9 +11,8 @@ from pathlib import Path
 from tpuready.checking import fitting
 from tpuready.checking.child import Child, environment
 from tpuready.checking.options import Options
-from tpuready.compiler import cache, catalogue, library
+from tpuready.compiler import cache, catalogue, choice
 from tpuready.compiler.catalogue import Tpu
-from tpuready.compiler.memory import needed_bytes
 from tpuready.compiler.records import Answer, Module
 from tpuready.compiler.service import Compiler
 from tpuready.findings import Location, Report
@@ -44,7 +43,8 @@ class Listener:
 
 def check_program(program: Program, options: Options, listener: Listener | None = None) -> Report:
     """Rehearse a program, compile its steps and return the report."""
-    listener, tpu, libtpu = listener or Listener(), catalogue.find(options.tpu), library.find(options.libtpu)
+    listener, tpu = listener or Listener(), catalogue.find(options.tpu)
+    backend = choice.choose(options.compiler, options.libtpu)
     job = Job(
         program,
         tpu,
@@ -53,19 +53,19 @@ def check_program(program: Program, options: Options, listener: Listener | None 
         options.legacy_keras,
         options.allow_network,
         tuple((source, str(folder)) for source, folder in options.mapped.items()),
-        libtpu.version if libtpu else None,
+        backend.accepts.stablehlo,
     )
     folders = {source: folder for source, folder in options.mapped.items() if source.startswith("/")}
     policy = Policy(Path.cwd(), Path(program.path).absolute(), options.allow_network, folders)
-    stored = cache.Cache(cache.default_folder(), libtpu.identity) if libtpu and options.cache else None
-    with Compiler(libtpu, stored) as compiler:
+    stored = cache.Cache(cache.default_folder(), backend.identity) if options.cache else None
+    with Compiler(backend, stored) as compiler:
         run = _Run(job, options, compiler, listener)
         if options.legacy_keras and importlib.util.find_spec("tf_keras") is None:
             run.stop("--legacy-keras needs tf_keras; install it with `pip install tf_keras`", "missing-package")
         else:
             run.rehearse(policy)
-        evidence = run.evidence()
-    report = conclude(evidence, [program, *siblings(program)], libtpu.name if libtpu else None, options.legacy_keras)
+        evidence = run.evidence(backend.blind_spot)
+    report = conclude(evidence, [program, *siblings(program)], backend.name, options.legacy_keras)
     return marked(report, program, tpu.cores)
 
 
@@ -93,7 +93,7 @@ class _Run:
                 self._follow(child)
                 self._await_answers(child)
         except TimeoutError:
-            more = "raise --timeout" + ("" if self._options.quick or not self._ended else ", or pass --quick")
+            more = "raise --timeout" + ("" if self._options.quick or not self._ended else ", or pass --quick to libtpu")
             self.stop(f"the time limit of {self._options.timeout:g} s ran out {self._when()}; {more}", "timeout")
         except KeyboardInterrupt:
             if not self._listener.reports_interrupt:
@@ -104,15 +104,17 @@ class _Run:
         """Record why the check cannot call the program ready."""
         self._seen.append(Gap(code, reason, fatal=True))
 
-    def evidence(self) -> Evidence:
+    def evidence(self, blind_spot: str | None) -> Evidence:
         """Return all that is known by now; steps that the compiler has not answered for stay so."""
         self._compiler.stop()
         answers = {number: future.result() for number, (_, future) in self._asked.items()}
+        if blind_spot and answers:
+            self._seen.append(Gap("closed-compiler", blind_spot))
         return Evidence(self._job.program.path, self._job.tpu, self._seen, answers, self._advice)
 
     def _when(self) -> str:
         if self._ended:
-            return "while the TPU compiler was at work"
+            return "while the compiler was at work"
         return f"while the program was at {self._position}" if self._position else "before the program had started"
 
     def _follow(self, child: Child) -> None:
@@ -144,7 +146,9 @@ class _Run:
             self._listener.progress(f"compiling {lowered.step.name} for {self._job.tpu.name}")
             self._wait(future)
         for lowered, future in self._asked.values():
-            if (needed := needed_bytes(future.result().message)) and not self._advice:
+            answer = future.result()
+            # A try costs seconds with an estimate, and minutes with a full compiler, which advises on one step only.
+            if (needed := answer.excess_bytes) and (answer.estimate or not self._advice):
                 self._listener.progress(f"looking for a batch and a TPU that hold {lowered.step.name}")
                 # The refusal stands whether or not there is time for advice.
                 with contextlib.suppress(TimeoutError):

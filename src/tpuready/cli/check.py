@@ -22,15 +22,23 @@ class Format(enum.StrEnum):
     SARIF = "sarif"
 
 
+class CompilerName(enum.StrEnum):
+    AUTO = "auto"
+    XLA = "xla"
+    LIBTPU = "libtpu"
+
+
 Program = Annotated[str, typer.Argument(metavar="PROGRAM", help="A .py script or an .ipynb notebook, unedited.")]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="The program's own arguments.")]
 Tpu = Annotated[str, typer.Option(metavar="NAME", help="Such as v3-8, v5e-8, v6e-4 or v5e-256, or colab or kaggle.")]
-Quick = Annotated[bool, typer.Option("--quick", help="Stop the compiler after memory planning.")]
+Quick = Annotated[bool, typer.Option("--quick", help="Stop libtpu after memory planning.")]
 Maps = Annotated[
     list[str] | None, typer.Option("--map", metavar="FROM=DIR", help="Serve gs://bucket or a path from a local folder.")
 ]
 AllowNetwork = Annotated[bool, typer.Option("--allow-network", help="Let the program use the network.")]
 LegacyKeras = Annotated[bool, typer.Option("--legacy-keras", help="Run the program with Keras 2 (tf_keras).")]
+Compiler = Annotated[CompilerName, typer.Option(help="The open XLA, or libtpu; auto takes libtpu if it is installed.")]
+MaxMemory = Annotated[str | None, typer.Option(metavar="SIZE", help="Stop if the check takes more, such as 6G.")]
 Libtpu = Annotated[Path | None, typer.Option(metavar="PATH", help="Compile with this libtpu.so.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Stop, and report what was found by then.")]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor store the compiler's answers.")]
@@ -48,12 +56,14 @@ def check(
     allow_network: AllowNetwork = False,
     shapes: Annotated[bool, typer.Option("--shapes", help="Print the shape and dtype at each stage.")] = False,
     legacy_keras: LegacyKeras = False,
+    compiler: Compiler = CompilerName.AUTO,
     libtpu: Libtpu = None,
+    max_memory: MaxMemory = None,
     timeout: Timeout = 900,
     no_cache: NoCache = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what the program prints, on stderr.")] = False,
 ) -> None:
-    """Rehearse a program on a stand-in TPU and ask the real TPU compiler.
+    """Rehearse a program on a stand-in TPU and ask a compiler about each step.
 
     Exits with 0 for ready, 1 for blocked or suspect, 3 for inconclusive, and 2 for wrong usage.
     """
@@ -85,6 +95,8 @@ def options_of(flags: Mapping[str, Any]) -> "Options":
         maps=parse_maps(flags["maps"] or ()),
         libtpu=flags["libtpu"] and Path(flags["libtpu"]),
         cache=not flags["no_cache"],
+        compiler=str(flags["compiler"]),
+        max_memory=flags["max_memory"],
     )
 
 

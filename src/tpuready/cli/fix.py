@@ -8,7 +8,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuready.cli.check import AllowNetwork, Arguments, LegacyKeras, Libtpu, Maps, NoCache, Quick, Tpu, options_of
+from tpuready.cli.check import (
+    AllowNetwork,
+    Arguments,
+    Compiler,
+    CompilerName,
+    LegacyKeras,
+    Libtpu,
+    Maps,
+    MaxMemory,
+    NoCache,
+    Quick,
+    Tpu,
+    options_of,
+)
 from tpuready.cli.check import Program as ProgramPath
 from tpuready.cli.output import use_colour, write
 from tpuready.errors import UsageError
@@ -35,7 +48,9 @@ def fix(
     maps: Maps = None,
     allow_network: AllowNetwork = False,
     legacy_keras: LegacyKeras = False,
+    compiler: Compiler = CompilerName.AUTO,
     libtpu: Libtpu = None,
+    max_memory: MaxMemory = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each check.")] = 900,
     no_cache: NoCache = False,
 ) -> None:

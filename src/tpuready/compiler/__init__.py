@@ -1,1 +1,1 @@
-"""Google's TPU compiler: the TPUs it knows, the worker process that calls it, and a cache of its answers."""
+"""Asking a compiler about a step: one interface, with the open XLA and libtpu behind it, and a cache of answers."""

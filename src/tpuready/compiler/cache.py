@@ -11,10 +11,10 @@ import platformdirs
 
 from tpuready import wire
 from tpuready.compiler.records import Answer, Request
+from tpuready.compiler.serving import decode
 
-_FORMAT = b"1"
+_FORMAT = b"2"
 _MOST_ENTRIES = 2000
-_decode = wire.Decoder([Answer])
 
 
 def default_folder() -> Path:
@@ -33,7 +33,7 @@ class Cache:
         path = self._path(request)
         try:
             checksum, _, line = path.read_bytes().partition(b"\n")
-            return _decode(line) if checksum == _checksum(path, line) else None
+            return decode(line) if checksum == _checksum(path, line) else None
         except (OSError, ValueError):
             return None
 

@@ -1,11 +1,12 @@
 """Which parts of `check` work on this machine."""
 
+import contextlib
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuready.compiler import library
+from tpuready.compiler import choice
 from tpuready.doctor.conflicts import Conflict
 from tpuready.doctor.machine import Setup
 from tpuready.errors import UsageError
@@ -25,7 +26,6 @@ class Ability:
 
 def abilities(setup: Setup, conflicts: Sequence[Conflict]) -> list[Ability]:
     """Try the guard, and look for the compiler and the frameworks."""
-    compiler = library.find()
     tensorflow = setup.tensorflow or "tensorflow"
     # A check needs no chip, so a libtpu that does not suit JAX does not stop it.
     broken = [c for c in conflicts if c.severity == "error" and c.packages != ("jax", "libtpu")]
@@ -42,12 +42,22 @@ def abilities(setup: Setup, conflicts: Sequence[Conflict]) -> list[Ability]:
         return Ability(title, True, ", ".join(f"{name} {setup.versions[name]}" for name in packages))
 
     return [
-        Ability("TPU compiler", compiler is not None, compiler.name if compiler else library.why_missing()),
+        _compiler(),
         framework("TensorFlow programs", [tensorflow], _GET_TENSORFLOW),
         framework("Keras 2 programs", [tensorflow, "tf-keras"], _GET_TENSORFLOW),
         framework("JAX programs", ["jax", "jaxlib"], "install it with `pip install jax`"),
         _guard(),
     ]
+
+
+def _compiler() -> Ability:
+    backend = choice.choose()
+    if backend.blind_spot is None:  # loading libtpu is slow, and a check says so if it fails
+        return Ability("TPU compiler", True, backend.name)
+    with contextlib.closing(backend.worker()) as worker:
+        started = worker.start()
+    detail = f"{backend.name}; memory is an estimate, since the optional libtpu is not installed"
+    return Ability("TPU compiler", started.passed, detail if started.passed else started.message)
 
 
 def _guard() -> Ability:

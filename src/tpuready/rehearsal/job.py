@@ -18,4 +18,5 @@ class Job:
     allow_network: bool = False
     maps: tuple[tuple[str, str], ...] = ()
     """Pairs of what the program reads, and the absolute local folder that serves it."""
-    libtpu_version: str | None = None
+    stablehlo: str | None = None
+    """The newest version of StableHLO that the compiler reads, if that is not jaxlib's own."""

@@ -1,8 +1,9 @@
 """The JSON form of a report."""
 
+from dataclasses import asdict
 from typing import Any
 
-from tpuready.findings import Finding, Location, Report, Stage, Step, TensorInfo
+from tpuready.findings import Finding, LiveTensor, Location, Report, Stage, Step, TensorInfo
 
 SCHEMA = 1
 
@@ -57,7 +58,16 @@ def _step(step: Step) -> dict[str, Any]:
         "memory_bytes": step.memory_bytes,
         "capacity_bytes": step.capacity_bytes,
         "estimated": step.estimated,
+        "temporary_bytes": step.temporary_bytes,
+        "memory_range_bytes": list(step.memory_range_bytes) if step.memory_range_bytes else None,
+        "memory_parts": asdict(step.memory_parts) if step.memory_parts else None,
+        "largest_tensors": [_live_tensor(tensor) for tensor in step.largest_tensors],
     }
+
+
+def _live_tensor(live: LiveTensor) -> dict[str, Any]:
+    sizes = {"count": live.count, "size_bytes": live.size_bytes, "padding_bytes": live.padding_bytes}
+    return {"name": live.name, **_tensor(live.tensor), **sizes, **_place(live.location)}
 
 
 def _stage(stage: Stage) -> dict[str, Any]:

@@ -8,7 +8,8 @@ from tpuready.findings import Finding, Report, Stage, Step, TensorInfo
 from tpuready.program import Sources
 from tpuready.report.diagnostic import finding_lines
 from tpuready.report.layout import Line, paint, paint_html, paragraph, table
-from tpuready.units import bytes_text, counted, shape_text
+from tpuready.report.memory import memory_lines
+from tpuready.units import counted, shape_text
 
 _VERDICT_STYLES = {"blocked": "error", "suspect": "warning", "inconclusive": "warning", "ready": "good"}
 
@@ -53,11 +54,7 @@ def _steps(steps: Sequence[Step]) -> list[Line]:
         state = ("compiled", "good") if step.compiled else ("not compiled", "warning")
         lines.append([(f"  {step.name}: ", ""), state])
         lines += paragraph(("    inputs  ", ""), _tensors(step.inputs, most=6))
-        if step.memory_bytes is not None:
-            share = step.memory_bytes / max(step.capacity_bytes, 1)
-            remarks = ("under 1%" if share < 0.01 else f"{share:.0%}") + (", an estimate" if step.estimated else "")
-            memory = f"{bytes_text(step.memory_bytes)} of {bytes_text(step.capacity_bytes)} ({remarks})"
-            lines.append([("    memory  ", ""), (memory, "error" if share > 1 else "")])
+        lines += memory_lines(step)
     return lines
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tpuready import doctor
-from tpuready.compiler.memory import needed_bytes
+from tpuready.compiler.records import Answer
 from tpuready.findings import Finding, Location, Report, Step, Unchecked, Verdict
 from tpuready.observations import Ended, Gap, Lowered, NotTaken, Raised, Refused, Stages
 from tpuready.program import Program, syntax_errors
@@ -13,6 +13,7 @@ from tpuready.rules import (
     exceptions,
     jax_arrays,
     jax_placement,
+    memory,
     placement,
     refusals,
     removed_api,
@@ -83,7 +84,12 @@ def conclude(
         tuple(dict.fromkeys((*_skipped(programs[0]), *_unchecked(gaps)))),
         tuple(stage for seen in evidence.of(Stages) for stage in seen.stages),
         reason,
+        finished=_finished(evidence),
     )
+
+
+def _finished(evidence: Evidence) -> bool:
+    return any(not ended.status for ended in evidence.of(Ended)) and not evidence.of(Raised)
 
 
 def _unless(explained: set[Raised], seen: object) -> object:
@@ -137,9 +143,24 @@ def _steps(evidence: Evidence) -> Iterator[Step]:
         if isinstance(seen, Refused):
             yield Step(seen.step.name, seen.step.inputs, False, None, capacity)
         elif isinstance(seen, Lowered):
-            answer = evidence.answers[seen.number]
-            memory = answer.memory_bytes or needed_bytes(answer.message)
-            yield Step(seen.step.name, seen.step.inputs, answer.passed, memory, capacity, answer.outcome == "planned")
+            yield _step(seen, evidence.answers[seen.number], capacity)
+
+
+def _step(lowered: Lowered, answer: Answer, capacity: int) -> Step:
+    size, estimate = answer.memory_bytes, answer.estimate
+    step = Step(lowered.step.name, lowered.step.inputs, answer.passed, size, capacity)
+    if estimate is None:
+        exact = (size, size) if size is not None and answer.outcome == "compiled" else None
+        is_planned = answer.outcome == "planned"
+        return replace(step, estimated=is_planned, temporary_bytes=answer.temporary_bytes, memory_range_bytes=exact)
+    return replace(
+        step,
+        estimated=True,
+        temporary_bytes=answer.temporary_bytes,
+        memory_range_bytes=estimate.range(capacity),
+        memory_parts=memory.parts(lowered, estimate),
+        largest_tensors=memory.largest(lowered, estimate),
+    )
 
 
 def _verdict(findings: Sequence[Finding], gaps: Sequence[Gap], steps: Sequence[Step]) -> tuple[Verdict, str | None]:

@@ -1,40 +1,107 @@
-"""`out-of-memory`: the need, the largest tensors, and what would fit."""
+"""`out-of-memory` and `near-memory-limit`: the need, the largest tensors, and what would fit."""
 
-from tpuready.findings import Finding, Related
-from tpuready.observations import Lowered
+from collections.abc import Iterator
+
+from tpuready.compiler.records import Answer
+from tpuready.estimates.records import Estimate
+from tpuready.findings import Finding, LiveTensor, MemoryParts, Related, Severity, TensorInfo
+from tpuready.memory_words import dtype_name, parts_text, range_text, tensor_text
+from tpuready.observations import Gap, Lowered, Operation
 from tpuready.rules.evidence import Advice, Evidence
 from tpuready.rules.wording import subject
-from tpuready.units import bytes_text, shape_text
+from tpuready.units import bytes_text
+
+_LARGEST = 3
 
 
-def finding(evidence: Evidence, lowered: Lowered, needed: int) -> Finding:
-    """Report a step that does not fit one core, at the line of its largest tensor."""
-    step, tpu = lowered.step, evidence.tpu
-    advice, call = evidence.advice.get(lowered.number, Advice()), evidence.place(step.stack)
-    tensors = [
-        Related(
-            each.location,
-            f"{subject(each)}: {each.info.dtype} {shape_text(each.info.shape)}, {bytes_text(each.size_bytes)}",
+def parts(lowered: Lowered, estimate: Estimate) -> MemoryParts:
+    """Split an estimate by what the memory holds."""
+    inputs = min(lowered.input_bytes, estimate.argument_bytes)
+    state = estimate.argument_bytes - inputs + estimate.constant_bytes
+    return MemoryParts(state, inputs, estimate.output_bytes, estimate.temporary_bytes, estimate.padding_bytes)
+
+
+def largest(lowered: Lowered, estimate: Estimate | None) -> tuple[LiveTensor, ...]:
+    """Return the tensors that take the most memory at the peak. Like tensors of one line are counted together."""
+    if estimate is None:  # libtpu does not say what is alive, so the rehearsal's largest results stand for that
+        return tuple(
+            LiveTensor(subject(each), each.info, each.size_bytes, location=each.location)
+            for each in lowered.largest
+            if each.info
         )
-        for each in lowered.largest
-        if each.location and each.info
+    by_label = {name: operation for operation in lowered.operations for name in operation.names}
+    groups: dict[tuple[object, ...], list[LiveTensor]] = {}
+    for tensor in estimate.largest:
+        known = [by_label[label] for label in tensor.labels if label in by_label]
+        operation = next((each for each in known if each.location), Operation("", None))
+        info = TensorInfo(tensor.shape, dtype_name(tensor.dtype))
+        name = operation.layer or operation.kind or tensor.operation
+        live = LiveTensor(name, info, tensor.size_bytes, tensor.padding_bytes, 1, operation.location)
+        groups.setdefault((operation.location, operation.layer, info), []).append(live)
+    merged = [
+        LiveTensor(
+            group[0].name,
+            group[0].tensor,
+            sum(each.size_bytes for each in group),
+            sum(each.padding_bytes for each in group),
+            len(group),
+            group[0].location,
+        )
+        for group in groups.values()
     ]
-    ways = []
-    if advice.rows:
-        batch = advice.rows * step.cores
-        ways.append(f"a global batch of {batch:,} ({advice.rows:,} on each core) fits, as the compiler confirms")
-    if advice.tpu:
-        ways.append(f"the smallest TPU that holds the step as it is: {advice.tpu}")
-    if not advice.rows:
-        ways.append("try a smaller batch, smaller inputs or a smaller model, or the mixed_bfloat16 policy")
-    rows = f" with {lowered.rows:,} rows on each core" if lowered.rows else ""
-    return Finding(
-        "out-of-memory",
-        "error",
-        f"{step.name} needs {bytes_text(needed)} on each core, "
-        f"and a {tpu.name} core has {bytes_text(tpu.capacity_bytes)}",
-        "; ".join(ways),
-        tensors[0].location if tensors else call,
-        related=(*tensors, Related(call, f"{step.name} is compiled here{rows}")),
+    merged.sort(key=lambda each: -each.size_bytes)
+    return tuple(each for each in merged[:_LARGEST] if each.size_bytes * 100 >= merged[0].size_bytes)
+
+
+def findings(evidence: Evidence, lowered: Lowered, answer: Answer) -> Iterator[Finding | Gap]:
+    """Report a step that does not fit one core, or may not, at the line of its largest tensor."""
+    step, tpu, estimate = lowered.step, evidence.tpu, answer.estimate
+    advice, call = evidence.advice.get(lowered.number, Advice()), evidence.place(step.stack)
+    tensors = [Related(each.location, tensor_text(each)) for each in largest(lowered, estimate) if each.location]
+    where = f"{step.name} is compiled here" + (f" with {lowered.rows:,} rows on each core" if lowered.rows else "")
+    if estimate:
+        where += f". Its memory: {parts_text(parts(lowered, estimate))}"
+    # Where the arguments and results alone are too large, no temporary is the cause.
+    at_the_call = not tensors or (estimate is not None and answer.fit == "impossible")
+    severity: Severity = "error" if answer.fit == "impossible" else "warning"
+    yield Finding(
+        "near-memory-limit" if answer.fit == "near" else "out-of-memory",
+        severity,
+        f"{step.name} {_need(answer, tpu.capacity_bytes)}, and a {tpu.name} core has {bytes_text(tpu.capacity_bytes)}",
+        "; ".join(_ways_out(lowered, estimate, advice, tpu.capacity_bytes)),
+        call if at_the_call else tensors[0].location,
+        related=(*tensors, Related(call, where)),
+        goes_wrong=answer.fit == "over",
         facts={"step": step, "rows": lowered.rows, "rows_that_fit": advice.rows},
     )
+    if answer.fit == "near":
+        reason = f"whether {step.name} fits is too close to call; use a smaller batch, or ask libtpu"
+        yield Gap("memory", reason, fatal=True)
+
+
+def _need(answer: Answer, capacity: int) -> str:
+    estimate = answer.estimate
+    if estimate is None:
+        return f"needs {bytes_text(answer.memory_bytes or 0)} on each core"
+    if answer.fit == "impossible":
+        return f"needs {bytes_text(estimate.certain_bytes)} on each core for its arguments and results alone"
+    total, unpadded = estimate.total_bytes, estimate.total_bytes - estimate.padding_bytes
+    need = f"needs an estimated {bytes_text(total)} on each core ({range_text(estimate.range(capacity))})"
+    return need + (f", or {bytes_text(unpadded)} without padding" if unpadded <= capacity < total else "")
+
+
+def _ways_out(lowered: Lowered, estimate: Estimate | None, advice: Advice, capacity: int) -> Iterator[str]:
+    if advice.rows:
+        batch = f"a global batch of {advice.rows * lowered.step.cores:,} ({advice.rows:,} on each core)"
+        yield f"{batch} clearly fits, by the same estimate" if estimate else f"{batch} fits, as the compiler confirms"
+    if advice.tpu:
+        yield f"the smallest TPU that holds the step as it is: {advice.tpu}"
+    split = parts(lowered, estimate) if estimate else None
+    if split and lowered.step.framework == "JAX" and lowered.step.trains and split.output_bytes > capacity / 10:
+        yield f"its results take {bytes_text(split.output_bytes)}, which donate_argnums saves if they replace arguments"
+    if advice.rows:
+        return
+    if split and split.state_bytes > capacity / 2:
+        yield "the weights and optimizer state take most of a core: shard them over the cores, or use a smaller model"
+    else:
+        yield "try a smaller batch, smaller inputs or a smaller model, or compute in bfloat16"

@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tpuready.compiler.memory import needed_bytes
-from tpuready.compiler.records import Answer
+from tpuready.compiler.records import Answer, Refusal
 from tpuready.findings import Finding, Location, Related, Shape
 from tpuready.observations import Gap, Lowered, MovedToHost, Operation, Refused, StepInfo
 from tpuready.rules import inputs, memory, mismatch
@@ -13,11 +12,12 @@ from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, notes, subject
 
 _CALLBACKS = re.compile(r"\b(?:Eager)?PyFunc(?:Stateless)?\b|python_\w*callback|[Hh]ost callback")
-_NO_KERNEL = re.compile(r"No registered '(\w+)' OpKernel|[Cc]ustom.?[Cc]all.{0,40}?(?:target|emitter).{0,20}?(\w+)")
-_DTYPE = re.compile(r"Element type (\w+) is not supported|\bX64 element types|\b(c128|C128|complex128|DT_STRING)\b")
+_NO_KERNEL = re.compile(r"No registered '(\w+)' OpKernel")
+_DTYPE = re.compile(r"\b(?:c128|C128|complex128|DT_STRING)\b")
 _VALUE_DEPENDENT = re.compile(r"must be a compile-time constant|compile.time constant|TensorList.*size|max(imum)?_num")
 LOGS = re.compile("Print|StringFormat|Summary")
 _DYNAMIC = re.compile(r"[Dd]ynamic")
+_UNIMPLEMENTED = re.compile(r"[Uu]nimplemented|not (?:implemented|supported)|[Uu]nsupported")
 _TO_PIPELINE = "move it into the tf.data pipeline (`dataset.map(...)`), which runs on the host"
 
 
@@ -25,7 +25,11 @@ def findings(evidence: Evidence) -> Iterator[Finding | Gap]:
     """Explain each refusal."""
     for refused in evidence.of(Refused):
         step = refused.step
-        found = _explain(evidence, step, refused.bounds, refused.message, refused.operation, step.framework)
+        if "data type for TPU: string" in refused.message:
+            yield inputs.strings(step.feed, evidence.place(step.stack))
+            continue
+        refusal = _framework_refusal(refused.message)
+        found = _explain(evidence, step, refused.bounds, refusal, refused.operation, f"{step.framework} says")
         if refused.short_batch and found.code == "shape-mismatch":
             rows = next((shape[0] for shape in refused.bounds if shape), None)
             found = mismatch.short_batch(refused.message, found.location, step, rows)
@@ -63,75 +67,102 @@ def _answered(evidence: Evidence, lowered: Lowered, answer: Answer) -> Iterator[
             "give every input a fixed shape, or try the libtpu of your TPU machine with --libtpu",
             evidence.place(step.stack),
         )
-    elif answer.outcome == "refused":
-        if needed := needed_bytes(answer.message):
-            yield memory.finding(evidence, lowered, needed)
-        elif re.search(r"Failed to deserialize|bytecode version|Unable to parse|newer than", answer.message):
-            message = f"this libtpu is too old to read the lowered step ({gist(answer.message, 200)})"
-            yield Gap("compiler", message, fatal=True)
-        else:
-            operation = _named(answer.message, lowered.operations)
-            yield _explain(evidence, step, lowered.bounds, answer.message, operation, "The TPU compiler")
+    if answer.excess_bytes:
+        yield from memory.findings(evidence, lowered, answer)
+    for refusal in answer.refusals:
+        if refusal.kind != "out-of-memory":
+            operation = _named(refusal.names, lowered.operations)
+            if operation and not operation.kind:
+                operation = replace(operation, kind=refusal.operation)
+            who = f"TPUs are reported to say ({refusal.source})" if refusal.source else "The compiler says"
+            found = _explain(evidence, step, lowered.bounds, refusal, operation, who)
+            yield _as_doubt(found) if answer.outcome == "doubted" else found
 
 
-def _named(message: str, operations: tuple[Operation, ...]) -> Operation | None:
-    """Return the operation that the compiler names: by its own name if it can, else by its kind or its type."""
-    words = re.findall(r"[A-Za-z][\w-]*", message)
-    ranked = sorted(operations, key=lambda each: each.location is None)
-    for word in words:
-        if found := next((each for each in ranked if each.names[:1] == (word,)), None):
-            return found
-    for word in sorted(words, key=lambda word: word.islower()):
-        if found := next((each for each in ranked if word in each.names or word.lower() in each.names), None):
-            return found
-    return None
+def _as_doubt(found: Finding) -> Finding:
+    """An error needs proof, and only libtpu could give it for this refusal."""
+    remedy = f"{found.help}. Only libtpu can say for sure (--compiler libtpu)"
+    return replace(found, severity="warning", message=f"probably {found.message}", help=remedy, goes_wrong=True)
+
+
+def _named(names: tuple[str, ...], operations: tuple[Operation, ...]) -> Operation | None:
+    """Return the operation that the most exact of the compiler's names leads to, if possible one with a line."""
+    candidates = (each for name in names for each in operations if name in each.names or name.lower() in each.names)
+    matching = list(candidates)
+    return next((each for each in matching if each.location), matching[0] if matching else None)
+
+
+def _framework_refusal(message: str) -> Refusal:
+    """Return what a framework's failure to lower a step amounts to."""
+    if _CALLBACKS.search(message):
+        return Refusal("callback", message)
+    if _VALUE_DEPENDENT.search(message):
+        return Refusal("value-dependent-size", message)
+    if kernel := _NO_KERNEL.search(message):
+        has_other_types = "attributes didn't match" in message or "was found" in message.partition(kernel[1])[2][:400]
+        return Refusal("dtype" if has_other_types else "no-kernel", message, kernel=kernel[1])
+    if _DTYPE.search(message):
+        return Refusal("dtype", message)
+    if mismatch.is_mismatch(message):
+        return Refusal("mismatch", message)
+    if _DYNAMIC.search(message):
+        return Refusal("dynamic-size", message)
+    return Refusal("unimplemented" if _UNIMPLEMENTED.search(message) else "other", message)
 
 
 def _explain(
-    evidence: Evidence, step: StepInfo, bounds: tuple[Shape, ...], message: str, operation: Operation | None, who: str
+    evidence: Evidence,
+    step: StepInfo,
+    bounds: tuple[Shape, ...],
+    refusal: Refusal,
+    operation: Operation | None,
+    who: str,
 ) -> Finding:
-    call = evidence.place(step.stack)
+    call, kernel = evidence.place(step.stack), refusal.kernel
     place, name = operation.location if operation and operation.location else call, subject(operation)
-    said = f"{who} says:\n{gist(message)}"
+    said = f"{who}:\n{gist(refusal.message)}"
 
     def error(code: str, text: str, remedy: str) -> Finding:
         why = Related(call, f"{step.name} is compiled here. {said}")
         return Finding(code, "error", text, remedy, place, related=(why,), facts={"operation": operation})
 
-    if "data type for TPU: string" in message:
-        return inputs.strings(step.feed, call)
-    if _CALLBACKS.search(message):
-        return error(
-            "host-callback",
-            "the step calls back into Python, which a TPU cannot do",
-            "write it with TensorFlow or Keras operations, or compute it outside the step",
-        )
-    if _VALUE_DEPENDENT.search(message):
-        return error(
-            "dynamic-shape",
-            f"the shape that {name} makes depends on the data, and a TPU must know it when it compiles",
-            "use a Python number or a fixed upper bound for the size, and mask what is not needed",
-        )
-    if kernel := _NO_KERNEL.search(message):
-        kind = kernel[1] or kernel[2]
-        if "attributes didn't match" in message or "was found" in message.partition(kind)[2][:400]:
-            types = ", ".join(dict.fromkeys(re.findall(r"=DT_(\w+)", message.partition("Registered")[0]))).lower()
-            return error("unsupported-dtype", f"{kind} has no TPU kernel for {types}", "cast to float32 or int32 first")
-        user = f"{name} uses {kind}, which" if operation and operation.layer else kind
-        return error("unsupported-op", f"{user} has no TPU kernel", _kernel_help(kind))
-    if _DTYPE.search(message):
-        return error(
-            "unsupported-dtype",
-            f"{name} works on a type that the TPU does not have for it",
-            "compute this in float32, int32 or complex64",
-        )
-    if mismatch.is_mismatch(message):
-        rows = next((shape[0] for shape in bounds if shape), None)
-        return mismatch.finding(message, place, step, rows=rows)
-    if _DYNAMIC.search(message):
-        return _dynamic(step, bounds, error, Related(place, f"{name} needs them fixed. {said}"), call, name)
-    if re.search(r"[Uu]nimplemented|not (?:implemented|supported)|[Uu]nsupported", message):
-        return error("unsupported-op", f"the TPU cannot run {name} as it is used here", "see what the compiler says")
+    match refusal.kind:
+        case "callback":
+            return error(
+                "host-callback",
+                "the step calls back into Python, which a TPU cannot do",
+                "write it with TensorFlow or Keras operations, or compute it outside the step",
+            )
+        case "value-dependent-size":
+            return error(
+                "dynamic-shape",
+                f"the shape that {name} makes depends on the data, and a TPU must know it when it compiles",
+                "use a Python number or a fixed upper bound for the size, and mask what is not needed",
+            )
+        case "dtype" if kernel:
+            requested = re.findall(r"=DT_(\w+)", refusal.message.partition("Registered")[0])
+            types = ", ".join(dict.fromkeys(requested)).lower()
+            return error(
+                "unsupported-dtype", f"{kernel} has no TPU kernel for {types}", "cast to float32 or int32 first"
+            )
+        case "dtype":
+            return error(
+                "unsupported-dtype",
+                f"{name} works on a type that the TPU does not have for it",
+                "compute this in float32, int32 or complex64",
+            )
+        case "no-kernel":
+            user = f"{name} uses {kernel}, which" if operation and operation.layer else kernel
+            return error("unsupported-op", f"{user} has no TPU kernel", _kernel_help(kernel, step))
+        case "mismatch":
+            rows = next((shape[0] for shape in bounds if shape), None)
+            return mismatch.finding(refusal.message, place, step, rows=rows)
+        case "dynamic-size":
+            return _dynamic(step, bounds, error, Related(place, f"{name} needs them fixed. {said}"), call, name)
+        case "unimplemented":
+            return error(
+                "unsupported-op", f"the TPU cannot run {name} as it is used here", "see what the compiler says"
+            )
     return error("compiler-error", f"{step.name} cannot be compiled for a TPU", "see what the compiler says")
 
 
@@ -162,7 +193,9 @@ def _dynamic(
     )
 
 
-def _kernel_help(kind: str) -> str:
+def _kernel_help(kind: str, step: StepInfo) -> str:
+    if step.framework == "JAX":
+        return "write it with JAX's own operations or as a Pallas kernel, or compute it outside the step"
     if LOGS.search(kind):
         return "return the value and log it outside the step, or call tf.config.set_soft_device_placement(True)"
     return f"{_TO_PIPELINE}, or write it with operations that XLA has"

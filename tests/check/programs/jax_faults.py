@@ -161,8 +161,8 @@ alone(kernels, x.reshape(8, 4, 8))  # finds: warning loss-scaling
 
 # %% memory
 def pairs(kernel, x):
-    scores = jnp.einsum("bid,bjd->bij", x @ kernel, x @ kernel)  # finds: error out-of-memory
-    return jnp.einsum("bij,bjk->bik", scores, scores).sum()
+    scores = jnp.einsum("bid,bjd->bij", x @ kernel, x @ kernel)
+    return jnp.einsum("bij,bjk->bik", scores, scores).sum()  # finds: warning out-of-memory
 
 
 train(pairs)(kernel, jax.device_put(np.ones((256, 16384, 8), "float32"), split))

@@ -21,7 +21,7 @@ model.fit(pictures[:1600], pictures[:1600], batch_size=16, shuffle=False, verbos
 
 # %%
 def outer_products(x):
-    return x[:, :, None] * x[:, None, :]  # finds: error out-of-memory
+    return x[:, :, None] * x[:, None, :]  # finds: warning out-of-memory
 
 
 @tf.function

@@ -45,6 +45,22 @@ def layer_scope(kind: str, made_at: Location | None) -> str:
     return f"tpuready_layer_{layers.setdefault((kind, made_at), len(layers))}"
 
 
+def site(name_stack: Any, traceback: Any) -> tuple[Location | None, str]:
+    """Return the user's line and the layer behind an operation, as far as its own computation tells."""
+    codes, instructions = traceback.raw_frames() if traceback else ((), ())
+    for code, instruction in zip(codes, instructions, strict=True):
+        if code.co_filename in frames.sources:
+            return frames.locate_code(code.co_filename, code, instruction), ""
+        if code.co_name == "_in_layer_scope" and (numbers := _LAYER_SCOPE.findall(str(name_stack))):
+            kind, made_at = list(layers)[int(numbers[-1])]
+            if made_at:
+                return made_at, kind
+        # JAX keeps one trace of a function for all callers, so frames beyond it may be another caller's.
+        if code.co_name.startswith("trace_to_jaxpr") and "nounits" not in code.co_name:
+            break
+    return None, ""
+
+
 @dataclass(frozen=True)
 class Equation:
     """One operation, at any depth."""
@@ -66,20 +82,8 @@ class Equation:
 
     def site(self) -> tuple[Location | None, str]:
         """Return the user's line, and the layer whose own code made the operation, if one did."""
-        source = self.eqn.source_info
-        codes, instructions = source.traceback.raw_frames() if source.traceback else ((), ())
-        numbers = _LAYER_SCOPE.findall(str(source.name_stack))
-        for code, instruction in zip(codes, instructions, strict=True):
-            if code.co_filename in frames.sources:
-                return frames.locate_code(code.co_filename, code, instruction), ""
-            if code.co_name == "_in_layer_scope" and numbers:
-                kind, made_at = list(layers)[int(numbers[-1])]
-                if made_at:
-                    return made_at, kind
-            # JAX keeps one trace of a function for all callers, so frames beyond it may be another caller's.
-            if code.co_name.startswith("trace_to_jaxpr") and "nounits" not in code.co_name:
-                break
-        return self.outer.site() if self.outer else (None, "")
+        location, layer = site(self.eqn.source_info.name_stack, self.eqn.source_info.traceback)
+        return self.outer.site() if location is None and self.outer else (location, layer)
 
     def operation(self, aval: Any = None) -> Operation:
         """Describe the operation, with one of its results."""

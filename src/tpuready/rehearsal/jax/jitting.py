@@ -49,8 +49,8 @@ def _origin(function: Any) -> Origin | None:
     frame = next(frame for frame in callers if not frame.f_globals.get("__name__", "").startswith(_PASSING_ON))
     maker = frame.f_globals.get("__name__", "")
     if maker == "jax._src.pmap" or (maker == "jax._src.shard_map" and frame.f_code.co_name == "infer_params"):
-        mapped = frame.f_locals.get("f") or frame.f_locals["fun"].f
-        return Origin(_name(mapped), mapped=True)
+        mapped = frame.f_locals.get("f") or frame.f_locals["fun"]
+        return Origin(_name(getattr(mapped, "f", mapped)), mapped=True)  # before JAX 0.12.2 it is wrapped
     # A loop outside any `jit` is compiled as a whole, and may hold all the training.
     is_loop = maker == "jax._src.dispatch" and _name(function) in ("scan", "while")
     if maker.startswith(("jax.", "keras.")) and maker != _KERAS_TRAINER and not is_loop:

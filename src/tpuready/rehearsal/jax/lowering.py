@@ -1,22 +1,25 @@
-"""A traced step as the bytes that the TPU compiler reads."""
+"""A traced step as the bytes that a compiler reads, with a table that leads from its operations to the user's lines."""
 
+import threading
+import weakref
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import callback
+from jax._src import callback, source_info_util
 from jax._src.interpreters import mlir
 from jax._src.lib import _jax
-from jax._src.lib.mlir import ir, passmanager
+from jax._src.lib.mlir import ir
 from jax._src.lib.mlir.dialects import hlo
 from packaging.version import Version
 
 from tpuready.compiler.records import Module
+from tpuready.observations import Operation
 from tpuready.rehearsal import channel
+from tpuready.rehearsal.jax import equations
 from tpuready.rehearsal.patching import around
 
-# The newest StableHLO that each libtpu reads, by its own `stablehlo_current_version`; newest first.
-_READS = (("0.0.42", "1.17.0"), ("0.0.21", "1.12.2"), ("0.0.17", "1.10.10"), ("0", "1.10.6"))
 _FIRST_WITH_SHARDY_INSIDE = "1.17.0"
 
 
@@ -24,8 +27,37 @@ class Refusal(Exception):
     """JAX has no way to run the step on a TPU."""
 
 
+@dataclass(frozen=True)
+class Program:
+    """A lowered step. Its operations are named `op0`, `op1` and so on, so its bytes stay the same when lines move."""
+
+    module: Module
+    operations: tuple[Operation, ...]
+
+
+class _Labels(threading.local):
+    def __init__(self) -> None:
+        self.given: list[tuple[str, Any, Any]] | None = None
+        """While a step is lowered: the kind, scopes and traceback of each operation so far."""
+        self.remembered: weakref.WeakKeyDictionary[Any, tuple[Operation, ...]] = weakref.WeakKeyDictionary()
+        """JAX lowers a computation once, so a second lowering gives no labels."""
+
+
+_labels = _Labels()
+
+
 def install() -> None:
-    """Lower calls back into Python without the TPU's runtime, which would connect them."""
+    """Label operations, and lower calls back into Python without the TPU's runtime, which would connect them."""
+
+    @around(mlir, "source_info_to_location")
+    def _(locate: Any, context: Any, primitive: Any, name_stack: Any, traceback: Any) -> Any:
+        if _labels.given is None:
+            return locate(context, primitive, name_stack, traceback)
+        label = source_info_util.new_name_stack()
+        if traceback is not None:
+            label = label.extend(f"op{len(_labels.given)}")
+            _labels.given.append((primitive.name if primitive else "", name_stack, traceback))
+        return locate(context, primitive, label, None)
 
     @around(callback, "emit_python_callback")
     def _(emit: Any, context: Any, function: Any, token: Any, operands: Any, *args: Any, **kwargs: Any) -> Any:
@@ -37,11 +69,13 @@ def install() -> None:
         return list(hlo.OptimizationBarrierOp([*zeros, *operands]).results)[: len(zeros)], token, None
 
 
-def lower(traced: Any) -> Module:
+def lower(traced: Any) -> Program:
     """Lower for a TPU. What JAX would refuse on any machine is raised as it is, and the rest as a `Refusal`."""
+    given = _labels.given = []
     try:
         lowered = traced.lower(lowering_platforms=("tpu",))
     except Exception as error:
+        _labels.given = None
         try:
             traced.lower()
         except Exception as everywhere:
@@ -49,19 +83,30 @@ def lower(traced: Any) -> Module:
                 raise
         what = "not implemented for a TPU" if isinstance(error, NotImplementedError) else type(error).__name__
         raise Refusal(f"{what}: {error}") from error
+    _labels.given = None
+    if given:
+        _labels.remembered[traced.jaxpr] = _operations(given)
     module = lowered.compiler_ir("stablehlo")
     partitions = ir.IntegerAttr(module.operation.attributes["mhlo.num_partitions"]).value
-    return Module(_serialized(module), "mlir", 1, partitions, jax.config.jax_use_shardy_partitioner)
+    code = _serialized(module)
+    return Program(
+        Module(code, "mlir", 1, partitions, jax.config.jax_use_shardy_partitioner),
+        _labels.remembered.get(traced.jaxpr, ()),
+    )
+
+
+def _operations(given: list[tuple[str, Any, Any]]) -> tuple[Operation, ...]:
+    labelled: dict[tuple[str, Any, str], list[str]] = {}
+    for number, (kind, name_stack, traceback) in enumerate(given):
+        location, layer = equations.site(name_stack, traceback)
+        if location:
+            labelled.setdefault((kind, location, layer), []).append(f"op{number}")
+    return tuple(Operation(*place, names=tuple(names)) for place, names in labelled.items())
 
 
 def _serialized(module: Any) -> bytes:
-    with module.context:
-        copy = module.operation.clone()
-        # Paths and line numbers would make the bytes differ between runs, and the cache miss.
-        passmanager.PassManager.parse("builtin.module(strip-debuginfo)").run(copy)
-        code = mlir.module_to_bytecode(copy)
-    libtpu, current = Version(channel.job.libtpu_version or "0"), hlo.get_current_version()
-    target = min(next(reads for since, reads in _READS if libtpu >= Version(since)), current, key=Version)
+    code, current = mlir.module_to_bytecode(module), hlo.get_current_version()
+    target = min(channel.job.stablehlo or current, current, key=Version)
     try:
         return _portable(code, target)
     except Exception:  # an operation is newer than the target, and the compiler will say so

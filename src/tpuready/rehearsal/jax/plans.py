@@ -137,7 +137,7 @@ def _compile(call: Invocation, trace: Trace, plan: Plan) -> bool:
     if not variety.is_worth_compiling(info, bounds, plan.model):
         return True
     try:
-        module = lowering.lower(call.traced)
+        program = lowering.lower(call.traced)
     except lowering.Refusal as refusal:
         message = str(refusal)
         channel.emit_once(Refused(info, bounds, message, _culprit(trace, message)))
@@ -147,7 +147,9 @@ def _compile(call: Invocation, trace: Trace, plan: Plan) -> bool:
     per_core = rows // info.cores if rows and not rows % info.cores else None
     number = resizing.register(_resizer(call, plan.batch, info.cores))
     largest = _largest(call, trace, plan.batch)
-    channel.emit(Lowered(number, info, bounds, module, equations.distinctive(trace.equations), largest, per_core))
+    operations = (*equations.distinctive(trace.equations), *program.operations)
+    input_bytes = sum(math.prod(call.local_shapes[at]) * call.avals[at].dtype.itemsize for at in plan.batch.positions)
+    channel.emit(Lowered(number, info, bounds, program.module, operations, largest, per_core, input_bytes))
     return True
 
 
@@ -216,7 +218,7 @@ def _resizer(call: Invocation, batch: Batch, cores: int) -> Any:
 
         with _meshes(mesh, legacy):
             args, kwargs = jax.tree.map(abstract, template)
-            return lowering.lower(function.trace(*args, **kwargs))
+            return lowering.lower(function.trace(*args, **kwargs)).module
 
     return lower
 

@@ -1,5 +1,6 @@
 """Everything needed to trace a step, kept so that it can be traced again for another batch or core count."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,6 +54,11 @@ class Recipe:
             return max(2, 1 << (size - 1).bit_length() if self.bucketed else size)
 
         return tuple(tuple(bound(at, axis) for axis in range(len(shape))) for at, shape in enumerate(shapes[0]))
+
+    def input_bytes(self, bounds: Shapes) -> int:
+        """Return the size of one core's inputs."""
+        pairs = zip(bounds, self.specs, strict=True)
+        return sum(math.prod(shape) * spec.dtype.size for shape, spec in pairs if spec.dtype != tf.string)
 
     def with_rows(self, shapes: Sequence[Any], rows: int) -> Any:
         """Return the inputs' shapes with another number of rows."""

@@ -141,7 +141,8 @@ class Step:
             self._compiled.append(bounds)
             number = resizing.register(functools.partial(self._resized, bounds, captures))
             module, most = Module(program.code, "hlo", info.cores), max(rows, default=None)
-            channel.emit(Lowered(number, info, bounds, module, program.operations, program.largest, most))
+            size = self._recipe.input_bytes(bounds)
+            channel.emit(Lowered(number, info, bounds, module, program.operations, program.largest, most, size))
         return _Plan(cost.may_run(info, program.cost, info.cores), program)
 
     def _resized(self, bounds: Shapes, captures: Sequence[Any], rows: int) -> Module:

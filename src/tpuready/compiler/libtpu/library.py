@@ -51,7 +51,7 @@ def _described(path: Path) -> Library:
 
 
 def why_missing() -> str:
-    """Say why there is no compiler here and how to get one."""
+    """Say why libtpu is not here, and what to do."""
     if sys.platform == "linux" and platform.machine() == "x86_64":
-        return "the TPU compiler is not installed; install it with `pip install libtpu`"
-    return "the TPU compiler (libtpu) exists only for Linux on x86-64; check there, in WSL or in a container"
+        return "libtpu is not installed; install tpuready with its extra `[libtpu]`, or pass --compiler xla"
+    return "libtpu exists only for Linux on x86-64; check there, or pass --compiler xla"

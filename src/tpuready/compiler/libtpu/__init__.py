@@ -1,0 +1,1 @@
+"""Google's own TPU compiler, libtpu, which is closed and optional."""
