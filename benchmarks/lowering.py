@@ -10,23 +10,26 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tpuready.compiler.worker import ENVIRONMENT
-
 import tpuready
-from tpuready.compiler import cache, catalogue, library
+from tpuready.compiler import cache, catalogue, choice
+from tpuready.compiler.libtpu.backend import ENVIRONMENT
 from tpuready.compiler.records import Module
 from tpuready.compiler.service import Compiler
+from tpuready.offline import NO_METADATA
 
 PROGRAM = Path(__file__).with_name("programs") / "operations.py"
 TPU = catalogue.find("v5e-1")
+REFERENCE_ENVIRONMENT = NO_METADATA | ENVIRONMENT
 
 
 def reference(python):
     """Return each operation's memory, or None where it is refused."""
-    libtpu = library.find()
+    libtpu = choice.choose("libtpu")
     stored = cache.Cache(cache.default_folder(), libtpu.identity)
     with tempfile.TemporaryDirectory() as folder, Compiler(libtpu, stored) as compiler:
-        subprocess.run([python, PROGRAM, folder], env=os.environ | ENVIRONMENT, check=True, capture_output=True)
+        subprocess.run(
+            [python, PROGRAM, folder], env=os.environ | REFERENCE_ENVIRONMENT, check=True, capture_output=True
+        )
         lowered = {file.name: file.read_bytes() for file in sorted(Path(folder).iterdir())}
         return {
             name: compiler.submit(Module(code, "hlo"), TPU).result().memory_bytes if code else None
@@ -36,7 +39,7 @@ def reference(python):
 
 def main(python):
     expected = reference(python)
-    ours = {step.name: step.memory_bytes for step in tpuready.check(PROGRAM, TPU.name).steps}
+    ours = {step.name: step.memory_bytes for step in tpuready.check(PROGRAM, TPU.name, compiler="libtpu").steps}
     misses = 0
     print(f"{'operation':20} {'reference':>12} {'tpuready':>12}  ratio")
     for name, wanted in expected.items():

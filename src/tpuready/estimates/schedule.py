@@ -39,5 +39,6 @@ def ordered(kernels: list[Kernel]) -> list[Kernel]:
 
 def _shrinks(kernel: Kernel) -> bool:
     written = sum(value.size for value in kernel.writes)
-    is_update_in_place = kernel.root.opcode == "all-reduce"
-    return is_update_in_place or 2 * written <= sum(kernel.reads.values())
+    # A slice can set all of a temporary free, but of an argument it only copies a part.
+    read = sum(amount if value.opcode == "parameter" else value.size for value, amount in kernel.reads.items())
+    return kernel.root.opcode == "all-reduce" or 2 * written <= read

@@ -82,7 +82,8 @@ def _answered(evidence: Evidence, lowered: Lowered, answer: Answer) -> Iterator[
 def _as_doubt(found: Finding) -> Finding:
     """An error needs proof, and only libtpu could give it for this refusal."""
     remedy = f"{found.help}. Only libtpu can say for sure (--compiler libtpu)"
-    return replace(found, severity="warning", message=f"probably {found.message}", help=remedy, goes_wrong=True)
+    message = f"a TPU will probably refuse this step: {found.message}"
+    return replace(found, severity="warning", message=message, help=remedy, goes_wrong=True)
 
 
 def _named(names: tuple[str, ...], operations: tuple[Operation, ...]) -> Operation | None:

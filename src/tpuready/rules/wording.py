@@ -10,7 +10,7 @@ _NOISE = re.compile(
     r"|The error occurred while tracing.*|The op is created at:.*"
     r"|, metadata=\{.*?\}|=== Source Location Trace.*|Suspected Python Code Location.*"
     r"|Failed getting HLO text: '|Detected unsupported operations when trying to compile graph .*? on XLA_\w+: "
-    r"|(?<=OpKernel) for XLA_\w+ devices compatible with node.*?\}\}|(?<=compile-time constant\.) XLA compilation.*"
+    r"|(?<=OpKernel) for XLA_\w+ devices compatible with node.*?\}\}|(?<=compile-time constant\.)\s+XLA compilation.*"
     r"|(?<=\))\{\{node [^}]+\}\}|, numpy=.*?(?=>)| object at 0x[0-9a-f]+|(?<=<)tensorflow\.python\.[\w.]+\.",
     re.DOTALL,
 )

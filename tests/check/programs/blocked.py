@@ -149,3 +149,41 @@ with tpu.scope():
     line = keras.Sequential([keras.Input((4,)), layers.Dense(4)])
     line.compile("sgd", "mse")
 line.fit((table, table) for _ in range(2))  # finds: error dynamic-shape
+
+
+# %% a resize to a size that is drawn in the step
+def jittered(x):
+    side = tf.random.uniform((), 8, 32, tf.int32)
+    small = tf.image.resize(x[:, :, None, None], (8, 8))
+    return tf.image.resize(small, (side, side), "nearest")  # finds: error dynamic-shape
+
+
+on_cores(jittered)
+
+
+# %% the same inside a function of its own, whose operations have the names of the step's
+@tf.function
+def to_side(images, side):
+    return tf.image.resize(images, (side, side))  # finds: error dynamic-shape
+
+
+on_cores(lambda x: to_side(tf.image.resize(x[:, :, None, None], (8, 8)), tf.cast(x[0, 0], tf.int32) + 4))
+
+
+# %% the second of two resizes gets a height that varies
+def cropped(x):
+    images = tf.image.resize(x[:, :, None, None], (8, 8))
+    part = images[:, : tf.random.uniform((), 4, 8, tf.int32)]
+    return tf.image.resize(part, (16, 16))  # finds: error dynamic-shape
+
+
+on_cores(cropped)
+
+
+# %% a sum over the cores of rows that each core chose
+def chosen(x):
+    kept = tf.square(tf.boolean_mask(x, x[:, 0] > 0))
+    return tf.distribute.get_replica_context().all_reduce("sum", kept)  # finds: error dynamic-shape
+
+
+on_cores(chosen)

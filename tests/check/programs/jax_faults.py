@@ -166,3 +166,22 @@ def pairs(kernel, x):
 
 
 train(pairs)(kernel, jax.device_put(np.ones((256, 16384, 8), "float32"), split))
+
+
+# %% a kernel for another accelerator, which only a TPU's own compiler could refuse for certain
+@jax.jit
+def foreign(x):
+    return jax.ffi.ffi_call("my_kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))(x)  # finds: warning unsupported-op
+
+
+foreign(x)
+
+
+# %% results that cannot fit, whatever the compiler does
+@jax.jit(out_shardings=split)
+def all_pairs(x):
+    return jnp.einsum("bid,bjd->bij", x, x)
+
+
+tall = jax.device_put(np.ones((8, 2**17, 1), "float32"), split)
+all_pairs(tall)  # finds: error out-of-memory

@@ -10,7 +10,7 @@ from tpuready.compiler.libtpu.library import Library
 from tpuready.compiler.process import Worker
 from tpuready.compiler.records import Accepts, Answer, Module, Request
 
-_ENVIRONMENT = {
+ENVIRONMENT = {
     "TPU_WORKER_HOSTNAMES": "localhost",
     "TPU_ACCELERATOR_TYPE": "v5litepod-8",
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "true",  # takes no machine-wide lock, so a running training is not disturbed
@@ -44,7 +44,7 @@ class Libtpu:
         return Accepts(next(reads for since, reads in _READS if version >= Version(since)))
 
     def worker(self) -> Worker:
-        return Worker(("tpuready.compiler.libtpu.worker", str(self.library.path)), _ENVIRONMENT)
+        return Worker(("tpuready.compiler.libtpu.worker", str(self.library.path)), ENVIRONMENT)
 
     def judge(self, module: Module, tpu: Tpu, quick: bool, asker: Asker) -> Answer:
         """With `quick`, memory planning decides unless the step is too near the capacity."""

@@ -25,6 +25,8 @@ _RESIZES = {
     "ResizeNearestNeighbor": "ResizeNearest",
     "ResizeNearestNeighborGrad": "ResizeNearestGrad",
 }
+_INSIDE_A_RESIZE = re.compile(rf"({'|'.join(_RESIZES)})(_\d+)?/\w+` with op \w+")
+"""A message about the operations that mark a resize, which the user knows nothing of."""
 _ALGORITHM = 3
 """The input of a stateless random operation that names its generator."""
 _MOST_HOST_KINDS = 64
@@ -71,7 +73,7 @@ class Lowering:
             except (ValueError, tf.errors.OpError) as error:
                 missing = set(_without_kernel(str(error))) - self.host_kinds
                 if not self.soft_placement or not missing or len(self.host_kinds) > _MOST_HOST_KINDS:
-                    raise Refusal(str(error)) from error
+                    raise Refusal(_INSIDE_A_RESIZE.sub(r"\1\2` with op \1", str(error))) from error
                 self.host_kinds |= missing
             else:
                 return hlo.Program(code, self.trace.index)

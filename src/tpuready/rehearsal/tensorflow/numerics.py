@@ -13,14 +13,14 @@ from tpuready.rehearsal.tensorflow.execution import Cores
 from tpuready.rehearsal.tensorflow.tracing import Trace
 
 _KEEP_VALUES = {"Cast", "Reshape", "Squeeze", "Identity", "ExpandDims", "EnsureShape", "StopGradient"}
+_NODE = re.compile(r"\bnode `([^`]+)`|\{\{node ([^}]+)\}\}|\bat node (\S+)")
 _BAD_LABEL = re.compile(r"label value of (-?\d+) which is outside the valid range of \[0, (\d+)\)")
 _BAD_ID = re.compile(r"indices(?:\[[\d,]*\])? = (-?\d+) is not in \[0, (\d+)\)")
 
 
 def failing_operation(message: str, trace: Trace) -> Operation | None:
     """Return the operation that an error of TensorFlow's names, the innermost with a line if it names several."""
-    names = re.findall(r"\{\{node ([^}]+)\}\}|\bat node (\S+)", message)
-    found = [(name, trace.index[name]) for name in (first or second for first, second in names)]
+    found = [(name, trace.index[name]) for name in map("".join, _NODE.findall(message))]
     if not found:
         return None
     name, site = next((pair for pair in found if pair[1].location), found[0])

@@ -110,21 +110,30 @@ class Index:
         self._by_name: dict[str, Site] = {}
         self._by_scope: dict[str, Site] = {}
         for graph in graphs:
-            for name, site in _sites.get(graph, {}).items():
-                if site.location and not name.startswith("gradient"):
-                    self._by_name.setdefault(name, site)
-                    self._by_scope.setdefault(posixpath.dirname(name), site)
+            self._add(graph, "")
+            # A called function names its operations afresh, so only the call tells them from the caller's.
+            for call in (op for op in graph.get_operations() if op.type.endswith("PartitionedCall")):
+                if called := graph._get_function(call.get_attr("f").name):
+                    self._add(called.graph, f"{call.name}/")
+
+    def _add(self, graph: Any, prefix: str) -> None:
+        for name, site in _sites.get(graph, {}).items() if graph is not None else ():
+            if site.location and not name.startswith("gradient"):
+                self._by_name.setdefault(prefix + name, site)
+                self._by_scope.setdefault(posixpath.dirname(prefix + name), site)
 
     def __getitem__(self, name: str) -> Site:
         """Look a name up without the prefixes that inlining adds; a gradient gets the site of its forward part."""
+        name = name.rpartition(";")[2]  # an inlined operation has its own name first, and then its full one
         if "gradient_tape/" in name:
             scope = posixpath.dirname(name.rpartition("gradient_tape/")[2])
             while scope and scope not in self._by_name and scope not in self._by_scope:
                 scope = posixpath.dirname(scope)
             return (self._by_name.get(scope) or self._by_scope[scope]) if scope else _NOWHERE
-        # An operation that stands in for another has that one's name in front of its own.
-        for parts in (name.split("/"), name.split("/")[:-1]):
-            for start in range(len(parts)):
-                if site := self._by_name.get("/".join(parts[start:])):
+        parts = name.split("/")
+        for start in range(len(parts)):
+            # An operation that stands in for another has that one's name in front of its own.
+            for candidate in (parts[start:], parts[start:-1]):
+                if site := self._by_name.get("/".join(candidate)):
                     return site
         return _NOWHERE
