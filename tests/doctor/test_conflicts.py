@@ -104,3 +104,16 @@ def test_no_two_errors_or_warnings_ask_for_different_libtpus():
         found = conflicts(machine(packages, has_tpu=True))
         commands = " ".join(conflict.command for conflict in found if conflict.severity != "note")
         assert not ("libtpu==0.0.14" in commands and "jax[tpu]" in commands), packages
+
+
+@pytest.mark.parametrize(
+    ("packages", "command"),
+    [
+        ("tensorflow-tpu=2.20.0 libtpu=0.0.14", 'pip install --no-deps "tf_keras==2.20.*"'),
+        ("tensorflow=2.21.0", 'pip install "tf_keras==2.21.*"'),
+        ("", 'pip install "tpuready[tensorflow]"'),
+    ],
+)
+def test_the_advice_for_keras_2_leaves_an_installed_tensorflow_in_place(packages, command):
+    details = {part.name: part.detail for part in abilities(machine(packages), [])}
+    assert command in details["Keras 2 programs"]

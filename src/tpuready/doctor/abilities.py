@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuready.compiler import choice
-from tpuready.doctor.conflicts import Conflict
+from tpuready.doctor.conflicts import Conflict, install_tf_keras
 from tpuready.doctor.machine import Setup
 from tpuready.errors import UsageError
 from tpuready.guard import Guard, Policy
@@ -44,10 +44,17 @@ def abilities(setup: Setup, conflicts: Sequence[Conflict]) -> list[Ability]:
     return [
         _compiler(),
         framework("TensorFlow programs", [tensorflow], _GET_TENSORFLOW),
-        framework("Keras 2 programs", [tensorflow, "tf-keras"], _GET_TENSORFLOW),
+        framework("Keras 2 programs", [tensorflow, "tf-keras"], _get_tf_keras(setup)),
         framework("JAX programs", ["jax", "jaxlib"], "install it with `pip install jax`"),
         _guard(),
     ]
+
+
+def _get_tf_keras(setup: Setup) -> str:
+    if (build := setup.tensorflow) is None:
+        return _GET_TENSORFLOW
+    # The extra would put the newest plain TensorFlow over the one that is installed.
+    return f"install it with `{install_tf_keras(build, setup.versions[build])}`"
 
 
 def _compiler() -> Ability:
