@@ -83,3 +83,11 @@ def test_wrong_usage(arguments, stdin, cause):
 def test_an_oversized_log_is_refused():
     with pytest.raises(UsageError, match="pass its end"):
         explain("-", stdin=b"x" * (MAX_BYTES + 1))
+
+
+@pytest.mark.parametrize("code", [code for code, entry in CODES.items() if entry.error_on_tpu])
+def test_a_code_that_check_cannot_find_says_so_and_is_found_in_its_error(code):
+    assert "`tpuready check` cannot find this" in explain(code)
+    text = explain(f"RuntimeError: Unable to initialize backend 'tpu': {CODES[code].error_on_tpu}")
+    assert text.startswith(f"error[{code}]")
+    assert not any(words in text for words in ("version-mismatch", "pip install", "finds the line"))

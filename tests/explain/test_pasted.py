@@ -5,8 +5,10 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tpuready.explain.pasted import MESSAGES, decode, diagnose
+from tpuready.explain.pasted import MESSAGES, decode, diagnose, pattern_of
 
 # Each row: the codes, words that the message must hold, and an error as a framework or the compiler words it.
 ERRORS = [line.split("\t") for line in Path(__file__).with_name("errors.tsv").read_text().splitlines()]
@@ -47,12 +49,57 @@ def test_a_log_that_repeats_an_error_with_new_numbers_stays_short():
 
 
 @pytest.mark.parametrize(
-    "text", ["", "My TPU is slow and the shapes look wrong.", "Epoch 1/2 - loss: 0.31", "\\ud800 \\"]
+    "text",
+    [
+        "",
+        "My TPU is slow and the shapes look wrong.",
+        "Epoch 1/2 - loss: 0.31",
+        "\\ud800 \\",
+        "rm: /mnt/x: Device or resource busy",
+    ],
 )
 def test_unknown_text_gets_no_guess(text):
     assert diagnose(text) == []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
-def test_saved_logs_are_decoded(encoding):
-    assert [one.code for one in diagnose(decode("é KeyError: 'TPU_NAME'".encode(encoding)))] == ["tpu-address"]
+PROGRESS = "\x1b[1m 3/10\x1b[0m [==>....] - ETA" + "\b" * 60 + "\r"
+
+
+@pytest.mark.parametrize("before", ["", PROGRESS * 50], ids=["alone", "after progress bars"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_saved_logs_are_decoded(encoding, before):
+    text = before + "café KeyError: \u2018TPU_NAME\u2019"
+    assert decode(text.encode(encoding)) == text
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "KeyError: 'TPU_NAME'".encode("utf-16-le"),
+        "エラー KeyError: 'TPU_NAME'".encode("cp932"),
+        "━━ KeyError: 'TPU_NAME'".encode()[1:],
+    ],
+    ids=["no byte order mark", "another code page", "cut inside a character"],
+)
+def test_an_error_is_found_in_a_log_that_does_not_decode_cleanly(data):
+    assert [one.code for one in diagnose(decode(data))] == ["tpu-address"]
+
+
+def test_no_pattern_can_match_a_long_stretch_of_text():
+    """What a pattern can match bounds the work at each place, and so makes the search linear."""
+    for known in MESSAGES:
+        assert re._parser.parse(pattern_of(known).pattern).getwidth()[1] < 2000, known.match
+
+
+@pytest.mark.parametrize("start", ["", "&#", "\x1b[", "Incompatible shapes: [", "support Op '", "/dev/accel"])
+def test_an_error_is_found_after_a_long_run_of_one_character(start):
+    """With a search that is quadratic in the run, this takes many minutes."""
+    runs = "\n".join(start + character * 100_000 for character in "\\1 >")
+    assert [one.code for one in diagnose(f"{runs}\nKeyError: 'TPU_NAME'")] == ["tpu-address"]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.binary(max_size=200), st.sampled_from(ERRORS))
+def test_bytes_before_an_error_do_not_hide_it(noise, row):
+    found = diagnose(decode(b"log " + noise + b" \n" + row[2].encode()))
+    assert [one.code for one in found] == row[0].split()

@@ -48,7 +48,8 @@ def explain(
             {"code": name, "message": one.summary, "help": one.remedy, **asdict(one)} for name, one in chosen.items()
         ]
     else:
-        diagnoses = pasted.diagnose(pasted.decode(_read(subject, list(CODES))))
+        text = subject if _is_the_error(subject) else pasted.decode(_read(subject, list(CODES)))
+        diagnoses = pasted.diagnose(text)
         lines, findings = pages.diagnosis_lines(diagnoses), [asdict(diagnosis) for diagnosis in diagnoses]
         advice = {} if diagnoses else {"message": pages.UNKNOWN, "help": pages.ADVICE}
     print(
@@ -56,13 +57,17 @@ def explain(
     )
 
 
+def _is_the_error(subject: str) -> bool:
+    """Say whether the argument is the error's own text, in quotes."""
+    names_a_file = os.path.exists(subject) or subject.endswith((".txt", ".log", ".ipynb", ".json"))
+    return len(subject.split()) > 1 and not names_a_file
+
+
 def _read(subject: str, codes: list[str]) -> bytes:
     from difflib import get_close_matches
 
     name = "standard input" if subject == "-" else subject
     if subject != "-" and not os.path.exists(subject):
-        if len(subject.split()) > 1 and not subject.endswith((".txt", ".log", ".ipynb", ".json")):
-            return os.fsencode(subject)  # the error itself, in quotes
         nearest = get_close_matches(subject, codes, n=1)
         hint = f"did you mean {nearest[0]}?" if nearest else "`tpuready explain` lists the codes"
         raise UsageError(f"{subject!r} is neither a code nor a file; {hint}")

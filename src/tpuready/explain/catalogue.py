@@ -16,9 +16,11 @@ class Entry:
     cause: str
     remedy: str
     failing: str
-    """A complete program that gets the code on a v5e-8."""
+    """A complete program that has the fault on a v5e-8."""
     passing: str
     """The same program without the fault."""
+    error_on_tpu: str | None = None
+    """For a code that `check` cannot find: the words with which a TPU machine would stop the failing program."""
 
 
 def read_data(name: str) -> dict[str, Any]:
@@ -36,7 +38,8 @@ def _edited(program: str, replacements: Sequence[Sequence[str]]) -> str:
 
 def _entry(row: Mapping[str, Any], programs: Mapping[str, str]) -> Entry:
     passing = _edited(programs[row["program"]], row.get("setup", ()))
-    return Entry(row["about"], row["summary"], row["cause"], row["remedy"], _edited(passing, row["fault"]), passing)
+    failing = _edited(passing, row["fault"])
+    return Entry(row["about"], row["summary"], row["cause"], row["remedy"], failing, passing, row.get("error_on_tpu"))
 
 
 _PROGRAMS = read_data("programs.toml")

@@ -22,7 +22,8 @@ _PAGE_HEAD = """\
 Every finding has a code, and a code is never renamed. `tpuready explain CODE` prints the same text as this page.
 
 Each example is a complete program. With the lines marked `-` it gets the code on a v5e-8, and with those marked `+` it
-does not. `tpuready explain CODE --example failing` or `--example passing` prints either one.
+does not. `tpuready explain CODE --example failing` or `--example passing` prints either one. A code that shows only on
+a real TPU says so.
 
 <!-- Generated from src/tpuready/explain/data by `python -m tpuready.explain.pages > docs/codes.md`. -->
 """
@@ -42,6 +43,8 @@ def code_lines(code: str) -> list[Line]:
     entry = CODES[code]
     lines = [*paragraph((f"{code}: ", "error"), entry.summary, "strong", indent=2), []]
     lines += paragraph(("cause: ", "note"), entry.cause)
+    if entry.error_on_tpu:
+        lines += paragraph(("note: ", "note"), _only_on_tpu(entry.error_on_tpu))
     for title, mark, style in (("failing example:", "-", "error"), ("passing example:", "+", "good")):
         shown = [line for line in _difference(code) if line[0] in (" ", mark)]
         lines += [
@@ -50,6 +53,13 @@ def code_lines(code: str) -> list[Line]:
             *([(f"  {line[0]} {line[1:]}", style * (line[0] == mark))] for line in shown),
         ]
     return [*lines, [], *paragraph(("remedy: ", "good"), entry.remedy)]
+
+
+def _only_on_tpu(error: str) -> str:
+    return (
+        "`tpuready check` cannot find this, not even in the failing example, because it has no TPU. "
+        f"`tpuready explain` recognises it from an error such as `{error}`."
+    )
 
 
 def diagnosis_lines(diagnoses: Sequence[Diagnosis]) -> list[Line]:
@@ -61,7 +71,9 @@ def diagnosis_lines(diagnoses: Sequence[Diagnosis]) -> list[Line]:
         lines += paragraph((f"{one.severity}[{one.code}]: ", one.severity), one.message, "strong", indent=6)
         lines += paragraph(("read: ", "frame"), textwrap.shorten(one.evidence, 190, placeholder=" ..."))
         lines += [*paragraph(("note: ", "note"), CODES[one.code].cause), *paragraph(("help: ", "good"), one.help), []]
-    closing = f"`tpuready check PROGRAM` finds the line; `tpuready explain {diagnoses[0].code}` shows an example"
+    closing = f"`tpuready explain {diagnoses[0].code}` shows an example"
+    if not CODES[diagnoses[0].code].error_on_tpu:
+        closing = f"`tpuready check PROGRAM` finds the line; {closing}"
     return lines + paragraph(("next: ", "note"), closing)
 
 
@@ -71,6 +83,8 @@ def manual_page() -> str:
     parts = [_PAGE_HEAD.rstrip(), "\n".join(["| about | code | meaning |", "|---|---|---|", *rows])]
     for code, entry in CODES.items():
         prose = [entry.summary, f"**Cause.** {entry.cause}", f"**Remedy.** {entry.remedy}"]
+        if entry.error_on_tpu:
+            prose.append(_only_on_tpu(entry.error_on_tpu))
         parts += [f"## {code}", *(textwrap.fill(text, 120, break_on_hyphens=False) for text in prose)]
         parts.append("\n".join(["```diff", *(line.rstrip() for line in _difference(code)), "```"]))
     return "\n\n".join(parts) + "\n"

@@ -1,12 +1,14 @@
 """From an error, however it was pasted, to the likely codes."""
 
-import codecs
 import html
+import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from string import Formatter
+
+import charset_normalizer
 
 from tpuready.explain.catalogue import CODES, read_data
 from tpuready.findings import Severity
@@ -22,6 +24,7 @@ class Message:
     help: str = ""
     severity: Severity = "error"
     vague: bool = False
+    rules_out: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,17 +46,25 @@ _USUAL_CORES = (4, 8, 16, 32)
 _CORES = re.compile(
     r"(?:# of cores|Num TPU Cores:|num_replicas=|REPLICAS:|Number of (?:replicas|accelerators):) ?(\d{1,5})"
 )
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(033|[nrt\"'/]))")
+_LONGEST_RUN = 80
+_PATTERN_PART = re.compile(r"\[(?:\\.|[^\]\\])+\]|\\.|[ +*]")
+_LOOSER_OR_BOUNDED = {" ": " ?", "+": f"{{1,{_LONGEST_RUN}}}", "*": f"{{0,{_LONGEST_RUN}}}"}
+# Errors are worded in ASCII, so Latin-1, which takes any byte, serves for all other code pages.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+_ESCAPE = re.compile(r"(?<!\\)\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(033|[nrt\"'/]))")
 _ESCAPED = {"n": "\n", "r": "\n", "t": " ", "033": "\x1b"}
-_COLOUR = re.compile(r"[\x1b\u241b\ufffd]?\[\d{1,3}(?:;\d{1,3}){0,8}m|\x1b\[[\d;]*[A-Za-z]")
+_COLOUR = re.compile(r"[\x1b\u241b\ufffd]?\[\d{1,3}(?:;\d{1,3}){0,8}m|\x1b\[[\d;]{0,80}[A-Za-z]")
 _TAG = re.compile(r"</?(?:a|b|i|em|strong|span|code|pre|p|div|br)(?: [^<>]{0,300})?/?>")
-_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\u200b\ufeff")
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"", "\0\u200b\ufeff")
+_ENTITY = re.compile(r"&#?\w{1,10};?")
+_QUOTING = re.compile(r"^(?:\s{0,80}+>){1,80} ")
 
 
 def decode(data: bytes) -> str:
-    """Read bytes as UTF-8, or as the UTF-16 that PowerShell writes."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8", errors="replace")
+    """Return the text of a saved log."""
+    # Progress bars and colour codes look like noise to the library, so no amount of that may make it give up.
+    return str(charset_normalizer.from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf).best())
 
 
 def diagnose(text: str) -> list[Diagnosis]:
@@ -61,22 +72,32 @@ def diagnose(text: str) -> list[Diagnosis]:
     readings = _readings(text)
     cores = {"cores": found[1]} if (found := _CORES.search(readings[0])) else {}
     for vague in (False, True):
-        diagnoses = [one for known in MESSAGES if known.vague == vague for one in _matches(known, readings, cores)]
-        if diagnoses:
-            return diagnoses
+        matches = [
+            (known, one) for known in MESSAGES if known.vague == vague for one in _matches(known, readings, cores)
+        ]
+        ruled_out = {known.rules_out for known, _ in matches}
+        if matches:
+            return [one for known, one in matches if ruled_out.isdisjoint(known.codes)]
     return []
 
 
 def _readings(text: str) -> list[str]:
     """Return the text as one line, twice: a terminal breaks lines inside words, and an editor between them."""
     text = _ESCAPE.sub(lambda m: _ESCAPED.get(m[3], m[3]) if m[3] else chr(int(m[1] or m[2], 16)), text)
-    text = html.unescape(_TAG.sub("", _COLOUR.sub("", text))).translate(_TYPOGRAPHY).replace("\u2026", "...")
-    lines = [re.sub(r"^(?:\s*>)+ ", "", line) for line in text.splitlines()]
+    text = _TAG.sub("", _COLOUR.sub("", text))
+    text = _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)  # it raises for a number thousands of digits long
+    text = text.translate(_TYPOGRAPHY).replace("\u2026", "...")
+    lines = [_QUOTING.sub("", line) for line in text.splitlines()]
     return list(dict.fromkeys(" ".join(glue.join(lines).split()) for glue in (" ", "")))
 
 
+def pattern_of(known: Message) -> re.Pattern[str]:
+    """Compile a message's pattern. Each repeat gets a bound, which keeps the search linear in the text's length."""
+    return re.compile(_PATTERN_PART.sub(lambda part: _LOOSER_OR_BOUNDED.get(part[0], part[0]), known.match))
+
+
 def _matches(known: Message, readings: list[str], context: Mapping[str, str]) -> Iterator[Diagnosis]:
-    pattern = re.compile(re.sub(r"(\[(?:\\.|[^\]\\])+\]|\\.)| ", lambda m: m[1] or " ?", known.match))
+    pattern = pattern_of(known)
     found = next(filter(None, (list(islice(pattern.finditer(text), 100)) for text in readings)), [])
     evidence: dict[str, str] = {}
     for match in found:
