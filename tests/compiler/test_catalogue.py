@@ -33,3 +33,22 @@ def test_an_unknown_name_gets_the_nearest(typed, meant):
 
 def test_roomier_tpus_come_least_memory_first_and_keep_the_cores():
     assert [each.name for each in catalogue.roomier_than(catalogue.find("v5e-8"))][:2] == ["v4-16", "v6e-8"]
+
+
+@pytest.mark.parametrize(
+    ("name", "grid", "cores_per_chip", "hosts"),
+    [
+        ("v3-8", (2, 2, 1), 2, 1),
+        ("v3-32", (4, 4, 1), 2, 4),
+        ("v4-16", (2, 2, 2), 1, 2),
+        ("v5e-1", (1, 1, 1), 1, 1),
+        ("v5e-8", (2, 4, 1), 1, 1),
+        ("v6e-16", (4, 4, 1), 1, 4),
+        ("v5p-512", (4, 8, 8), 1, 64),
+        ("tpu7x-2", (1, 1, 1), 2, 1),
+    ],
+)
+def test_the_layout_of_a_slice(name, grid, cores_per_chip, hosts):
+    tpu = catalogue.find(name)
+    assert (tpu.grid, tpu.cores_per_chip, tpu.hosts) == (grid, cores_per_chip, hosts)
+    assert len({tpu.coordinates(core) for core in range(tpu.cores)}) == tpu.cores

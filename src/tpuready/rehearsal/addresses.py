@@ -11,7 +11,7 @@ from tpuready.rehearsal import channel, frames
 from tpuready.rehearsal.tpu_names import routes
 
 SUPPLIED_ADDRESS = "localhost:8470"
-_SUPPLIED = {"COLAB_TPU_ADDR": SUPPLIED_ADDRESS, "TPU_NAME": "local"}
+_VARIABLES = ("COLAB_TPU_ADDR", "TPU_NAME")
 _EXITS = {"exit", "quit", "_exit"}
 
 
@@ -75,6 +75,12 @@ def _names_tpu_outside(needing_address: list[ast.stmt]) -> bool:
     return any(not route.touches(needing_address) for route in routes(frames.trees()))
 
 
+def _supplied(variable: str) -> str:
+    if variable == "COLAB_TPU_ADDR":
+        return SUPPLIED_ADDRESS
+    return "local" if channel.job.tpu.hosts == 1 else "pod"
+
+
 def _asked_by_user() -> bool:
     callers = frames.outwards(sys._getframe(2))
     caller = next(frame for frame in callers if frame.f_globals.get("__name__") not in ("os", __name__))
@@ -93,9 +99,9 @@ def install() -> None:
 
     class Environment(plain):
         def __getitem__(self, name: str) -> str:
-            if name in _SUPPLIED and lookup(self, name) is None and _asked_by_user():
+            if name in _VARIABLES and lookup(self, name) is None and _asked_by_user():
                 report("variable", name, KeyError(name))
-                self[name] = _SUPPLIED[name]
+                self[name] = _supplied(name)
             return plain.__getitem__(self, name)
 
         def get(self, name: str, default: Any = None) -> Any:

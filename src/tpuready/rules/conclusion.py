@@ -14,7 +14,9 @@ from tpuready.rules import (
     jax_arrays,
     jax_placement,
     memory,
+    notebook_services,
     placement,
+    pytorch,
     refusals,
     removed_api,
     scaling,
@@ -26,6 +28,7 @@ from tpuready.units import counted
 
 _RULES: tuple[Callable[[Evidence], Iterable[Finding | Gap]], ...] = (
     setup.addresses,
+    setup.generation,
     exceptions.findings,
     refusals.findings,
     placement.findings,
@@ -56,6 +59,10 @@ def conclude(
     evidence: Evidence, programs: Sequence[Program], compiler: str | None, legacy_keras: bool = False
 ) -> Report:
     """Return the report on a program, given first, and its sibling modules."""
+    if not evidence.of(Lowered) and not evidence.of(Refused) and pytorch.is_pytorch(programs):
+        # Every other finding and gap would give advice for another framework.
+        unchecked = (Unchecked("unsupported", pytorch.NOT_REHEARSED, fatal=True),)
+        return Report("inconclusive", evidence.tpu.name, compiler, unchecked=unchecked, reason=pytorch.NOT_REHEARSED)
     results = judge(evidence)
     scanned = removed_api.scan(programs, legacy_keras=legacy_keras, ran=lambda place: _ran(evidence, place))
     explained = {raised for raised in evidence.of(Raised) if any(_explains(each, raised) for each in scanned)}
@@ -66,7 +73,7 @@ def conclude(
             *syntax_errors(programs[0]),
             *scanned,
             *doctor.install_findings(programs[0]),
-            *setup.platform(evidence, doctor.installs(programs[0])),
+            *notebook_services.findings(evidence, programs),
             *(result for result in results if isinstance(result, Finding)),
         ]
     )

@@ -1,6 +1,5 @@
 """CPU devices that the program takes for the target's cores, while JAX itself still knows them for what they are."""
 
-import math
 import os
 import re
 import sys
@@ -125,18 +124,15 @@ def _disguise() -> None:
     _seen_as(client, "platform", "tpu")
     _seen_as(device, "platform", "tpu")
     _seen_as(device, "device_kind", tpu.kind)
-    width, height, *_ = grid = [int(size) for size in tpu.topology.partition(":")[2].split("x")]
-    per_chip = tpu.cores // math.prod(grid)
 
     def coords(core: Any) -> list[int]:
-        chip = core.id // per_chip
-        return [chip % width, chip // width % height, chip // (width * height)]
+        return list(tpu.coordinates(core.id)[:3])
 
     def place(core: Any) -> str:
         return ",".join(map(str, coords(core)))
 
     device.coords = property(coords)
-    device.core_on_chip = property(lambda core: core.id % per_chip)
+    device.core_on_chip = property(lambda core: core.id % tpu.cores_per_chip)
     device.num_cores = 2 if tpu.topology.startswith(("v4:", "v5p:")) else 1
     device.slice_index = 0
 

@@ -21,7 +21,10 @@ from tpuready.rehearsal.patching import around, replace
 
 _HOST = "/job:localhost/replica:0/task:0"
 CPU = f"{_HOST}/device:CPU:0"
-_WORKERS = {"worker": [addresses.SUPPLIED_ADDRESS]}
+
+
+def _workers() -> dict[str, list[str]]:
+    return {"worker": [addresses.SUPPLIED_ADDRESS] * channel.job.tpu.hosts}
 
 
 def _names() -> list[str]:
@@ -33,7 +36,7 @@ class _Jobs(dict[str, list[str]]):
         if job != "worker":
             raise KeyError(job)
         addresses.report("worker", job, KeyError(job))
-        return _WORKERS[job]
+        return _workers()[job]
 
 
 class _LocalCluster(tf.train.ClusterSpec):
@@ -44,7 +47,7 @@ class _LocalCluster(tf.train.ClusterSpec):
 
     def _supplied(self, job: str) -> Any:
         addresses.report("worker", job, ValueError(f"No such job in cluster: {job!r}"))
-        return tf.train.ClusterSpec(_WORKERS)
+        return tf.train.ClusterSpec(_workers())
 
     def job_tasks(self, job_name: str) -> Any:
         return self._supplied(job_name).job_tasks(job_name)
@@ -71,25 +74,28 @@ def _install_resolver() -> None:
     def _(initialize: Any, self: Any, tpu: Any = None, *args: Any, **kwargs: Any) -> None:
         name = tpu[0] if isinstance(tpu, list) and tpu else tpu
         name = name.decode() if isinstance(name, bytes) else name or os.environ.get("TPU_NAME")
-        if not name:
+        is_pod = channel.job.tpu.hosts > 1
+        if is_pod and name == "local":
+            channel.emit_once(RetiredAddress("no-name", name, frames.stack()))  # to a pod, that is no name
+        elif not name:
             addresses.report("no-name", "TPU_NAME", ValueError("Please provide a TPU Name to connect to."))
         elif name.startswith("grpc://") and addresses.SUPPLIED_ADDRESS not in name:
             channel.emit_once(RetiredAddress("grpc", name, frames.stack()))
         # Under any other name the real resolver would ask the cloud's metadata server.
         initialize(self, "local", job_name=kwargs.get("job_name", "worker"))
-        self.stands_for_remote = name not in (None, "", "local")
+        self.stands_for_remote = is_pod or name not in (None, "", "local")
 
     def metadata(self: Any) -> Any:
         devices = [types.SimpleNamespace(name=name, device_type="TPU") for name in _names()]
         return tpu_system_metadata.TPUSystemMetadata(len(devices), 1, len(devices), None, devices)
 
     def initialize_system(*args: Any, **kwargs: Any) -> Any:
-        cores = len(_names())
-        coordinates = [[[core, 0, 0, 0] for core in range(cores)]]
-        return topology.Topology(mesh_shape=[cores, 1, 1, 1], device_coordinates=coordinates)
+        tpu = channel.job.tpu
+        coordinates = [tpu.coordinates(core) for core in range(tpu.cores)]
+        return topology.Topology(mesh_shape=[*tpu.grid, tpu.cores_per_chip], device_coordinates=[coordinates])
 
     def cluster_spec(self: Any) -> Any:
-        return tf.train.ClusterSpec(_WORKERS) if self.stands_for_remote else _LocalCluster({})
+        return tf.train.ClusterSpec(_workers()) if self.stands_for_remote else _LocalCluster({})
 
     replace(resolver, "cluster_spec", cluster_spec)
     replace(resolver, "get_tpu_system_metadata", metadata)

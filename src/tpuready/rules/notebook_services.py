@@ -1,0 +1,123 @@
+"""`version-mismatch` for a program that needs what Colab's or Kaggle's TPU machines do not have."""
+
+import ast
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from tpuready.doctor import conflicts, pip_lines
+from tpuready.doctor.pip_lines import Install
+from tpuready.findings import Finding, Location
+from tpuready.observations import Connected, NotTaken
+from tpuready.program import Program
+from tpuready.program.names import Use, uses
+from tpuready.program.syntax import parse
+from tpuready.rules.evidence import Evidence
+
+_FACTS_DATE = "2026"
+_SERVICES = {"colab": ("Colab", "no TensorFlow"), "kaggle": ("Kaggle", "only tensorflow-cpu")}
+_COLAB_PYTHON = "3.13"
+# TensorFlow is built for Colab's Python from 2.20 on, and that is also the last tensorflow-tpu.
+_RELEASES = [f"2.{minor}.{patch}" for minor in range(20, 40) for patch in range(5)]
+_RELEASES_FOR_COLAB = {"tensorflow-tpu": _RELEASES[:1], "tensorflow": _RELEASES, "tensorflow-cpu": _RELEASES}
+# The builds of TensorFlow, and the packages that require one.
+_BRINGS_TENSORFLOW = re.compile(
+    r"tensorflow(-(tpu|cpu|text|hub|recommenders|ranking|decision-forests|transform|gnn))?"
+    r"|tf-(nightly|keras|models-official)|keras-(hub|nlp)"
+)
+_NEEDS_TENSORFLOW = ("tensorflow", "tf_keras", "tensorflow_hub", "tensorflow_text")
+_CATCHES_IMPORTS = frozenset(("ImportError", "ModuleNotFoundError", "Exception", "BaseException"))
+_RUNS_PIP = re.compile(r"""\bpip3?["', ]+install\b""")
+
+
+def findings(evidence: Evidence, programs: Sequence[Program]) -> Iterator[Finding]:
+    """Judge a program, given first, and its sibling modules by what the named service has installed."""
+    if not evidence.tpu.platform:
+        return
+    installs, connections = pip_lines.requirements(programs[0]), evidence.of(Connected)
+    lacks_tpu_build = bool(connections) and "tensorflow-tpu" not in installs
+    if lacks_tpu_build:
+        name, has = _SERVICES[evidence.tpu.platform]
+        yield _mismatch(
+            f"TPUStrategy needs a TPU build of TensorFlow, and {name}'s TPU machines have {has} (as of {_FACTS_DATE})",
+            "move the program to JAX with `tpuready fix --to jax`, "
+            f"or begin with `!{conflicts.INSTALL_TENSORFLOW_TPU}`",
+            evidence.place(connections[0].stack),
+        )
+    if evidence.tpu.platform == "colab":
+        imports = list(_tensorflow_imports(evidence, programs))
+        yield from _pins(installs, is_needed=bool(imports or connections))
+        if imports and not lacks_tpu_build:
+            yield from _missing_tensorflow(programs[0], installs, *max(imports, key=lambda found: found[1]))
+
+
+def _mismatch(message: str, remedy: str, place: Location, certain: bool = True, goes_wrong: bool = False) -> Finding:
+    return Finding("version-mismatch", "error" if certain else "warning", message, remedy, place, goes_wrong=goes_wrong)
+
+
+def _pins(installs: Mapping[str, Install], is_needed: bool) -> Iterator[Finding]:
+    """Report the pip lines for TensorFlow that cannot work on Colab."""
+    for name, releases in _RELEASES_FOR_COLAB.items():
+        if (install := installs.get(name)) and not any(map(install.requirement.specifier.contains, releases)):
+            command = conflicts.INSTALL_TENSORFLOW_TPU if name == "tensorflow-tpu" else f"pip install {name}"
+            message = (
+                f"there is no {name}{install.requirement.specifier} for Python {_COLAB_PYTHON}, "
+                f"which Colab has (as of {_FACTS_DATE}), so this line installs nothing"
+            )
+            yield _mismatch(message, f"use `{command}`", install.location, is_needed)
+    build, libtpu = installs.get("tensorflow-tpu"), installs.get("libtpu")
+    if build and (libtpu is None or libtpu.requirement.specifier.contains(conflicts.COLAB_LIBTPU)):
+        message = (
+            f"tensorflow-tpu is built for libtpu {conflicts.ITS_LIBTPU}; with Colab's {conflicts.COLAB_LIBTPU} "
+            f"(as of {_FACTS_DATE}) or a later one, `import tensorflow` aborts"
+        )
+        yield _mismatch(message, f"use `{conflicts.INSTALL_TENSORFLOW_TPU}`", (libtpu or build).location, is_needed)
+
+
+def _missing_tensorflow(
+    program: Program, installs: Mapping[str, Install], place: Location, is_reached: bool
+) -> Iterator[Finding]:
+    for name, install in installs.items():
+        is_in_time = not is_reached or _order(install.location) < _order(place)
+        if is_in_time and (_BRINGS_TENSORFLOW.fullmatch(name) or {"tensorflow", "tf"} & install.requirement.extras):
+            return
+    may_install = pip_lines.installs_unknown(program) or any(_RUNS_PIP.search(cell.python) for cell in program.cells)
+    message = f"this imports TensorFlow, which Colab's TPU machines do not have (as of {_FACTS_DATE})"
+    if may_install:
+        message += "; make sure that the program's own installation brings it"
+    remedy = "begin with `!pip install tensorflow-cpu`, which is enough for tf.data and leaves the TPU to JAX"
+    yield _mismatch(message, remedy, place, certain=is_reached and not may_install, goes_wrong=not may_install)
+
+
+def _order(place: Location) -> tuple[int, int]:
+    return place.cell or 0, place.line
+
+
+def _tensorflow_imports(evidence: Evidence, programs: Sequence[Program]) -> Iterator[tuple[Location, bool]]:
+    """Yield each import that would stop the program, and whether it is sure to run."""
+    for program in programs:
+        found, _ = uses(program, lambda name: None)
+        for use in filter(_is_unguarded_import, found):
+            if any(arm.holds(use.location) for arm in evidence.of(NotTaken)):
+                continue
+            function = _function_around(program, use.location)
+            if function is None or _is_mentioned(function, programs):
+                yield use.location, function is None and program is programs[0]
+
+
+def _is_unguarded_import(use: Use) -> bool:
+    is_import = use.alias is None and use.keyword is None and use.name.partition(".")[0] in _NEEDS_TENSORFLOW
+    return is_import and not use.guards.conditional and not use.guards.caught & _CATCHES_IMPORTS
+
+
+def _function_around(program: Program, place: Location) -> str | None:
+    tree = parse(next(cell.python for cell in program.cells if cell.number == place.cell))
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.FunctionDef) and node.lineno <= place.line <= (node.end_lineno or 0):
+            return node.name
+    return None
+
+
+def _is_mentioned(function: str, programs: Sequence[Program]) -> bool:
+    """Say whether a function may be called: its name stands somewhere besides its definition."""
+    mention = re.compile(rf"(?<!def )\b{re.escape(function)}\b")
+    return function.startswith("__") or any(mention.search(cell.python) for each in programs for cell in each.cells)
