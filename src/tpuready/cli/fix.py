@@ -87,11 +87,13 @@ def fix(
     else:
         backup = writing.save(program, data, writing.rendered(data, loaded, outcome.program))
         ending = f"{done}; the original is {backup}"
-    _show(outcome, loaded, ending, diff)
+    _show(outcome, ending, diff)
+    if diff and changed:
+        _show_diff(loaded, outcome.program, data)
     raise typer.Exit(1 if diff and changed else outcome.report.exit_code())
 
 
-def _show(outcome: "Outcome", original: "Program", ending: str, diff: bool) -> None:
+def _show(outcome: "Outcome", ending: str, diff: bool) -> None:
     from tpuready import report
     from tpuready.program import Sources
     from tpuready.repair import showing
@@ -104,13 +106,26 @@ def _show(outcome: "Outcome", original: "Program", ending: str, diff: bool) -> N
         visible(ending),
     )
     text = "\n\n".join(filter(None, parts))
-    if not diff:
+    if diff:
+        print(text, file=sys.stderr, flush=True)
+    else:
         write(text)
+
+
+def _show_diff(old: "Program", new: "Program", data: bytes) -> None:
+    from tpuready.program import writing
+    from tpuready.repair import diffs
+    from tpuready.report.layout import visible
+
+    # A terminal gets no control characters from the program; a pipe gets the file's own bytes, for `patch`.
+    readable = "\n".join(map(visible, diffs.of_cells(old, new).split("\n")))
+    if sys.stdout.isatty():
+        write(readable)
         return
-    print(text, file=sys.stderr, flush=True)
-    if patch := showing.diff(original, outcome.program):
-        # A terminal gets no control characters from the program; a pipe gets the exact text, for `patch`.
-        write("\n".join(map(visible, patch.split("\n"))) if sys.stdout.isatty() else patch)
+    if old.is_notebook:
+        print(f"\n{readable}", end="", file=sys.stderr, flush=True)
+    sys.stdout.buffer.write(diffs.of_file(old.path, data, writing.rendered(data, old, new)))
+    sys.stdout.buffer.flush()
 
 
 def _show_stuck(stuck: "Stuck", program: "Program", diff: bool) -> None:

@@ -11,7 +11,7 @@ import re
 import shutil
 import tempfile
 import tokenize
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import AnyStr
 
@@ -87,13 +87,21 @@ def _merged(raw: list[tuple[AnyStr, AnyStr]], old: str, new: str, encode: Callab
     before, after = old.split("\n"), new.split("\n")
     usual: AnyStr = next((end for _, end in raw if end), encode("\n"))
     lines: list[tuple[AnyStr, AnyStr]] = []
-    for kind, first, last, start, stop in difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+    for kind, first, last, start, stop in _changes(before, after):
         if kind == "equal":
             lines += raw[first:last]
         else:
-            lines += [(encode(line), raw[min(first, len(before) - 1)][1]) for line in after[start:stop]]
+            ends = [end for _, end in raw[first:last]] or [raw[min(first, len(before) - 1)][1]]
+            lines += [(encode(line), ends[min(at, len(ends) - 1)]) for at, line in enumerate(after[start:stop])]
     ended = [text + (end or usual) for text, end in lines[:-1]]
     return encode("").join(ended) + lines[-1][0]
+
+
+def _changes(before: list[str], after: list[str]) -> Iterable[tuple[str, int, int, int, int]]:
+    """Return difflib's opcodes. Where no line came or went, it might still pair a line with a like one elsewhere."""
+    if len(before) != len(after):
+        return difflib.SequenceMatcher(None, before, after, autojunk=False).get_opcodes()
+    return [("equal" if line == after[at] else "replace", at, at + 1, at, at + 1) for at, line in enumerate(before)]
 
 
 def _script(data: bytes, old: str, new: str) -> bytes:

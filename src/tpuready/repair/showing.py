@@ -1,26 +1,9 @@
-"""What `fix` did, as a diff and in words."""
+"""What `fix` did, in words."""
 
-import difflib
 from collections.abc import Iterator
 
-from tpuready.program import Program
 from tpuready.repair.loop import Outcome, Repair
 from tpuready.report.layout import Line, paint, paragraph
-
-
-def diff(old: Program, new: Program) -> str:
-    """Return a unified diff; a notebook's has one part for each changed cell."""
-    return "".join(_diff_lines(old, new))
-
-
-def _diff_lines(old: Program, new: Program) -> Iterator[str]:
-    for before, after in zip(old.cells, new.cells, strict=True):
-        name = old.path if before.number is None else f"{old.path}:cell {before.number}"
-        texts = (cell.source + "\n" * old.is_notebook for cell in (before, after))
-        lines = ([line + "\n" for line in text.split("\n")] for text in texts)
-        old_lines, new_lines = ([*each[:-1], *filter(None, [each[-1][:-1]])] for each in lines)
-        for line in difflib.unified_diff(old_lines, new_lines, name, name):
-            yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
 
 
 def repairs(outcome: Outcome, colour: bool = False, done: bool = True) -> str:
