@@ -358,6 +358,8 @@ class Indivisible:
     full_rows: int
     only: bool
     message: str
+    arrays: bool = False
+    """The data is arrays, which Keras cuts into batches itself."""
 
 
 @dataclass(frozen=True)

@@ -258,3 +258,31 @@ def test_double_precision_goes_from_the_refused_function_alone():
     program = script("def f(x):\n    x = x.astype('float64')\n    return fft(x)\nexact = np.float64(1)\n")
     wanted = "-    x = x.astype('float64')\n+    x = x.astype('float32')"
     expect(program, finding(program, "unsupported-dtype", "fft"), wanted, unsafe=True)
+
+
+def on_jax(program, step="predict_step", piece="model.predict", fillable=True):
+    info = StepInfo(step, (at(program, piece),), (), 8, framework="JAX")
+    return [
+        each.summary.split()[0]
+        for each in patches(program, finding(program, "partial-batch", piece, step=info, fillable=fillable))
+    ]
+
+
+@pytest.mark.parametrize(
+    ("made", "fills"),
+    [
+        ("model = keras.Sequential([keras.layers.BatchNormalization()])", True),
+        ("model = keras.Model(x, keras.layers.Dense(1)(x))", True),
+        ("model = keras.Model(x, keras.layers.BatchNormalization()(x, training=True))", False),
+        ("model = keras.Model(x, x - keras.ops.mean(x))", False),
+        ("model = keras.Sequential([keras.layers.Lambda(centre)])", False),
+        ("class Centre(keras.Layer):\n    pass\nmodel = keras.Sequential([Centre()])", False),
+        ("class Net(keras.Model):\n    pass\nmodel = Net()", False),
+        ("import mine\ncentre = mine.Centre()\nmodel = keras.Model(x, centre(x))", False),
+        ("import mine\nmodel = mine.build()", False),
+    ],
+)
+def test_rows_are_filled_only_where_the_filling_cannot_change_another_rows_result(made, fills):
+    program = script(f"{made}\nmodel.predict(rows)\n", "import keras\n")
+    assert on_jax(program) == ["filled"] * fills + ["let"]
+    assert on_jax(program, fillable=False) == ["let"]

@@ -238,3 +238,10 @@ def test_a_result_that_is_already_reduced_is_not_summed_again():
         PARTS + STEP + 'loss, guess = strategy.run(step, args=b)\nstrategy.reduce("MEAN", loss, None)\nguess.numpy()\n'
     )
     expect(program, per_replica(program, "guess.numpy"), "+guess = strategy.gather(guess, axis=0)")
+
+
+def test_a_strategy_is_known_by_its_use_whatever_it_is_called():
+    program = script(
+        "tpus = connect()\nwith tpus.scope():\n    pass\n" + STEP + "tpus.run(step, args=batch)\n", IMPORTS
+    )
+    expect(program, finding(program, "run-outside-function", "tpus.run"), "+@tf.function")

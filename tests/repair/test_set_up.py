@@ -3,9 +3,13 @@
 import pytest
 from repair.programs import IMPORTS, expect, finding, notebook, patches, script, text
 
+from tpuready.findings import Location, Report
 from tpuready.observations import Raised, TrainedOnHost
+from tpuready.repair.loop import Repairer
+from tpuready.repair.marking import marked
 from tpuready.rules import removed_api
 
+KEPT = "from tensorflow.keras.preprocessing.image import ImageDataGenerator"
 RESOLVER = "tf.distribute.cluster_resolver.TPUClusterResolver"
 
 
@@ -86,10 +90,10 @@ def test_workers_are_replaced_only_where_they_are_printed():
         ("tf.train.AdamOptimizer(beta1=0.5)", "keras.optimizers.Adam(beta_1=0.5, epsilon=1e-8)"),
         ("o = tf.contrib.tpu.CrossShardOptimizer(o)", "o = o"),
         ("from keras.layers.core import Dense as D", "from keras.layers import Dense as D"),
-        ("from keras.preprocessing.image import ImageDataGenerator", "from tpuready.compat import ImageDataGenerator"),
+        ("from keras.preprocessing.image import ImageDataGenerator", KEPT),
         (
             "keras.preprocessing.image.ImageDataGenerator()",
-            "from tpuready.compat import ImageDataGenerator\nImageDataGenerator()",
+            f"{KEPT}\nImageDataGenerator()",
         ),
     ],
 )
@@ -173,3 +177,42 @@ def test_a_distribution_is_set_before_the_model_is_built(lines):
     [patch] = patches(program, finding(program, "tpu-not-used", "fit"))
     above, _, below = text(patch.code.program).partition(MODEL)
     assert (above.count("DataParallel("), above.count("set_distribution("), below) == (1, 1, "model.fit(x)\n")
+
+
+def test_a_fallback_to_the_cpu_is_still_taken_without_a_tpu():
+    program = script(f"try:\n    tpu = {RESOLVER}()\nexcept ValueError:\n    tpu = None\n", IMPORTS)
+    [patch] = patches(program, finding(program, "tpu-address", "Resolver", "warning", kind="no-name"))
+    assert 'Resolver(tpu="local" if tf.config.list_physical_devices("TPU") else None)' in text(patch.code.program)
+
+
+def test_an_image_generator_on_jax_brings_neither_tensorflow_nor_tpuready():
+    head = 'import os\nos.environ["KERAS_BACKEND"] = "jax"\n'
+    program = script("from keras.preprocessing.image import ImageDataGenerator\n", head)
+    [found] = removed_api.scan([program])
+    offered = [patch.code.program for patch in patches(program, found)[:2]]
+    assert [text(each).split()[-3] for each in offered] == ["keras.src.legacy.preprocessing.image", "tpuready.compat"]
+    assert not removed_api.scan(offered[:1])
+
+
+@pytest.mark.parametrize(
+    ("tpu", "one_host"),
+    [("v3-8", True), ("v4-8", True), ("v6e-8", True), ("v3-32", False), ("v4-16", False), ("v5e-16", False)],
+)
+@pytest.mark.parametrize(
+    ("line", "code", "facts"),
+    [
+        (f"tpu = {RESOLVER}()", "tpu-address", {"kind": "no-name"}),
+        ('tpu = os.environ["COLAB_TPU_ADDR"]', "tpu-address", {"kind": "variable", "name": "COLAB_TPU_ADDR"}),
+        ("model.fit(x)", "tpu-not-used", {"seen": TrainedOnHost((Location("train.py", 4),), True)}),
+        ("model = tf.contrib.tpu.keras_to_tpu_model(model)", "removed-api", {"name": "tensorflow.contrib.tpu"}),
+    ],
+)
+def test_local_is_written_for_one_host_only(tpu, one_host, line, code, facts):
+    program = script(f"{MODEL}{line}\n", IMPORTS)
+
+    def check(checked):
+        found = (finding(program, code, line, **facts),) if checked == program else ()
+        return Report("blocked" if found else "ready", tpu, None, found)
+
+    assert marked(check(program), program, 8).findings[0].fixable == one_host
+    assert ('"local"' in text(Repairer(check, 8, unsafe=True).repair(program).program)) == one_host

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from rules.records import BATCH, FIT, STAND_IN, STEP, at, lowered, outcome, raised
+from rules.records import BATCH, FIT, STAND_IN, STEP, at, lowered, outcome, raised, report_on
 
 from tpuready.observations import Indivisible, KeptOnCpu, Placed, Span, Unjitted, Unsynchronized
 
@@ -52,3 +52,13 @@ def test_gradients_that_are_never_combined_are_suspect():
 def test_training_outside_jit_proves_nothing():
     assert outcome(Unjitted((FIT,)), step=lowered(replace(JAX_STEP, trains=False))) == ("inconclusive",)
     assert outcome(Unjitted((FIT,))) == ("ready",)
+
+
+@pytest.mark.parametrize("rows", [256, 91], ids=["the last batch", "the only batch"])
+@pytest.mark.parametrize(("name", "advice"), [("predict_step", "trim the results"), ("test_step", "keeps every row")])
+def test_no_row_of_prediction_or_evaluation_is_to_be_dropped(name, advice, rows):
+    step = replace(JAX_STEP, name=name, trains=False)
+    [found] = report_on(Indivisible(step, 91, rows, rows == 91, SAYS, arrays=True)).findings
+    assert advice in found.help
+    assert "drop" not in found.help
+    assert found.facts["fillable"]

@@ -1,32 +1,45 @@
-"""Whether a check after a rewrite bears it out."""
+"""Whether a check after some rewrites bears them out."""
 
-import re
 from collections.abc import Collection, Sequence
+from functools import cached_property
 
-from tpuready.findings import Finding, Report
-from tpuready.repair.patch import fact, frames
+from tpuready.findings import Finding, Report, Unchecked
+from tpuready.program import Program
+from tpuready.repair import reached
+from tpuready.repair.patch import fact, frames, places
+from tpuready.repair.source.code import Code
 from tpuready.repair.source.moves import Moves
 
-_CUT_OFF = ("timeout", "interrupted")
-_STOPPED = ("stopped", "missing-package", "missing-data", "unsupported", "unsupported-version", *_CUT_OFF)
 _PLAIN = ("program-error", "shape-mismatch")
-# What the TPU makes of a model shows only once the model reaches it.
-_ABOUT_THE_MODEL = (
-    *("unsupported-op", "unsupported-dtype", "host-callback", "out-of-memory", "compiler-error", "version-mismatch"),
-    *("dynamic-shape", "unknown-shape", "ragged-input", "partial-batch", "batch-not-divisible", "empty-replica-batch"),
+_MEMORY = ("out-of-memory", "near-memory-limit")
+_NAN = ("non-finite", "empty-replica-batch", "label-out-of-range")
+# Of a step's faults the compiler names only the first.
+_OF_A_STEP = (
+    *("unsupported-op", "unsupported-dtype", "host-callback", "compiler-error", "shape-mismatch"),
+    *("dynamic-shape", "partial-batch", *_MEMORY),
 )
 _MISSES_THE_TPU = ("tpu-not-used", "step-outside-strategy", "variable-outside-scope")
+_OF_THE_PROGRAM = (*reached.STOPS, "stand-in-data", "eager")
+"""Unchecked items that a program gives cause for. Any other that is fatal is a failure of the check itself."""
 
 
 def _kind(finding: Finding) -> tuple[object, ...]:
-    leaf = fact(finding, "leaf")
-    return finding.code, fact(finding, "name"), fact(finding, "outsider", "owner"), leaf and leaf.info
+    if finding.code in _MEMORY:
+        return "memory", fact(finding, "step", "name")
+    leaf, owner = fact(finding, "leaf"), fact(finding, "outsider", "owner")
+    # One line may batch the data of training, of validation and of prediction.
+    use = fact(finding, "step", "name") if fact(finding, "step", "trains") is False else None
+    return finding.code, fact(finding, "name"), owner, leaf and leaf.info, use
 
 
 def is_same(old: Finding, new: Finding, moves: Moves) -> bool:
     """Say whether a finding after an edit is one from before it."""
+    if _kind(old) != _kind(new):
+        return False
+    if old.code in _MEMORY:  # it stands at the largest tensor, and with another batch that may be another
+        return not set(places(moves.record(old))).isdisjoint(places(new))
     place = moves.place(old.location)
-    return _kind(old) == _kind(new) and (new.location == place if place else new.location in moves.written)
+    return new.location == place if place else new.location in moves.written
 
 
 def has_gone(finding: Finding, before: Report, after: Report, moves: Moves) -> bool:
@@ -39,55 +52,121 @@ def has_gone(finding: Finding, before: Report, after: Report, moves: Moves) -> b
     return True
 
 
-def _stopped(report: Report) -> bool:
-    return report.verdict == "blocked" or any(each.code in _STOPPED for each in report.unchecked)
-
-
-def unproven(repaired: Sequence[Finding], before: Report, after: Report, moves: Moves) -> str | None:
-    """Say why the later check proves nothing, if it does not: a run that stops sooner finds less."""
-    known = {each.code for each in before.unchecked}
-    for gap in (each for each in after.unchecked if each.code in _STOPPED):
-        is_ours = any(re.search(rf"stopped at {re.escape(str(line))}\b", gap.message) for line in moves.written)
-        if gap.code in _CUT_OFF and not all(fact(each, "name") for each in repaired):
-            return gap.message
-        if gap.code not in known and (not _stopped(before) or (is_ours and gap.code == "stopped")):
-            return gap.message
-    if any(step.compiled for step in before.steps) and not after.steps and after.verdict != "blocked":
-        return "no step reaches the TPU any more"
+def check_failed(report: Report) -> Unchecked | None:
+    """Return why a check proves nothing whatever the program does: the compiler died, say, or tpuready failed."""
+    is_near = any(each.code in _MEMORY for each in report.findings)
+    explained = (*_OF_THE_PROGRAM, "no-step", *["memory"] * is_near)
+    for item in report.unchecked:
+        is_own = item.code not in explained or "tpuready itself failed" in item.message
+        if (item.fatal and is_own) or item.code == "timeout":
+            return item
     return None
 
 
-def caused(before: Report, after: Report, moves: Moves, risks: Collection[str] = ()) -> list[Finding]:
-    """Return the findings that an edit brought, leaving out those that the earlier faults only hid."""
-    known = [each for each in before.findings if each.severity != "note"]
-    new = (each for each in after.findings if not any(is_same(old, each, moves) for old in known))
-    return [
-        each
-        for each in new
-        if (each.severity == "warning" and each.code in risks)
-        or (each.severity == "error" and not _was_hidden(each, before, moves))
-    ]
+class Comparison:
+    """The checks of a program before and after the repair of some findings."""
+
+    def __init__(self, code: Code, before: Report, repaired: Sequence[Finding], program: Program, after: Report):
+        self._code, self._before, self._after, self._repaired = code, before, after, repaired
+        self._moves, self._back = Moves(code.program, program), Moves(program, code.program)
+        self._goes_further = not before.finished and any(map(reached.ends_its_statement, repaired))
+        """A statement that stopped the earlier check was repaired, so the later one may run code that it did not."""
+
+    @cached_property
+    def _unreached(self) -> reached.Unreached:
+        return reached.Unreached(self._code, self._before)
+
+    def harm(self, risks: Collection[str] = ()) -> list[Finding]:
+        """Return the findings that the rewrites brought, leaving out those in code that had not been reached."""
+        found = []
+        for new in (each for each in self._after.findings if each.severity != "note"):
+            alike = (old for old in self._before.findings if is_same(old, new, self._moves))
+            if any(_gravity(old) >= _gravity(new) for old in alike):
+                continue
+            is_risk = new.severity == "warning" and new.code in risks
+            if is_risk or (self._breaks_the_run(new) and not self._was_hidden(new)):
+                found.append(new)
+        return found
+
+    def doubt(self, unsafe: bool) -> str | None:
+        """Say why the later check proves nothing, if it does not: a run that stops sooner finds less."""
+        failure = check_failed(self._after)
+        # The scan of the text shows that a removed name is gone, however long the code behind it then runs.
+        only_names = self._goes_further and all(each.code == "removed-api" for each in self._repaired)
+        if failure and not (failure.code == "timeout" and only_names):
+            return failure.message
+        for item in self._after.unchecked:
+            is_stop = item.code in reached.STOPS or (item.fatal and item.code in _OF_THE_PROGRAM)
+            # Training on all cores needs batches that they can share, and made-up data does not show that.
+            may_crash = item.code == "last-batch" and not unsafe and self._moved_to_the_tpu()
+            if (is_stop or may_crash) and not self._was_known(item) and not self._lay_beyond(item):
+                return item.message + "; --unsafe makes the repair all the same" * may_crash
+        if self._before.finished and not self._after.finished:
+            return "the program ran to its end, and with the repair it does not"
+        if not all(has_gone(each, self._before, self._after, self._moves) for each in self._repaired):
+            return "the finding stayed"
+        return self._unanswered_step()
+
+    def _moved_to_the_tpu(self) -> bool:
+        return any(each.code in _MISSES_THE_TPU for each in self._repaired)
+
+    def _unanswered_step(self) -> str | None:
+        before, after = self._before, self._after
+        had_finding = {fact(each, "step", "name") for each in self._repaired}
+        for name in dict.fromkeys(step.name for step in before.steps):
+            answers = [step.compiled for step in after.steps if step.name == name]
+            if not answers:
+                return f"{name} does not reach the TPU any more"
+            is_explained = after.verdict == "blocked" or any(each.code in _MEMORY for each in after.findings)
+            if name in had_finding and not all(answers) and not is_explained:
+                return f"the compiler gave no answer for {name}"
+        if self._moved_to_the_tpu() and not after.steps and any(each.code == "no-step" for each in after.unchecked):
+            return "no step reaches the TPU"
+        return None
+
+    def _was_known(self, item: Unchecked) -> bool:
+        path = self._code.program.path
+        lines = [self._back.place(place) for place in reached.places_in(item, path)]
+        return any(old.code == item.code and reached.places_in(old, path) == lines for old in self._before.unchecked)
+
+    def _lay_beyond(self, item: Unchecked) -> bool:
+        """Say whether an unchecked item is about code that the earlier check had not reached."""
+        lines = reached.places_in(item, self._code.program.path)[:1]
+        if not self._goes_further or (item.code == "stopped" and self._moves.written.intersection(lines)):
+            return False
+        # Only the scan of the text can show that a finding is gone from a line at which the check still stops.
+        unproven = {place for each in self._repaired if each.code != "removed-api" for place in places(each)}
+        earlier = [self._back.record(line) for line in lines]
+        return all(line not in unproven and self._unreached.holds_line(line) for line in earlier)
+
+    def _breaks_the_run(self, finding: Finding) -> bool:
+        """Say whether a finding means a crash, or may, or means a wrong result where there was none."""
+        if finding.severity == "error" or finding.code in _MEMORY:
+            return True
+        had_nan = any(old.goes_wrong and old.code in _NAN for old in self._before.findings)
+        spoils = finding.code in _OF_A_STEP or (finding.code in _NAN[:2] and not had_nan)
+        return finding.goes_wrong and spoils
+
+    def _was_hidden(self, new: Finding) -> bool:
+        if new.code == "removed-api" and fact(new, "name"):
+            return not self._before.finished  # the scan names one use a line, and the rewrites write none
+        if "NameError" in (fact(new, "raised", "types") or ()) and fact(new, "raised", "name") in self._moves.words:
+            return False
+        if new.code in _PLAIN and self._is_on_new_line(new):
+            return False
+        earlier = self._back.record(new)
+        return (self._goes_further and self._unreached.holds(earlier)) or self._is_in_refused_step(earlier)
+
+    def _is_on_new_line(self, finding: Finding) -> bool:
+        return not self._moves.written.isdisjoint([finding.location, *frames(finding)[:1]])
+
+    def _is_in_refused_step(self, finding: Finding) -> bool:
+        """Say whether a finding is about a step that could not be compiled or run before, for what was repaired."""
+        if all(step.compiled for step in self._before.steps) or finding.code not in (*_OF_A_STEP, *_NAN):
+            return False
+        refusals = (each for each in self._repaired if each.severity == "error" and each.code in _OF_A_STEP)
+        return any(not set(places(each)).isdisjoint(places(finding)) for each in refusals)
 
 
-def _was_hidden(error: Finding, before: Report, moves: Moves) -> bool:
-    if error.code in _ABOUT_THE_MODEL:
-        return _stopped(before) or any(each.code in _MISSES_THE_TPU for each in before.findings)
-    if error.code == "removed-api" and fact(error, "name"):
-        return True  # the scan names one use a line, and the rewrites write none
-    if not _stopped(before):
-        return False
-    if "NameError" in (fact(error, "raised", "types") or ()) and fact(error, "raised", "name") in moves.words:
-        return False
-    on_new_line = {error.location, *frames(error)[:1]} & moves.written
-    return not (on_new_line and error.code in _PLAIN) and not _had_passed(error, before, moves)
-
-
-def _had_passed(error: Finding, before: Report, moves: Moves) -> bool:
-    """Say whether the earlier run got beyond the top-level line at which this error comes."""
-
-    def top(finding: Finding) -> tuple[int, int]:
-        place = (frames(finding) or [finding.location])[-1]
-        return place.cell or 0, place.line
-
-    stops = [top(moves.record(each)) for each in before.findings if each.severity == "error"]
-    return error.code in _PLAIN and bool(stops) and top(error) < min(stops)
+def _gravity(finding: Finding) -> tuple[int, bool]:
+    return ("note", "warning", "error").index(finding.severity), finding.goes_wrong or finding.severity == "error"

@@ -1,13 +1,16 @@
 """Check, rewrite, and check again, until nothing more can be repaired."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tpuready.findings import Finding, Location, Report
 from tpuready.program import Program
 from tpuready.repair import judging
-from tpuready.repair.offers import offers, parsed
+from tpuready.repair.offers import hosts, offers, parsed
 from tpuready.repair.patch import Patch
+from tpuready.repair.reached import ends_its_statement
+from tpuready.repair.source.code import Code
 from tpuready.repair.source.moves import Moves
 from tpuready.repair.table import REWRITES
 
@@ -25,6 +28,11 @@ class Repair:
     changes: str = ""
     refusal: str = ""
     """Why it was not kept."""
+    rewrite: str = ""
+
+
+def _repair(finding: Finding, patch: Patch, refusal: str = "") -> Repair:
+    return Repair(finding, patch.summary, patch.changes, refusal, patch.rewrite)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,7 @@ class Repairer:
     def __init__(self, check: Checker, cores: int, unsafe: bool = False) -> None:
         self._check, self._cores, self._unsafe = check, cores, unsafe
         self._reports: dict[Program, Report] = {}
+        self._hosts = 1
 
     def report(self, program: Program) -> Report:
         """Check a program, unless this very text has been checked."""
@@ -67,6 +76,7 @@ class Repairer:
     def repair(self, program: Program) -> Outcome:
         """Return the program with every repair that holds."""
         state = Outcome(program, self.report(program))
+        self._hosts = hosts(state.report.tpu)
         visited = {program}
         while True:
             better, refused = self._round(state)
@@ -75,8 +85,11 @@ class Repairer:
             visited.add(better.program)
             state = better
 
+    def _parsed(self, program: Program) -> Code | None:
+        return parsed(program, self._cores, self._hosts)
+
     def _offers(self, program: Program, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
-        code, order = parsed(program, self._cores), list(REWRITES)
+        code, order = self._parsed(program), list(REWRITES)
         ranked = sorted((each for each in findings if each.code in order), key=lambda each: order.index(each.code))
         return [(_Choice(each, rank), patch) for each in ranked for rank, patch in enumerate(offers(code, each))]
 
@@ -85,45 +98,51 @@ class Repairer:
 
     def _round(self, state: Outcome) -> tuple[Outcome | None, list[Repair]]:
         allowed, refused = self._allowed(state.program, state.report.findings), []
-        together = _best(allowed)
-        attempts = [together] * (len(together) > 1) + [[choice] for choice, _ in allowed]
-        for choices in attempts:
-            try:
-                return self._attempt(state, choices), []
-            except _Refused as refusal:
-                if len(choices) == 1:
-                    patch = next(patch for choice, patch in allowed if choice is choices[0])
-                    refused.append(Repair(choices[0].finding, patch.summary, patch.changes, str(refusal)))
+        # What stopped the check goes first and by itself. The code behind it has not run, so an error that
+        # another repair caused there would pass for one that was uncovered.
+        stops = [offer for offer in allowed if not state.report.finished and ends_its_statement(offer[0].finding)]
+        for group in (stops, [offer for offer in allowed if offer not in stops]):
+            if len(together := _best(group)) > 1:
+                with contextlib.suppress(_Refused):
+                    return self._attempt(state, together), []
+            for choice, patch in group:
+                try:
+                    return self._attempt(state, [choice]), []
+                except _Refused as refusal:
+                    refused.append(_repair(choice.finding, patch, str(refusal)))
         return None, refused
 
     def _attempt(self, start: Outcome, choices: Sequence[_Choice]) -> Outcome:
         """Apply some repairs, then those that mend what they brought with them."""
-        state, risks = start, set[str]()
+        state, risks, code = start, set[str](), self._parsed(start.program)
+        assert code is not None  # a rewrite has been offered for it
+        repaired: list[Finding] = []
+        harm: list[Finding] = []
         for _ in range(_LONGEST_CHAIN):
             earlier = state
             program, applied = self._applied(earlier.program, choices)
             if program not in self._reports and len(self._reports) >= _MOST_CHECKS:
                 raise _Refused(f"{_MOST_CHECKS} checks have been made; run fix again to go on")
-            made = tuple(Repair(finding, patch.summary, patch.changes) for finding, patch in applied)
+            made = tuple(_repair(finding, patch) for finding, patch in applied)
             state = Outcome(program, self.report(program), earlier.made + made)
             moves = Moves(earlier.program, program)
-            for finding, patch in applied:
-                risks.update(patch.risks)
-                if not judging.has_gone(finding, earlier.report, state.report, moves):
-                    raise _Refused("the finding stayed")
-            moves = Moves(start.program, program)
-            if doubt := judging.unproven([each for each, _ in applied], start.report, state.report, moves):
-                raise _Refused(doubt)
-            if not (harm := judging.caused(start.report, state.report, moves, risks)):
+            risks.update(risk for _, patch in applied for risk in patch.risks)
+            if not all(judging.has_gone(finding, earlier.report, state.report, moves) for finding, _ in applied):
+                raise _Refused(_brought(harm[0]) if harm else "the finding stayed")
+            repaired = repaired or [finding for finding, _ in applied]
+            comparison = judging.Comparison(code, start.report, repaired, program, state.report)
+            if not (harm := comparison.harm(risks)):
+                if doubt := comparison.doubt(self._unsafe):
+                    raise _Refused(doubt)
                 return state
             if not (choices := _best(self._allowed(program, harm))):
                 break
         remedy = "; --unsafe repairs that too" if not self._unsafe and self._offers(program, harm) else ""
-        raise _Refused(f"it brought {harm[0].code}: {harm[0].message}{remedy}")
+        raise _Refused(_brought(harm[0]) + remedy)
 
     def _applied(self, program: Program, choices: Sequence[_Choice]) -> tuple[Program, list[tuple[Finding, Patch]]]:
         """Apply repairs in turn, each to the text that the one before left."""
-        code = parsed(program, self._cores)
+        code = self._parsed(program)
         applied: list[tuple[Finding, Patch]] = []
         for choice in choices:
             finding = Moves(program, code.program).record(choice.finding) if code and applied else choice.finding
@@ -136,11 +155,15 @@ class Repairer:
     def _closed(self, state: Outcome, refused: Sequence[Repair]) -> Outcome:
         offered = [] if self._unsafe else self._offers(state.program, state.report.findings)
         waiting = {choice.finding: patch for choice, patch in reversed(offered) if patch.changes}
-        withheld = tuple(Repair(each, waiting[each].summary, waiting[each].changes) for each in reversed(waiting))
+        withheld = tuple(_repair(each, waiting[each]) for each in reversed(waiting))
         findings = tuple(replace(each, fixable=False) for each in state.report.findings)
         return replace(
             state, report=replace(state.report, findings=findings), withheld=withheld, refused=tuple(refused)
         )
+
+
+def _brought(finding: Finding) -> str:
+    return f"it brought {finding.code}: {finding.message}"
 
 
 def _best(allowed: Sequence[tuple[_Choice, Patch]]) -> list[_Choice]:

@@ -11,8 +11,8 @@ def marked(report: Report, program: Program, cores: int) -> Report:
     """Return the report with `fixable` set. Nothing is loaded or parsed unless some finding may have a repair."""
     if not any(may_repair(finding, program.path) for finding in report.findings):
         return report
-    from tpuready.repair.offers import offers, parsed
+    from tpuready.repair.offers import hosts, offers, parsed
 
-    code = parsed(program, cores)
+    code = parsed(program, cores, hosts(report.tpu))
     findings = (replace(each, fixable=any(offers(code, each))) for each in report.findings)
     return replace(report, findings=tuple(findings))

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from tpuready.compiler import catalogue
 from tpuready.findings import Finding
 from tpuready.program import Program
 from tpuready.repair import rewrites
@@ -10,10 +11,16 @@ from tpuready.repair.source.code import Code, Unfit
 from tpuready.repair.table import may_repair
 
 
-def parsed(program: Program, cores: int) -> Code | None:
+def hosts(tpu_name: str) -> int:
+    """Return how many machines a TPU slice has."""
+    cores_of_a_host = 4 if tpu_name.startswith(("v4-", "v5p-")) else 8
+    return -(-catalogue.find(tpu_name).cores // cores_of_a_host)
+
+
+def parsed(program: Program, cores: int, hosts: int = 1) -> Code | None:
     """Return a program's tree, or None if LibCST cannot hold it."""
     with contextlib.suppress(Unfit, RecursionError):
-        return Code(program, cores)
+        return Code(program, cores, hosts)
     return None
 
 

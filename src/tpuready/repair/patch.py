@@ -18,6 +18,8 @@ class Patch:
     """How the repair changes what is learned. If it does, it needs `--unsafe`."""
     risks: tuple[str, ...] = ()
     """The codes of warnings that would be this repair's doing, should they follow it."""
+    rewrite: str = ""
+    """The name of the rewrite that offers it, as in `table.REWRITES`."""
 
 
 Patches = Iterator[Patch]

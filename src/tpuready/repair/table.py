@@ -21,9 +21,10 @@ REWRITES: dict[str, tuple[str, ...]] = {
     "loss-scaling": ("loss_scale",),
     "label-out-of-range": ("more_classes",),
     "out-of-memory": ("batch_size",),
-    "batch-not-divisible": ("batch_size", "full_batches"),
+    "near-memory-limit": ("batch_size",),
+    "batch-not-divisible": ("every_row", "batch_size", "full_batches"),
     "empty-replica-batch": ("batch_size", "full_batches"),
-    "partial-batch": ("core_rows", "full_batches"),
+    "partial-batch": ("every_row", "core_rows", "full_batches"),
     "data-exhausted": ("repeat",),
     "recompilation": ("one_length",),
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tpuready.findings import Finding, Location, Related
 from tpuready.observations import Gap, Indivisible, Lowered, Placed, Raised, StepInfo
@@ -55,7 +56,8 @@ def keras_batches(evidence: Evidence) -> Iterator[Finding | Gap]:
         parts = int(match["parts"]) if (match := _search(_DOES_NOT_DIVIDE, seen.message)) else step.cores
         place = (step.feed.batch_site if step.feed else None) or call
         why = Related(call, f"Keras raises here. JAX says:\n{gist(seen.message, 300)}")
-        yield _batch(step, seen.rows, parts, seen.full_rows if short else None, place, why)
+        found = _batch(step, seen.rows, parts, seen.full_rows if short else None, place, why)
+        yield replace(found, facts={**found.facts, "fillable": seen.arrays and (short or seen.only)})
 
 
 def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
@@ -77,7 +79,7 @@ def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
     if axis or raised.layer:
         message = f"axis {axis} of an array has size {size}, which does not divide among {parts} cores"
         remedy = f"make that size a multiple of {parts}, or leave this axis unsplit"
-        return Finding("batch-not-divisible", "error", message, remedy, place, related=(why,))
+        return Finding("batch-not-divisible", "error", message, remedy, place, related=(why,), facts={"raised": raised})
     # It is a last batch only if the same loop has run a step on a larger one.
     in_loop = (seen for seen in evidence.of(Lowered) if raised.loop and any(map(raised.loop.holds, seen.step.stack)))
     before = next((seen for seen in in_loop if seen.rows), None)
@@ -89,7 +91,8 @@ def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
             "stopped", f"{message}, which may come from data that is not the real data; {unreal.remedy}", fatal=True
         )
     step = before.step if before and full else StepInfo("", raised.stack, (), parts, trains=True, framework="JAX")
-    return _batch(step, size, parts, full, place, why)
+    batch = _batch(step, size, parts, full, place, why)
+    return replace(batch, facts={**batch.facts, "raised": raised})
 
 
 def _search(patterns: tuple[str, ...], message: str) -> re.Match[str] | None:
@@ -110,6 +113,9 @@ def _batch(step: StepInfo, rows: int, parts: int, full: int | None, place: Locat
     else:
         message = f"an array of {counted(rows, 'row')} does not divide among {parts} cores"
         remedy = f"use a multiple of {parts}, such as {-(-rows // parts) * parts}"
+    if not step.trains:
+        keeping = _keeping_every_row(step, parts)
+        remedy = keeping if full else f"make the batch size a multiple of {parts}; if the data is shorter, {keeping}"
     shares = tuple(rows // parts + (core < rows % parts) for core in range(parts))
     return Finding(
         "partial-batch" if full else "batch-not-divisible",
@@ -120,3 +126,10 @@ def _batch(step: StepInfo, rows: int, parts: int, full: int | None, place: Locat
         related=(why,),
         facts={"step": step, "rows": shares, "every_step": not full},
     )
+
+
+def _keeping_every_row(step: StepInfo, parts: int) -> str:
+    """Return advice for data that is not trained on, where a row that is left out or repeated changes the result."""
+    if step.name == "test_step":  # Keras's metrics would count the filling
+        return "give every core the whole batch while it evaluates, which keeps every row and changes no metric"
+    return f"fill the batch up to a multiple of {parts} rows, and trim the results to the real rows"

@@ -49,13 +49,16 @@ def stages_of(feed: Feed | None) -> tuple[Stage, ...]:
     return feeds.stages_of(feed)
 
 
-def divisible(call: calls.Call, batches: list[Any], feed: Feed | None, place: Callable[[Any], object]) -> list[Any]:
-    """Report each batch that `place` cannot share among the cores, and fill it up so that the run goes on."""
-    cores, sizes = jax.device_count(), [survey.rows_of(batch) for batch in batches]
+def step_of(call: calls.Call, feed: Feed | None) -> StepInfo:
+    """Describe the step that a call's latest data is for: in `fit`, the second data is the validation's."""
     trains = call.method == "fit" and call.feeds == 1
-    step = StepInfo(
-        call.step_name if trains or call.method != "fit" else "test_step", call.stack, (), cores, trains, feed
-    )
+    name = call.step_name if trains or call.method != "fit" else "test_step"
+    return StepInfo(name, call.stack, (), jax.device_count(), trains, feed, framework="JAX")
+
+
+def divisible(step: StepInfo, batches: list[Any], place: Callable[[Any], object], arrays: bool) -> list[Any]:
+    """Report each batch that `place` cannot share among the cores, and fill it up so that the run goes on."""
+    cores, sizes = step.cores, [survey.rows_of(batch) for batch in batches]
     result = []
     for batch, rows in zip(batches, sizes, strict=True):
         try:
@@ -64,10 +67,8 @@ def divisible(call: calls.Call, batches: list[Any], feed: Feed | None, place: Ca
         except Exception as error:
             if "divi" not in str(error):
                 raise
-            channel.emit_once(Indivisible(step, rows, max(sizes), len(batches) == 1, str(error)[:1000]))
+            channel.emit_once(Indivisible(step, rows, max(sizes), len(batches) == 1, str(error)[:1000], arrays))
             at = np.arange(max(sizes) + -max(sizes) % cores) % rows
             batch = jax.tree.map(lambda array, at=at: np.asarray(array)[at], batch)
         result.append(batch)
-    if call.rows:
-        call.rows = (sum(map(survey.rows_of, result)), call.rows[1])
     return result

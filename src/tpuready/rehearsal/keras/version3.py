@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tpuready.rehearsal import channel, frames
+from tpuready.rehearsal import channel, frames, survey
 from tpuready.rehearsal.keras import abridging, calls, layers, updates
 from tpuready.rehearsal.patching import around
 
@@ -113,8 +113,22 @@ def _abridge_arrays(call: calls.Call, data: abridging.Data, iterator: Any) -> li
         data.feed = feeds.remember(call, adapter._dataset)
     kept = abridging.abridge(call, data, ([batch] for batch in adapter.get_numpy_iterator()), lambda batch: [batch])
 
-    def place(batch: Any) -> None:
-        iterator.data_adapter = _Abridged(adapter, [batch])
-        next(iterator._get_iterator())
+    step, distributed = feeds.step_of(call, data.feed), iterator._get_iterator
 
-    return feeds.divisible(call, kept, data.feed, place)
+    def place(batch: Any) -> None:
+        chosen, iterator.data_adapter = iterator.data_adapter, _Abridged(adapter, [batch])
+        try:
+            next(distributed())
+        finally:
+            iterator.data_adapter = chosen
+
+    def on_first_use() -> Any:
+        """Keras lays a batch out when it reads it, and by then another distribution may be in force."""
+        del iterator._get_iterator
+        kept[:] = feeds.divisible(step, kept, place, arrays=hasattr(adapter, "_inputs"))
+        if call.rows:
+            call.rows = (sum(map(survey.rows_of, kept)), call.rows[1])
+        return distributed()
+
+    iterator._get_iterator = on_first_use
+    return kept

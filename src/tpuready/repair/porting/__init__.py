@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from tpuready.findings import Finding, Location
 from tpuready.program import Program, syntax_errors
+from tpuready.repair import judging, reached
 from tpuready.repair.loop import Outcome, Repairer
 from tpuready.repair.porting import backend, obstacles, set_up
 from tpuready.repair.source.code import Code, Unfit
@@ -57,7 +58,23 @@ def move(program: Program, repairer: Repairer, cores: int) -> Outcome | Stuck:
     if not compiled:
         reason = outcome.report.reason or "the program does not reach the TPU"
         return Stuck((obstacles.finding(_start(program), "no step of the moved program compiled", reason),))
+    if doubt := _doubt(program, outcome, repairer):
+        return Stuck((obstacles.finding(_start(program), "the check of the moved program proves nothing", doubt),))
     return outcome
+
+
+def _doubt(program: Program, moved: Outcome, repairer: Repairer) -> str | None:
+    """Say why the moved program is not known to get as far as the original."""
+    if failure := judging.check_failed(moved.report):
+        return failure.message
+    if moved.report.finished:
+        return None
+    original, back = repairer.report(program), Moves(moved.program, program)
+    reason = moved.report.reason or "it stops before its end"
+    stops = (each for each in moved.report.unchecked if each.code in reached.STOPS)
+    lines = (back.record(line) for each in stops for line in reached.places_in(each, program.path)[:1])
+    unreached = reached.Unreached(Code(program, cores=1), original)
+    return reason if original.finished or not all(map(unreached.holds_line, lines)) else None
 
 
 def _start(program: Program) -> Location:

@@ -6,7 +6,7 @@ import libcst as cst
 
 from tpuready.findings import Finding, Location
 from tpuready.repair.porting import set_up
-from tpuready.repair.source import building, flow, names, strategy
+from tpuready.repair.source import flow, models, names, strategy
 from tpuready.repair.source.code import Code, last_name
 
 _IN_THE_STEP = (
@@ -113,6 +113,6 @@ def _takes_symbols(code: Code, call: cst.Call) -> bool:
     made = (origin for each in call.args for origin in names.origins(code, each.value))
     layers = (each.func for each in made if isinstance(each, cst.Call) and isinstance(each.func, cst.Call))
     inputs = (origin for each in call.args for origin in names.origins(code, each.value))
-    return any(building.makes_variables(code, layer) for layer in layers if isinstance(layer, cst.Call)) or any(
+    return any(models.makes_variables(code, layer) for layer in layers if isinstance(layer, cst.Call)) or any(
         names.api(code, each) in ("keras.Input", "keras.layers.Input") for each in inputs
     )

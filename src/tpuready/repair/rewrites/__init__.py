@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+from dataclasses import replace
 
 from tpuready.findings import Finding
 from tpuready.repair.patch import Patches
@@ -13,4 +14,5 @@ def patches(code: Code, finding: Finding) -> Patches:
     """Yield every repair that applies to a finding."""
     for name in REWRITES.get(finding.code, ()):
         with contextlib.suppress(Unfit):
-            yield from importlib.import_module(f"{__name__}.{name}").patches(code, finding)
+            for patch in importlib.import_module(f"{__name__}.{name}").patches(code, finding):
+                yield replace(patch, rewrite=name)

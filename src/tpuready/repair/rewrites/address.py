@@ -4,7 +4,7 @@ import libcst as cst
 
 from tpuready.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
-from tpuready.repair.source import flow
+from tpuready.repair.source import flow, strategy
 from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, receiver, string
 from tpuready.repair.source.draft import Draft
 
@@ -17,9 +17,12 @@ def patches(code: Code, finding: Finding) -> Patches:
         _ask_for_master(draft, finding)
         yield Patch(draft.done(), "asked the resolver for its master, since a TPU VM has no workers")
         return
-    local = code.quoted("local")
+    local = strategy.local(code)
     if fact(finding, "kind") in ("no-name", "grpc"):
         resolver = need(next(filter(is_resolver, code.at(finding.location, cst.Call)), None))
+        if fact(finding, "kind") == "no-name" and finding.severity == "warning":
+            # The program falls back to the CPU when the resolver raises, and one for "local" never does.
+            local = f"{local} if {_tpu_devices(draft, resolver)} else None"
         draft.set_argument(resolver, 0, "tpu", local)
     else:
         # One retired variable is one cause, however often the program reads it.
@@ -49,7 +52,7 @@ def reads(code: Code, variable: str = _VARIABLE) -> list[cst.CSTNode]:
 def _replace_read(draft: Draft, read: cst.CSTNode, local: str) -> None:
     code = draft.code
     if isinstance(read, cst.Comparison) or is_tested(code, read):
-        devices = f"{draft.name('tensorflow.config.list_physical_devices', read)}({code.quoted('TPU')})"
+        devices = _tpu_devices(draft, read)
         negated = isinstance(read, cst.Comparison) and isinstance(read.comparisons[0].operator, cst.NotIn)
         draft.replace(read, f"not {devices}" if negated else devices if is_tested(code, read) else f"bool({devices})")
         return
@@ -58,6 +61,10 @@ def _replace_read(draft: Draft, read: cst.CSTNode, local: str) -> None:
     for later in flow.onwards(code, address)[1:]:
         if isinstance(later, cst.Name) and "grpc://" in code.plain(outer := _address_around(code, later)):
             draft.replace(outer, later.value)
+
+
+def _tpu_devices(draft: Draft, at: cst.CSTNode) -> str:
+    return f"{draft.name('tensorflow.config.list_physical_devices', at)}({draft.code.quoted('TPU')})"
 
 
 def is_tested(code: Code, node: cst.CSTNode) -> bool:

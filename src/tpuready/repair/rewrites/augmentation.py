@@ -18,10 +18,12 @@ _MOVABLE = tuple(f"Random{kind}" for kind in _KINDS)
 def patches(code: Code, finding: Finding) -> Patches:
     layer = need(next((call for call in code.at(finding.location, cst.Call) if last_name(call) in _MOVABLE), None))
     fits = [call for call in code.all(cst.Call) if flow.is_fit(code, call)]
+    if len(fits) > 1:  # the program may train other models as well
+        fits = [call for call in fits if _has_layer(code, need(receiver(call)), layer)]
     if len(fits) != 1 or not feeding.is_dataset(code, data := need(feeding.data(fits[0]))):
         raise Unfit
     draft, model = Draft(code), need(receiver(fits[0]))
-    moved = _from_list(draft, model) or _from_adds(draft, model) or _from_calls(draft, model)
+    moved = _taken_out(draft, model)
     if layer not in (each for node in moved for each in _layers(code, node)):
         raise Unfit
     spelled = [code.text(each) for each in moved]
@@ -33,6 +35,14 @@ def patches(code: Code, finding: Finding) -> Patches:
     draft.extend(data, f".map(lambda x, *rest: ({ensure}({spelled[0]}(x, training=True), x.shape), *rest))")
     changes = "the host augments the batches, and the layers are no longer saved with the model"
     yield Patch(draft.done(), "moved the random layers into the training pipeline", changes)
+
+
+def _taken_out(draft: Draft, model: cst.CSTNode) -> list[cst.BaseExpression]:
+    return _from_list(draft, model) or _from_adds(draft, model) or _from_calls(draft, model)
+
+
+def _has_layer(code: Code, model: cst.CSTNode, layer: cst.Call) -> bool:
+    return any(layer in _layers(code, node) for node in _taken_out(Draft(code), model))
 
 
 def _sequential(draft: Draft, layer: cst.Call) -> str:

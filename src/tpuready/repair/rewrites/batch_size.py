@@ -11,7 +11,7 @@ from tpuready.repair.source.draft import Draft
 
 def patches(code: Code, finding: Finding) -> Patches:
     cores, rows = fact(finding, "step", "cores") or code.cores, fact(finding, "rows")
-    if finding.code == "out-of-memory" and rows and fact(finding, "rows_that_fit"):
+    if rows and fact(finding, "rows_that_fit"):
         old, new = rows * cores, fact(finding, "rows_that_fit") * cores
     elif fact(finding, "every_step") and rows:
         old, new = sum(rows), -(-sum(rows) // cores) * cores
@@ -35,7 +35,7 @@ def patches(code: Code, finding: Finding) -> Patches:
             if copy is not literal:
                 draft.replace(copy, str(new))
     changes = f"a step takes {new} examples in place of {old}, at the same learning rate"
-    yield Patch(draft.done(), f"made the global batch {new}", changes, ("data-exhausted",))
+    yield Patch(draft.done(), f"made the global batch {new}", changes, ("data-exhausted", "loss-scaling"))
 
 
 def _literal(code: Code, size: cst.CSTNode, old: int, new: int, cores: int) -> tuple[cst.Integer, int]:

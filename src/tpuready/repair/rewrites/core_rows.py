@@ -4,7 +4,7 @@ import libcst as cst
 
 from tpuready.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact, places
-from tpuready.repair.source import building, feeding, flow, names, strategy
+from tpuready.repair.source import feeding, flow, models, names, strategy
 from tpuready.repair.source.code import Code, argument, last_name, parameters, sole
 from tpuready.repair.source.draft import Draft
 
@@ -83,7 +83,7 @@ def _batch_before(code: Code, node: cst.CSTNode) -> str | None:
     function = code.function(node)
     for parameter in parameters(function) if function else ():
         uses = flow.readers(code, parameter)
-        if not uses or parameter.default or any(building.is_built(code, use) for use in uses[:1]):
+        if not uses or parameter.default or any(models.is_built(code, use) for use in uses[:1]):
             continue
         if names.constant(code, uses[0]) is not None or any(
             getattr(code.parent(use), "func", None) is use for use in uses

@@ -21,7 +21,7 @@ def patches(code: Code, finding: Finding) -> Patches:
     batching, draft = need(feeding.batching(code, finding)), Draft(code)
     if last_name(batching) in feeding.FLOWS:
         _fill(draft, batching)
-        changes = "the last batch of each epoch is filled up with examples from its start"
+        changes = "the last batch of each epoch is filled up with examples from its start, which needs tpuready"
         yield Patch(draft.done(), f"filled the last batch, with `{image_generator.DROP_IN}`", changes)
     elif last_name(batching) == "fit":
         _trim(draft, batching)

@@ -1,9 +1,10 @@
-"""Keras's `ImageDataGenerator` becomes tpuready's drop-in."""
+"""Keras 3 has no public `ImageDataGenerator`. It comes from a package that the program has, or else from tpuready."""
 
 import libcst as cst
 
 from tpuready.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.porting import backend
 from tpuready.repair.rewrites.rename import rename_use
 from tpuready.repair.source import names
 from tpuready.repair.source.code import Code
@@ -11,34 +12,47 @@ from tpuready.repair.source.draft import Draft
 
 NAME = "ImageDataGenerator"
 DROP_IN = f"tpuready.compat.{NAME}"
+_IN_TENSORFLOW = f"tensorflow.keras.preprocessing.image.{NAME}"
+_IN_KERAS = f"keras.src.legacy.preprocessing.image.{NAME}"
 
 
 def patches(code: Code, finding: Finding) -> Patches:
     old = fact(finding, "name") or ""
-    if old.endswith(f".{NAME}"):
-        draft = Draft(code)
-        uses = [each for each in code.at(finding.location, cst.Attribute) if names.dotted(code, each) == old]
-        for use in uses:
-            swap(draft, use)
-        if not uses:
-            rename_use(draft, finding.location, old, DROP_IN)
-        yield Patch(draft.done(), f"used `{DROP_IN}`, which needs tpuready where the program runs")
+    if not old.endswith(f".{NAME}"):
+        return
+    imported = (name for statement in names.imports(code) for name in names.imported(statement).values())
+    # A machine that runs Keras on JAX need not have TensorFlow.
+    if backend.is_jax(code) and not any(name.partition(".")[0] == "tensorflow" for name in imported):
+        yield Patch(_taken_from(code, finding, _IN_KERAS), f"used `{_IN_KERAS}`, the copy that Keras keeps for itself")
+    else:
+        yield Patch(_taken_from(code, finding, _IN_TENSORFLOW), f"used `{_IN_TENSORFLOW}`")
+    summary = f"used `{DROP_IN}`, which needs tpuready where the program runs"
+    yield Patch(_taken_from(code, finding, DROP_IN), summary)
 
 
-def swap(draft: Draft, use: cst.BaseExpression) -> None:
-    """Make one mention of the class mean the drop-in."""
+def _taken_from(code: Code, finding: Finding, new: str) -> Code:
+    old, draft = fact(finding, "name"), Draft(code)
+    uses = [each for each in code.at(finding.location, cst.Attribute) if names.dotted(code, each) == old]
+    for use in uses:
+        swap(draft, use, new)
+    if not uses:
+        rename_use(draft, finding.location, old, new)
+    return draft.done()
+
+
+def swap(draft: Draft, use: cst.BaseExpression, new: str = DROP_IN) -> None:
+    """Make one mention of the class mean another."""
     code = draft.code
     old = names.dotted(code, use)
-    if old == DROP_IN:
+    if old == new:
         return
     if isinstance(use, cst.Name) and (found := names.bindings(code, use)):
-        rename_use(draft, code.location(found[0]), old, DROP_IN)
+        rename_use(draft, code.location(found[0]), old, new)
         return
     local = code.fresh(NAME)
-    if any(DROP_IN in names.imported(each).values() for each in names.imports(code)):
-        local = draft.name(DROP_IN, use)
+    if any(new in names.imported(each).values() for each in names.imports(code)):
+        local = draft.name(new, use)
     else:
-        draft.add_import(
-            f"from tpuready.compat import {NAME}" + f" as {local}" * (local != NAME), code.statements(use)[-1]
-        )
+        line = f"from {new.rpartition('.')[0]} import {NAME}" + f" as {local}" * (local != NAME)
+        draft.add_import(line, code.statements(use)[-1])
     draft.replace(use, local)

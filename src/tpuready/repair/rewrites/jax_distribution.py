@@ -17,7 +17,7 @@ def patches(code: Code, finding: Finding) -> Patches:
     if on_tensorflow or not fits:
         return
     rows = {code.row(place) for place in places(finding)}
-    fit = next((call for call in fits if rows & set(code.rows(call))), fits[0])
+    fit = need(next((call for call in fits if rows & set(code.rows(call))), None))
     first = building.group(code, need(building.maker_of(code, receiver(fit))))[0]
     plans, draft = [code.statement(call) for call in names.calls(code, *_PLANS)], Draft(code)
     switches = [code.statement(call) for call in names.calls(code, "set_distribution")]

@@ -4,8 +4,8 @@ import libcst as cst
 
 from tpuready.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
-from tpuready.repair.source import names
-from tpuready.repair.source.code import Code, argument, last_name
+from tpuready.repair.source import flow, models, names
+from tpuready.repair.source.code import Code, Unfit, argument, last_name, receiver
 from tpuready.repair.source.draft import Draft
 
 
@@ -13,18 +13,43 @@ def patches(code: Code, finding: Finding) -> Patches:
     kind, low, high, limit = (fact(finding, name) for name in ("kind", "low", "high", "limit"))
     if limit is None or low < 0 or high != limit:
         return
-    layers = names.calls(code, "Dense" if kind == "label" else "Embedding")
-    sizes = [size for call in layers if (size := argument(call, 0, "units", "input_dim"))]
-    marked = [size for size in sizes if kind == "id" and code.row(finding.location) in code.rows(size)]
-    found = marked or [size for size in sizes if names.constant(code, size) == limit][-1:]
-    if not found and sizes and names.constant(code, sizes[-1]) is None and (kind == "label" or len(sizes) == 1):
-        found = sizes[-1:]
-    for size in found[:1]:
-        draft = Draft(code)
-        if isinstance(size, cst.Integer):
-            draft.replace(size, str(limit + 1))
+    on_line = code.at(finding.location, cst.Call)
+    wanted, layers = ("Dense", _heads(code, on_line)) if kind == "label" else ("Embedding", _used(code, on_line))
+    sizes = [argument(layer, 0, "units", "input_dim") for layer in dict.fromkeys(layers) if last_name(layer) == wanted]
+    sizes = [size for size in sizes if names.constant(code, size) in (limit, None)]
+    if len(sizes) != 1 or (size := sizes[0]) is None or _serves_several_models(code, size):
+        raise Unfit
+    draft = Draft(code)
+    if isinstance(size, cst.Integer):
+        draft.replace(size, str(limit + 1))
+    else:
+        draft.extend(size, " + 1")
+    changes = f"the {wanted} layer has {limit + 1} {'classes' if kind == 'label' else 'rows'} in place of {limit}"
+    yield Patch(draft.done(), f"made room for the {kind} {high}", changes)
+
+
+def _heads(code: Code, on_line: list[cst.Call]) -> list[cst.Call]:
+    """Return the last layers of the model that a line trains or compiles, or whose outputs it gives to a loss."""
+    found: list[cst.Call] = []
+    for call in on_line:
+        owner = receiver(call)
+        if owner and last_name(call) in (*flow.FITS, *flow.EVALUATIONS, "compile"):
+            found += models.last_layers(code, owner)
         else:
-            draft.extend(size, " + 1")
-        layer = last_name(code.enclosing(size, cst.Call))
-        changes = f"the {layer} layer has {limit + 1} {'classes' if kind == 'label' else 'rows'} in place of {limit}"
-        yield Patch(draft.done(), f"made room for the {kind} {high}", changes)
+            found += [layer for given in call.args for layer in models.layers_behind(code, given.value)]
+    return found
+
+
+def _used(code: Code, on_line: list[cst.Call]) -> list[cst.Call]:
+    """Return the layers that a line makes or calls."""
+    called = (each for call in on_line for each in names.origins(code, call.func) if isinstance(each, cst.Call))
+    return [*on_line, *called]
+
+
+def _serves_several_models(code: Code, node: cst.CSTNode) -> bool:
+    """Say whether a layer stands in a function or class that the program calls from several places."""
+    function = code.function(node)
+    callers = names.callers(code, function) if function else []
+    if len(callers) != 1 or code.function(callers[0]) is function:
+        return bool(callers)
+    return _serves_several_models(code, callers[0])

@@ -4,11 +4,12 @@ import libcst as cst
 
 from tpuready.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact, frames
-from tpuready.repair.source import building, names, strategy
+from tpuready.repair.source import building, flow, names, strategy
 from tpuready.repair.source.code import Code, last_name, need, receiver, sole
 from tpuready.repair.source.draft import Draft
 
 _OTHERS = ("MirroredStrategy", "OneDeviceStrategy", "get_strategy")
+_UPDATES = ("apply_gradients", "apply")
 _NEEDS_A_TPU = "the program now needs a TPU, and its cores share each batch"
 
 
@@ -24,7 +25,7 @@ def patches(code: Code, finding: Finding) -> Patches:
         yield Patch(draft.done(), "made the strategy a TPUStrategy", _NEEDS_A_TPU)
     elif not others:
         found = (call for place in frames(finding) for call in code.at(place, cst.Call))
-        owners = (receiver(call) for call in found if last_name(call) in ("fit", "apply_gradients", "apply"))
+        owners = (receiver(call) for call in found if flow.is_fit(code, call) or last_name(call) in _UPDATES)
         seed = need(next(filter(None, (building.maker_of(code, owner) for owner in owners)), None))
         users = filter(None, map(code.statement_at, frames(finding)))
         wanted = {word for statement in users for word in strategy.words(code, statement)}

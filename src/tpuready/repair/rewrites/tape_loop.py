@@ -7,7 +7,7 @@ import libcst as cst
 from tpuready.findings import Finding, Location
 from tpuready.repair.patch import Patch, Patches, frames
 from tpuready.repair.rewrites import loss_scale, shared_batches
-from tpuready.repair.source import building, extraction, flow, names, per_core, strategy
+from tpuready.repair.source import building, extraction, flow, models, names, per_core, strategy
 from tpuready.repair.source.code import Code, Statement, Unfit, argument, last_name, need, parameters
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.moves import Moves
@@ -94,7 +94,7 @@ def _blank_lines_below(code: Code, step: cst.FunctionDef) -> int:
 def _is_batch(code: Code, parameter: cst.Param, value: cst.BaseExpression | None, starred: bool) -> bool:
     if value is None:
         return starred and parameter.default is None
-    if names.constant(code, value) is not None or building.is_built(code, value) or names.functions(code, value):
+    if names.constant(code, value) is not None or models.is_built(code, value) or names.functions(code, value):
         return False
     made = names.origins(code, value)
     return not any(

@@ -1,7 +1,6 @@
 """The statements that make a model's variables, and putting them under a strategy's scope."""
 
 import itertools
-import re
 from collections.abc import Collection, Sequence
 
 import libcst as cst
@@ -9,27 +8,11 @@ import libcst as cst
 from tpuready.repair.source import flow, names, strategy
 from tpuready.repair.source.code import Code, Statement, Unfit, argument, body_of, last_name, receiver, sole
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.models import is_built, makes_variables
 
-_MAKERS = re.compile(
-    r"keras\.(Model|Sequential|Input|Variable|Layer|(saving|models)\.(load_model|clone_model|model_from_json)"
-    r"|(layers|models|metrics|optimizers(\.legacy|\.experimental)?|applications(\.\w+)?|mixed_precision)\.[A-Z]\w*)$"
-    r"|tensorflow\.(Variable|Module|train\.\w+Optimizer)$|tensorflow_hub\.|tensorflow_addons\.(optimizers|metrics)"
-    r"|transformers\.TF|keras_(hub|nlp|cv)\.models"
-)
 INPUTS = ("Input", "InputLayer")
 _CHANGES = ("compile", "add", "build", "load_weights")
 _LONGEST_GAP = 2
-
-
-def makes_variables(code: Code, call: cst.Call) -> bool:
-    """Say whether a call makes a layer, a model, an optimizer or a metric."""
-    bases = (base.value for owner in names.classes(code, call.func) for base in owner.bases)
-    return any(_MAKERS.match(names.api(code, each)) for each in (call, *(bases if last_name(call) != "self" else ())))
-
-
-def is_built(code: Code, node: cst.CSTNode) -> bool:
-    """Say whether an expression is a layer, a model, an optimizer or a metric."""
-    return any(isinstance(each, cst.Call) and makes_variables(code, each) for each in names.origins(code, node))
 
 
 def builds(code: Code, statement: Statement) -> bool:

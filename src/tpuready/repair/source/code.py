@@ -55,8 +55,8 @@ class _Index(cst.CSTVisitor):
 class Code:
     """The tree is that of the cells' plain Python, joined; text and offsets are the user's own. Rows count from 0."""
 
-    def __init__(self, program: Program, cores: int) -> None:
-        self.program, self.cores = program, cores
+    def __init__(self, program: Program, cores: int, hosts: int = 1) -> None:
+        self.program, self.cores, self.hosts = program, cores, hosts
         self.source = "".join(cell.source + CELL_END for cell in program.cells)
         self.lines = self.source.split("\n")
         self.offsets = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]

@@ -181,7 +181,7 @@ class Draft:
         program = with_sources(code.program, sources)
         if program == code.program or len(syntax_errors(program)) > len(syntax_errors(code.program)):
             raise Unfit
-        return Code(program, code.cores)
+        return Code(program, code.cores, code.hosts)
 
 
 def _past_gap(source: str, at: int, stop: int, text: str, edits: Sequence[tuple[int, int, str]]) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import libcst as cst
 
 from tpuready.findings import Location
-from tpuready.repair.source import building, flow, names, strategy
+from tpuready.repair.source import flow, models, names, strategy
 from tpuready.repair.source.code import Code, Statement, Unfit, last_name, sole
 from tpuready.repair.source.draft import Draft
 
@@ -25,7 +25,7 @@ def inline_step(code: Code, update: Statement) -> list[Statement]:
 
 def _updates_metric(code: Code, statement: Statement) -> bool:
     call = getattr(sole(statement), "value", None) if isinstance(sole(statement), cst.Expr) else None
-    return isinstance(call, cst.Call) and (last_name(call) == "update_state" or building.is_built(code, call.func))
+    return isinstance(call, cst.Call) and (last_name(call) == "update_state" or models.is_built(code, call.func))
 
 
 def extracted(code: Code, region: Sequence[Statement]) -> tuple[Code, Location]:
@@ -47,7 +47,7 @@ def extracted(code: Code, region: Sequence[Statement]) -> tuple[Code, Location]:
         found = [each for each in names.bindings(code, name) if not inside(each)]
         if loops:
             return any(code.holds(anchor, each) for each in found)
-        is_array = not building.is_built(code, name) and names.constant(code, name) is None
+        is_array = not models.is_built(code, name) and names.constant(code, name) is None
         return is_array and isinstance(code.parent(name), cst.Arg) and any(isinstance(each, cst.Name) for each in found)
 
     read = [name for name in mentioned if not flow.is_target(code, name)]

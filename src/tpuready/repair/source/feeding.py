@@ -26,7 +26,7 @@ def consumer(code: Code, finding: Finding) -> cst.Call | None:
     takers = (*flow.FITS, *flow.EVALUATIONS, "experimental_distribute_dataset")
     for place in (*reversed(getattr(feed_of(finding), "stack", ())), *places(finding)):
         if found := [call for call in code.at(place, cst.Call) if last_name(call) in takers]:
-            return found[0]
+            return min(found, key=lambda call: last_name(call) in flow.FITS and not flow.is_fit(code, call))
     return None
 
 

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.repair.source import names
+from tpuready.repair.source import models, names
 from tpuready.repair.source.code import Code, argument, last_name, parameters, receiver, remembered
 
 FITS = ("fit", "fit_generator", "train_on_batch")
@@ -10,6 +10,7 @@ EVALUATIONS = (
     *("evaluate", "evaluate_generator", "test_on_batch"),
     *("predict", "predict_generator", "predict_on_batch"),
 )
+_KERAS_ONLY = ("epochs", "steps_per_epoch", "validation_data", "validation_split")
 _ENDS = (*FITS, *EVALUATIONS, "len", "print", "cardinality")
 
 _Carried = tuple[cst.CSTNode, int | None]
@@ -103,12 +104,11 @@ def trains(code: Code, node: cst.CSTNode) -> bool:
 
 
 def is_fit(code: Code, call: cst.Call) -> bool:
-    """Tell a Keras model's `fit` from that of a scaler or an image generator, as far as the text shows."""
+    """Tell a Keras model's `fit` from that of a scaler, a forest or an image generator, as far as the text shows."""
     owner = receiver(call)
     if last_name(call) not in FITS or owner is None:
         return False
-    made = [names.api(code, each) for each in names.origins(code, owner)]
-    return not any(name.startswith("sklearn") or name.endswith("ImageDataGenerator") for name in made)
+    return models.is_model(code, owner) or argument(call, None, *_KERAS_ONLY) is not None
 
 
 def evaluates(code: Code, data: cst.CSTNode) -> bool:

@@ -4,7 +4,7 @@ from typing import Literal
 
 import libcst as cst
 
-from tpuready.repair.source import building, names
+from tpuready.repair.source import models, names
 from tpuready.repair.source.code import Code, Unfit, argument, last_name, string
 from tpuready.repair.source.draft import Draft
 
@@ -76,7 +76,7 @@ def _of_call(code: Code, call: cst.Call, depth: int) -> Kind | None:
     for made in names.origins(code, call.func):
         if isinstance(made, cst.Call) and names.api(code, made).startswith("keras.losses."):
             return "rows" if "none" in code.plain(argument(made, None, "reduction") or made.func).lower() else "share"
-    if building.is_built(code, call.func):
+    if models.is_built(code, call.func):
         return "rows"
     if name in ("cast", "identity", "stop_gradient", "add_n", "add") and given:
         return _combined(given) if name == "add" else given[0]

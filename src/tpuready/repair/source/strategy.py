@@ -3,7 +3,7 @@
 import libcst as cst
 
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import Code, Statement, argument, last_name, receiver
+from tpuready.repair.source.code import Code, Statement, Unfit, argument, last_name, receiver
 from tpuready.repair.source.draft import Draft
 
 SET_UP_CALLS = ("experimental_connect_to_cluster", "experimental_connect_to_host", "initialize_tpu_system")
@@ -45,6 +45,13 @@ def is_cores(code: Code, node: cst.CSTNode) -> bool:
     return all(last_name(each) == "num_replicas_in_sync" for each in names.origins(code, node))
 
 
+def local(code: Code) -> str:
+    """Spell the name of a TPU VM's own TPU."""
+    if code.hosts > 1:
+        raise Unfit  # it would reach one host's cores only, and the slice's own name is not known here
+    return code.quoted("local")
+
+
 def set_up(draft: Draft, at: cst.CSTNode, strategy: str) -> str:
     """Return the statements that connect to a TPU VM's own TPU."""
     resolver = draft.code.fresh("resolver")
@@ -56,8 +63,8 @@ def set_up(draft: Draft, at: cst.CSTNode, strategy: str) -> str:
             "distribute.TPUStrategy",
         )
     )
-    local = draft.code.quoted("local")
-    return f"{resolver} = {connect}(tpu={local})\n{initialize}({resolver})\n{strategy} = {make}({resolver})"
+    tpu = local(draft.code)
+    return f"{resolver} = {connect}(tpu={tpu})\n{initialize}({resolver})\n{strategy} = {make}({resolver})"
 
 
 def is_scope(node: cst.CSTNode) -> bool:
@@ -73,10 +80,11 @@ def is_tape(code: Code, node: cst.CSTNode) -> bool:
 def runs(code: Code) -> list[cst.Call]:
     """Return the calls of `strategy.run`."""
     found = []
+    used_as_one = {last_name(receiver(call)) for call in names.calls(code, *_OWN_METHODS)} - {""}
     for call in names.calls(code, "run", "experimental_run_v2"):
         owner = receiver(call)
         made = [last_name(each) for each in names.origins(code, owner)] if owner else []
-        if any("strategy" in name.lower() for name in (*made, last_name(owner))):
+        if any("strategy" in name.lower() or name in used_as_one for name in (*made, last_name(owner))):
             found.append(call)
     return found
 

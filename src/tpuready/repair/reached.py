@@ -1,0 +1,111 @@
+"""Which code a check ran. A repair may uncover an error only in the rest."""
+
+import re
+
+import libcst as cst
+
+from tpuready.findings import Finding, Location, Report, Unchecked
+from tpuready.repair.patch import fact, frames, places
+from tpuready.repair.source import names, strategy
+from tpuready.repair.source.code import Code, Statement, body_of, sole
+
+STOPS = ("stopped", "missing-package", "missing-data", "unsupported", "unsupported-version")
+"""The codes of the unchecked items that stand for a statement at which the program stopped."""
+_NEVER_RAISED = ("tpu-address", "version-mismatch", "out-of-memory", "compiler-error")
+
+
+def ends_its_statement(finding: Finding) -> bool:
+    """Say whether the check stopped there. It goes on past a retired address, a refused step and an uneven batch."""
+    if finding.severity != "error":
+        return False
+    went_on = finding.code in _NEVER_RAISED or "operation" in finding.facts or "every_step" in finding.facts
+    return "raised" in finding.facts or not went_on
+
+
+def places_in(item: Unchecked, path: str) -> list[Location]:
+    """Return the program's lines that an unchecked item names."""
+    found = re.findall(rf"{re.escape(path)}:(?:cell (\d+):)?(\d+)", item.message)
+    return [Location(path, int(line), int(cell) if cell else None) for cell, line in found]
+
+
+class Unreached:
+    """The top-level statements that a check did not run to their end."""
+
+    def __init__(self, code: Code, report: Report) -> None:
+        self._code = code
+        self._tops = body_of(code.module)
+        self._stacks: dict[Statement, list[Location]] = {}
+        """The user's frames, outermost first, of the exception that ended a statement."""
+        self._statements: set[Statement] = set()
+        if not report.finished:
+            self._follow(self._failed(report), any(each.code == "not-reached" for each in report.unchecked))
+
+    def holds(self, finding: Finding) -> bool:
+        """Say whether a finding, given in the lines of the checked text, lies in code that did not run."""
+        stack = frames(finding)[::-1]
+        if not stack or (top := self._top(stack[0])) is None:
+            return any(map(self.holds_line, places(finding)))
+        return top in self._statements and not self._is_earlier(stack, self._stacks.get(top, []))
+
+    def holds_line(self, place: Location) -> bool:
+        return any(each in self._statements for each in self._runners(place))
+
+    def _failed(self, report: Report) -> set[Statement]:
+        failed: set[Statement] = set()
+        for finding in filter(ends_its_statement, report.findings):
+            stack = frames(finding)[::-1]
+            if stack and (top := self._top(stack[0])):
+                failed.add(top)
+                self._stacks[top] = list(fact(finding, "raised", "stack") or ())
+            else:
+                # A finding may point at the pipeline or the layer, above the statement that raised.
+                firsts = [top for place in places(finding) for top in self._runners(place)[:1]]
+                failed.update(sorted(firsts, key=self._code.order)[-1:])
+        for item in (each for each in report.unchecked if each.code in STOPS):
+            named = places_in(item, self._code.program.path)
+            failed.update(top for place in named[:1] for top in self._runners(place)[:1])
+        return failed
+
+    def _follow(self, failed: set[Statement], left_out_some: bool) -> None:
+        """Do as the rehearsal: go on in a notebook and past an import, and leave out what needs a failed statement."""
+        code, lost = self._code, set[str]()
+        for at, statement in enumerate(self._tops):
+            if statement in failed:
+                objects = (name for name in code.variables(statement) if not names.dotted(code, name))
+                lost |= {name.value for name in objects if names.bindings(code, name)}
+            elif not left_out_some or _defines(statement) or not strategy.words(code, statement) & lost:
+                continue
+            self._statements.add(statement)
+            lost |= strategy.bound(code, statement)
+            if not code.program.is_notebook and not isinstance(sole(statement), cst.Import | cst.ImportFrom):
+                self._statements.update(self._tops[at:])
+                return
+
+    def _top(self, place: Location) -> Statement | None:
+        statement = self._code.statement_at(place)
+        return self._code.statements(statement)[-1] if statement else None
+
+    def _runners(self, place: Location) -> list[Statement]:
+        """Return the top-level statements that may run a line, in their order."""
+        code, statement = self._code, self._code.statement_at(place)
+        if statement is None:
+            return []
+        own = code.statements(statement)[-1]
+        if code.function(statement) is None:
+            return [own]
+        callers = [top for top in self._tops if not _defines(top) and statement in names.reach(code, top)]
+        return callers or [own]
+
+    def _is_earlier(self, stack: list[Location], stop: list[Location]) -> bool:
+        """Say whether two stacks part in one function, at a line above the one that raised."""
+        for here, there in zip(stack, stop, strict=False):
+            if here != there:
+                first, second = self._code.statement_at(here), self._code.statement_at(there)
+                if first is None or second is None or self._code.function(first) is not self._code.function(second):
+                    return False
+                return self._code.order(first) < self._code.order(second)
+        return False
+
+
+def _defines(statement: Statement) -> bool:
+    return isinstance(statement, cst.FunctionDef | cst.ClassDef)

@@ -1,0 +1,202 @@
+"""What a second check must show for a repair to be kept, on plain reports."""
+
+from dataclasses import replace
+
+import pytest
+from repair.programs import IMPORTS, at, finding, notebook, script, text
+
+from tpuready.findings import Related, Report, Step, Unchecked
+from tpuready.observations import Feed, Raised, StepInfo
+from tpuready.repair import porting
+from tpuready.repair.loop import Repairer
+
+TRAIN = Step("train_step", (), True, 1, 2)
+MODEL = "model = keras.Sequential([keras.layers.Dense(1)])\n"
+FIT = "model.fit(x, y, batch_size=64)\n"
+PREDICT = "model.predict(z)\n"
+
+
+def report(*found, finished=True, unchecked=(), steps=(TRAIN,)):
+    verdict = "blocked" if any(each.severity == "error" for each in found) else "suspect" if found else "ready"
+    return Report(verdict, "v5e-8", "XLA", found, steps, tuple(unchecked), finished=finished)
+
+
+def raises(program, *pieces, code="program-error"):
+    return finding(program, code, pieces[-1], raised=Raised(("E",), "", tuple(at(program, each) for each in pieces)))
+
+
+def idle(program):
+    return replace(finding(program, "tpu-not-used", ".fit(", "warning"), goes_wrong=True)
+
+
+def renamed(program):
+    return finding(program, "removed-api", "tf.log", name="tensorflow.log", replacement="tensorflow.math.log")
+
+
+def refusals(program, before, after, unsafe=False):
+    """Return why the repair is not kept, if the first check gives `before` and any other gives `after`."""
+    outcome = Repairer(lambda each: before if each == program else after(each), 8, unsafe).repair(program)
+    assert bool(outcome.made) != bool(outcome.refused)
+    assert (outcome.program == program) == bool(outcome.refused)
+    return [each.refusal for each in outcome.refused]
+
+
+@pytest.mark.parametrize("code", ["partial-batch", "unsupported-op", "out-of-memory", "program-error"])
+@pytest.mark.parametrize("finished", [True, False])
+def test_reaching_the_tpu_may_not_bring_an_error(code, finished):
+    program = script(MODEL + FIT + PREDICT + "typo()\n", IMPORTS)
+
+    def rest(checked):
+        return [] if finished else [raises(checked, "typo")]
+
+    before = report(idle(program), *rest(program), finished=finished)
+    why = refusals(program, before, lambda new: report(finding(new, code, "predict"), *rest(new), finished=finished))
+    assert why == [f"it brought {code}: {code} at predict"]
+
+
+@pytest.mark.parametrize(
+    "code", ["empty-replica-batch", "non-finite", "unsupported-dtype", "out-of-memory", "near-memory-limit"]
+)
+def test_reaching_the_tpu_may_not_bring_nan_or_a_likely_refusal(code):
+    program = script(MODEL + FIT, IMPORTS)
+
+    def after(new):
+        return report(replace(finding(new, code, ".fit(", "warning"), goes_wrong=code != "near-memory-limit"))
+
+    assert refusals(program, report(idle(program)), after) == [f"it brought {code}: {code} at .fit("]
+
+
+def test_a_warning_may_not_become_an_error():
+    program = script(MODEL + FIT + PREDICT, IMPORTS)
+    before = report(idle(program), finding(program, "partial-batch", "predict", "warning"))
+    assert refusals(program, before, lambda new: report(finding(new, "partial-batch", "predict")))
+
+
+def test_a_program_that_ran_to_its_end_must_still_do_so():
+    program = script(MODEL + FIT, IMPORTS)
+    assert refusals(program, report(idle(program)), lambda new: report()) == []
+    assert refusals(program, report(idle(program)), lambda new: report(finished=False))
+
+
+def test_a_last_batch_that_depends_on_the_real_data_needs_unsafe():
+    program = script(MODEL + FIT, IMPORTS)
+
+    def after(new):
+        return report(unchecked=[Unchecked("last-batch", f"whether the batch at {at(new, '.fit(')} divides")])
+
+    assert "--unsafe" in refusals(program, report(idle(program)), after)[0]
+    assert refusals(program, report(idle(program)), after, unsafe=True) == []
+
+
+@pytest.mark.parametrize(
+    ("program", "piece", "was_reached"),
+    [
+        (script("first()\nx = tf.log(1)\nlast()\n"), "first", True),
+        (script("first()\nx = tf.log(1)\nlast()\n"), "last", False),
+        (script("def f():\n    tf.log(1)\nfirst()\nf()\nlast()\n"), "first", True),
+        (script("def f():\n    tf.log(1)\nfirst()\nf()\nlast()\n"), "last", False),
+        (script("def f():\n    inner()\nx = tf.log(1)\nf()\n"), "inner", False),
+        (notebook(IMPORTS, "x = tf.log(1)", "y = x + 1", "last(y)"), "last", False),
+        (notebook(IMPORTS, "x = tf.log(1)", "y = x + 1", "last(tf)"), "last", True),
+    ],
+)
+def test_an_error_is_uncovered_only_where_the_earlier_check_did_not_get(program, piece, was_reached):
+    left_out = [Unchecked("not-reached", "some were not run")] * program.is_notebook
+    before = report(renamed(program), finished=False, unchecked=left_out)
+    assert bool(refusals(program, before, lambda new: report(finding(new, "compiler-error", piece)))) == was_reached
+
+
+@pytest.mark.parametrize(("piece", "was_reached"), [("first", True), ("last", False)])
+def test_within_one_function_the_order_of_the_lines_tells(piece, was_reached):
+    program = script("def main():\n    first()\n    tf.log(1)\n    last()\nmain()\n")
+    stop = renamed(program)
+    stop = replace(stop, facts={**stop.facts, **raises(program, "main", "tf.log").facts})
+    why = refusals(
+        program, report(stop, finished=False), lambda new: report(raises(new, "main", piece), finished=False)
+    )
+    assert bool(why) == was_reached
+
+
+def test_a_repaired_stop_does_not_cover_for_another_repair():
+    def check(program):
+        on_tpu, stops = "DataParallel" in text(program), "tf.log" in text(program)
+        found = [] if on_tpu else [idle(program)]
+        found += [renamed(program)] if stops else [finding(program, "partial-batch", "predict")] * on_tpu
+        return report(*found, finished=not stops)
+
+    outcome = Repairer(check, 8).repair(script(MODEL + FIT + "tf.log(1)\n" + PREDICT, IMPORTS))
+    assert [each.finding.code for each in outcome.made] == ["removed-api"]
+    assert outcome.report.verdict == "suspect"
+
+
+FAILURES = [
+    Unchecked("compiler", "the compiler was killed", fatal=True),
+    Unchecked("internal", "a patch failed", fatal=True),
+    Unchecked("stopped", "the program stopped: tpuready itself failed", fatal=True),
+    Unchecked("a-later-kind", "something else", fatal=True),
+]
+
+
+@pytest.mark.parametrize("failure", FAILURES, ids=lambda each: each.code)
+@pytest.mark.parametrize("failed_before", [True, False])
+@pytest.mark.parametrize("fault", [idle, renamed])
+def test_a_check_that_failed_is_no_proof(failure, failed_before, fault):
+    program = script(MODEL + FIT + "tf.log(1)\n", IMPORTS)
+    before = report(fault(program), finished=fault is idle, unchecked=[failure] * failed_before)
+    assert refusals(program, before, lambda new: report(unchecked=[failure])) == [failure.message]
+
+
+@pytest.mark.parametrize("failure", FAILURES, ids=lambda each: each.code)
+def test_a_check_that_failed_does_not_prove_a_move_to_jax(failure):
+    stuck = porting.move(script(MODEL + FIT), Repairer(lambda program: report(unchecked=[failure]), 8), 8)
+    assert [each.help for each in stuck.findings] == [failure.message]
+
+
+def test_a_moved_program_must_get_as_far_as_the_original():
+    def missing(program):
+        stop = Unchecked("missing-data", f"the program stopped at {at(program, 'predict')}", fatal=True)
+        return report(finished=False, unchecked=[stop])
+
+    program = script(MODEL + FIT + PREDICT)
+    assert porting.move(program, Repairer(missing, 8), 8).program != program
+    only_moved = Repairer(lambda each: report() if each == program else missing(each), 8)
+    assert isinstance(porting.move(program, only_moved, 8), porting.Stuck)
+
+
+@pytest.mark.parametrize(("piece", "kept"), [("first", False), ("last", True)])
+def test_a_new_stop_counts_unless_it_lies_behind_the_repaired_one(piece, kept):
+    def after(new):
+        stop = Unchecked("missing-package", f"the program stopped at {at(new, piece)}", fatal=True)
+        return report(finished=False, unchecked=[stop])
+
+    program = script("first()\ntf.log(1)\nlast()\n")
+    assert (refusals(program, report(renamed(program), finished=False), after) == []) == kept
+
+
+def memory(program, code, severity="warning", tensor="Dense"):
+    call = at(program, ".fit(")
+    step = StepInfo("train_step", (call,), (), 8, True, Feed((), (call,)))
+    return replace(
+        finding(program, code, tensor, severity, step=step, rows=8, rows_that_fit=2), related=(Related(call, ""),)
+    )
+
+
+@pytest.mark.parametrize(
+    ("code", "severity"), [("out-of-memory", "error"), ("out-of-memory", "warning"), ("near-memory-limit", "warning")]
+)
+def test_a_smaller_batch_is_kept_only_if_the_step_clearly_fits(code, severity):
+    program = script("inputs = keras.Input(shape)\n" + MODEL + FIT, IMPORTS)
+    before = report(memory(program, code, severity))
+
+    def why(after):
+        return refusals(program, before, after, unsafe=True)
+
+    assert why(lambda new: report()) == []
+    assert why(lambda new: report(memory(new, "near-memory-limit"))) == ["the finding stayed"]
+    assert why(lambda new: report(memory(new, "near-memory-limit", tensor="Input"))) == ["the finding stayed"]
+    assert why(lambda new: report(steps=(replace(TRAIN, compiled=False),))) == [
+        "the compiler gave no answer for train_step"
+    ]
+    assert why(lambda new: report(steps=(replace(TRAIN, name="test_step"),))) == [
+        "train_step does not reach the TPU any more"
+    ]
