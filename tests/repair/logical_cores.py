@@ -1,0 +1,31 @@
+"""`logical_cores.py CORES FILE` runs a TensorFlow script with logical CPUs as the cores of its `TPUStrategy`."""
+
+import runpy
+import sys
+
+import tensorflow as tf
+
+
+def resolver(tpu=None):
+    if tpu != "local":
+        raise ValueError(f"there is no TPU named {tpu}")
+    return tpu
+
+
+class Strategy(tf.distribute.MirroredStrategy):
+    def __init__(self, resolver):
+        super().__init__(tf.config.list_logical_devices("CPU"))
+
+
+def main(cores, script):
+    [cpu] = tf.config.list_physical_devices("CPU")
+    tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * cores)
+    tf.config.set_soft_device_placement(False)
+    tf.distribute.cluster_resolver.TPUClusterResolver = resolver
+    tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
+    tf.distribute.TPUStrategy = Strategy
+    runpy.run_path(script, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]), sys.argv[2])
