@@ -4,10 +4,11 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from tpuready.compiler import catalogue
 from tpuready.findings import Finding, Location, Report
 from tpuready.program import Program
 from tpuready.repair import judging
-from tpuready.repair.offers import hosts, offers, parsed
+from tpuready.repair.offers import offers, parsed
 from tpuready.repair.patch import Patch
 from tpuready.repair.reached import ends_its_statement
 from tpuready.repair.source.code import Code
@@ -76,7 +77,7 @@ class Repairer:
     def repair(self, program: Program) -> Outcome:
         """Return the program with every repair that holds."""
         state = Outcome(program, self.report(program))
-        self._hosts = hosts(state.report.tpu)
+        self._hosts = catalogue.find(state.report.tpu).hosts
         visited = {program}
         while True:
             better, refused = self._round(state)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tpuready.compiler import catalogue
 from tpuready.findings import Report
 from tpuready.program import Program
 from tpuready.repair.table import may_repair
@@ -11,8 +12,8 @@ def marked(report: Report, program: Program, cores: int) -> Report:
     """Return the report with `fixable` set. Nothing is loaded or parsed unless some finding may have a repair."""
     if not any(may_repair(finding, program.path) for finding in report.findings):
         return report
-    from tpuready.repair.offers import hosts, offers, parsed
+    from tpuready.repair.offers import offers, parsed
 
-    code = parsed(program, cores, hosts(report.tpu))
+    code = parsed(program, cores, catalogue.find(report.tpu).hosts)
     findings = (replace(each, fixable=any(offers(code, each))) for each in report.findings)
     return replace(report, findings=tuple(findings))

@@ -2,19 +2,12 @@
 
 import contextlib
 
-from tpuready.compiler import catalogue
 from tpuready.findings import Finding
 from tpuready.program import Program
 from tpuready.repair import rewrites
 from tpuready.repair.patch import Patches
 from tpuready.repair.source.code import Code, Unfit
 from tpuready.repair.table import may_repair
-
-
-def hosts(tpu_name: str) -> int:
-    """Return how many machines a TPU slice has."""
-    cores_of_a_host = 4 if tpu_name.startswith(("v4-", "v5p-")) else 8
-    return -(-catalogue.find(tpu_name).cores // cores_of_a_host)
 
 
 def parsed(program: Program, cores: int, hosts: int = 1) -> Code | None:
