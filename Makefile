@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# For `make test-newest`. Without one on the PATH, micromamba takes it from conda-forge.
+NEWEST_PYTHON ?= $(shell python3.13 -c 'import sys; print(sys.executable)' 2>/dev/null || echo .venv-python/bin/python)
+JAX_TESTS := tests/check/test_jax.py tests/compiler tests/estimates
 
-.PHONY: setup demo test quick lint
+.PHONY: setup demo test test-newest test-oldest quick lint
 
 setup: .venv/installed
 
@@ -24,3 +27,18 @@ test: lint
 
 quick: setup
 	$(BIN)/pytest -n 2 -m "not slow"
+
+# A plain install, as a user gets it today: no pinned versions, no extras, and not editable.
+test-newest: $(NEWEST_PYTHON)
+	$(NEWEST_PYTHON) -m venv --clear .venv-newest
+	.venv-newest/bin/python -m pip install --quiet . hypothesis pytest pytest-xdist
+	.venv-newest/bin/pytest -n 2 --dist worksteal $(JAX_TESTS)
+
+# The oldest JAX that is supported, whose XLA has to be stopped in another way.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet . jax==0.7.2 jaxlib==0.7.2 keras==3.13.2 hypothesis pytest pytest-xdist
+	.venv-oldest/bin/pytest -n 2 --dist worksteal $(JAX_TESTS)
+
+.venv-python/bin/python:
+	micromamba create --quiet --yes --prefix "$(CURDIR)/.venv-python" --channel conda-forge python=3.13

@@ -27,7 +27,7 @@ def test_the_usual_idioms_get_no_finding(legacy):
 
 
 @both_versions
-def test_mobilenet_passes_memory_planning(legacy):
+def test_mobilenet_fits(legacy):
     report = tpuready.check(PROGRAMS / "mobilenet.py", quick=True, legacy_keras=legacy)
     assert (report.verdict, report.findings, report.steps[0].estimated) == ("ready", (), True)
 
@@ -85,7 +85,7 @@ def test_outside_data_gets_stand_ins_or_the_map_to_pass(folder):
 
 
 def test_seeded_noise_and_resizing_take_the_memory_that_they_do_on_a_tpu():
-    """The figures are those of tensorflow-tpu 2.20's own lowering; the CPU's kernels need many times as much."""
+    """The figures are libtpu's, for tensorflow-tpu 2.20's own lowering. The CPU's kernels need many times as much."""
     cell = """
 import tensorflow as tf
 tpu = tf.distribute.TPUStrategy(tf.distribute.cluster_resolver.TPUClusterResolver("local"))

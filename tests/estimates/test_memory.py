@@ -145,16 +145,17 @@ def test_what_one_kernel_can_make_again_counts_as_recomputable():
 
 def test_a_sharded_model_keeps_only_its_share_of_the_weights_and_of_their_gradients():
     def step(ws, x):
-        gradients = jax.grad(unrolled)(ws, x, jax.checkpoint(layer))
-        norm = sum(jnp.square(each).sum() for each in gradients)
-        return [w - each / norm for w, each in zip(ws, gradients, strict=True)]
+        gradients = jax.grad(unrolled)(ws, x, jax.checkpoint(lambda x, w: x + layer(x, w[0]) @ w[1]))
+        norm = sum(jnp.square(each).sum() for each in jax.tree.leaves(gradients))
+        return jax.tree.map(lambda w, gradient: w - gradient / norm, ws, gradients)
 
     rows = NamedSharding(AbstractMesh((8,), ("cores",)), PartitionSpec("cores"))
-    arguments = [array(4096, 4096, sharding=rows)] * 16, array(2**15, 4096, sharding=rows)
+    weights = array(2048, 8192, sharding=rows), array(8192, 2048, sharding=rows)
+    arguments = [weights] * 16, array(2**16, 2048, sharding=rows)
     lowered = jax.jit(step, donate_argnums=0).trace(*arguments).lower(lowering_platforms=("tpu",))
     found = memory.estimate(hlo.parse(passes.one_core(lowered.as_text().encode(), 1, 8, True)), "v5e")
-    assert (found.argument_bytes, found.output_bytes) == ((16 * 8 + 64) * MIB, 0)
-    assert found.padded_temporary_bytes < (16 + 4) * 64 * MIB  # the layers' inputs, and one layer's work
+    assert (found.argument_bytes, found.output_bytes) == ((32 * 8 + 64) * MIB, 0)
+    assert found.padded_temporary_bytes < 32 * 64 * MIB  # what the whole gradients alone would take
 
 
 def test_arguments_in_the_hosts_memory_do_not_count():
