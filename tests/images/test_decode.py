@@ -117,6 +117,70 @@ def test_a_cut_file_is_named(tmp_path, suffix, kept):
         load(path)
 
 
+NOISE = np.random.default_rng(0).integers(256, size=(120, 160, 3), dtype=np.uint8)
+JPEGS = {
+    "smooth": (smooth(0, 240, 320), {}),
+    "noise": (NOISE, {"quality": 100}),
+    "progressive": (NOISE, {"progressive": True}),
+    "grey": (NOISE[..., 0], {}),
+    "cmyk": (Image.fromarray(NOISE).convert("CMYK"), {}),
+    "restarts": (NOISE, {"restart_marker_rows": 1}),
+    "two frames": (NOISE, {"format": "MPO", "save_all": True, "append_images": [Image.fromarray(flat(0))]}),
+}
+DAMAGE = {
+    "zeroed": lambda data, third: data[:third] + bytes(third) + data[2 * third :],
+    "erased flash": lambda data, third: data[:third] + b"\xff" * third + data[2 * third :],
+    "random": lambda data, third: data[:third] + np.random.default_rng(0).bytes(third) + data[2 * third :],
+    "part missing": lambda data, third: data[:third] + data[2 * third :],
+    "end zeroed": lambda data, third: data[:-third] + bytes(third) + data[-2:],
+}
+
+
+@pytest.mark.parametrize("kind", JPEGS)
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_jpeg_that_is_damaged_inside_is_skipped(tmp_path, kind, damage):
+    image, options = JPEGS[kind]
+    data = save(tmp_path / "whole.jpg", image, **options).read_bytes()
+    (tmp_path / "damaged.jpg").write_bytes(DAMAGE[damage](data, len(data) // 3))
+    with pytest.warns(UserWarning, match=r"skipped 1 image .*damaged\.jpg"):
+        assert ImageFolder(tmp_path, 8, skip_damaged=True).filenames == ["whole.jpg"]
+
+
+def test_zeros_are_found_even_where_they_happen_to_decode_to_the_right_length(tmp_path):
+    data = save(tmp_path / "a.jpg", NOISE, quality=95).read_bytes()
+    for start in range(1000, len(data) - 1000, 97):
+        (tmp_path / "a.jpg").write_bytes(data[:start] + bytes(512) + data[start + 512 :])
+        with pytest.raises(UsageError, match="it is damaged"):
+            Decoder((8, 8)).load(str(tmp_path / "a.jpg"))
+
+
+@pytest.mark.parametrize(
+    "quirk",
+    [
+        lambda data: data + bytes(500) + b"a film",
+        lambda data: data[:-2] + bytes(500) + data[-2:],
+        lambda data: data[:-2] + b"left over here" + data[-2:],
+        lambda data: data.replace(b"\xff\xdb", b"stray bytes in the header\xff\xdb", 1),
+        lambda data: data.replace(b"JFIF\0\1", b"JFIF\0\7", 1),
+    ],
+)
+def test_the_quirks_of_cameras_are_no_damage(tmp_path, quirk):
+    # A flat area compresses to a long run of zeros.
+    path = save(tmp_path / "a.jpg", np.vstack([NOISE[:16], np.zeros((8000, 160, 3), np.uint8)]), optimize=True)
+    expected = load(path)
+    assert bytes(256) in path.read_bytes()
+    path.write_bytes(quirk(path.read_bytes()))
+    assert np.array_equal(load(path), expected)
+
+
+def test_a_jpeg_with_much_left_over_loads_with_a_warning(tmp_path):
+    path = save(tmp_path / "a.jpg", RGB)
+    expected = load(path)
+    path.write_bytes(path.read_bytes()[:-2] + b"left over" * 20 + b"\xff\xd9")
+    with pytest.warns(UserWarning, match=r"a\.jpg may be damaged"):
+        assert np.array_equal(load(path), expected)
+
+
 def test_values_with_no_agreed_white_are_refused(tmp_path):
     with pytest.raises(UsageError, match=r"depth\.tif: its values run from"):
         load(save(tmp_path / "depth.tif", GREY * np.float32(10)))

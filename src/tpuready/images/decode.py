@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, BinaryIO
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError, features
 
 from tpuready.images.arguments import one_of, whole
 from tpuready.images.formats import READABLE, foreign_format, head_of
-from tpuready.images.integrity import check_png
+from tpuready.images.jpeg import checked_jpeg
 from tpuready.images.messages import ImageError, warn
+from tpuready.images.png import check_png
 
 Array = NDArray[Any]
 Box = tuple[int, int, int, int]
@@ -34,9 +34,8 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# OpenCV's wheels carry libjpeg-turbo, so the two decoders give the same pixels if Pillow does too.
+# simplejpeg's wheels carry libjpeg-turbo, so the two decoders give the same pixels if Pillow does too.
 _SAME_JPEG_DECODER = features.check_feature("libjpeg_turbo")
-_OPENCV_RGB = getattr(cv2, "IMREAD_COLOR_RGB", None)  # from OpenCV 4.11
 
 
 @dataclass(frozen=True)
@@ -84,10 +83,7 @@ class Decoder:
             raise ImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
 
     def _pixels(self, image: Image.Image, file: BinaryIO) -> Array:
-        if image.format == "PNG" and not ImageFile.LOAD_TRUNCATED_IMAGES:  # by which a user asks for what is left
-            file.seek(0)
-            check_png(file.read())
-        jpeg = _quick_jpeg(image, file)
+        jpeg = _checked_pixels(image, file)
         if jpeg is None:
             image.load()  # before EXIF is read: Pillow turns a TIFF upright itself, and then drops the tag
             if not self.like_keras:
@@ -149,15 +145,16 @@ def _nearest(length: int, start: int, stop: int, count: int) -> Array:
     return np.asarray(positions.resize((count, 1), Image.Resampling.NEAREST, (start, 0, stop, 1)), np.intp)[0]
 
 
-def _quick_jpeg(image: Image.Image, file: BinaryIO) -> Array | None:
-    """Decode a whole colour JPEG with OpenCV, which is faster; return None to leave the file to Pillow."""
-    if image.format != "JPEG" or image.mode != "RGB" or not _SAME_JPEG_DECODER or _OPENCV_RGB is None:
+def _checked_pixels(image: Image.Image, file: BinaryIO) -> Array | None:
+    """Look for damage inside the file. That decodes a colour JPEG, whose pixels are returned; else Pillow decodes."""
+    if image.format not in ("PNG", "JPEG", "MPO") or ImageFile.LOAD_TRUNCATED_IMAGES:  # the user wants what is left
         return None
     file.seek(0)
-    data = file.read()
-    if not data.endswith(b"\xff\xd9"):  # some OpenCV versions paint the rest of a cut file grey without a word
+    if image.format == "PNG":
+        check_png(file.read())
         return None
-    return cv2.imdecode(np.frombuffer(data, np.uint8), _OPENCV_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+    pixels = checked_jpeg(file.read(), image.mode, file.name)
+    return pixels if image.mode == "RGB" and _SAME_JPEG_DECODER else None
 
 
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:

@@ -1,4 +1,4 @@
-"""Find damage inside a file, which Pillow would decode into wrong pixels without a word."""
+"""Find damage inside a PNG, which Pillow would decode into wrong pixels without a word."""
 
 import struct
 import zlib
