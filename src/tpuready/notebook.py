@@ -1,7 +1,6 @@
 """`%tpuready`: check the cells that a notebook has run so far, and show the report below the cell."""
 
 import contextlib
-import shlex
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,6 +17,7 @@ from tpuready.cli.check import Format, options_of, parse, show
 from tpuready.cli.output import ParseError
 from tpuready.errors import UsageError
 from tpuready.program import Program, Sources, from_cells
+from tpuready.program.magics import split_words
 
 _NAME = "notebook"
 
@@ -55,7 +55,7 @@ def install(shell: Any) -> None:
         """Check the cells run so far against a TPU. Takes the flags of `tpuready check`, such as --tpu v3-8."""
         try:
             with contextlib.suppress(typer.Exit):  # --help
-                _check(as_run(history(), identities), parse("%tpuready", [_NAME, *shlex.split(line)]))
+                _check(as_run(history(), identities), parse("%tpuready", [_NAME, *split_words(line)]))
         except ParseError as error:
             raise MagicError(error.format_message()) from None
         except UsageError as error:

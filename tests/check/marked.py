@@ -19,7 +19,7 @@ def cells_of(name):
 
 def check_cells(cells, **options):
     Path("cells.ipynb").touch()
-    return check_program(from_cells("cells.ipynb", cells), Options(**options))
+    return check_program(from_cells("cells.ipynb", cells), Options(compiler="xla", **options))
 
 
 def expected(cells):

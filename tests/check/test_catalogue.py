@@ -1,4 +1,4 @@
-"""The examples that `explain` and the page of codes show. `pytest -m examples` checks them all, in minutes."""
+"""The examples that `explain` and the page of codes show."""
 
 from pathlib import Path
 
@@ -13,11 +13,12 @@ pytestmark = [*with_compiler, pytest.mark.examples]
 
 def checked(source):
     Path("example.py").write_text(source)
-    return tpuready.check("example.py", quick=True)
+    return tpuready.check("example.py", compiler="xla")
 
 
 @pytest.mark.parametrize("code", CODES)
 def test_the_failing_example_gets_its_code_and_the_passing_one_gets_none(code):
-    assert code in [finding.code for finding in checked(CODES[code].failing).findings]
+    if not CODES[code].error_on_tpu:  # such a fault shows only on the hardware, and is `explain`'s to recognise
+        assert code in [finding.code for finding in checked(CODES[code].failing).findings]
     report = checked(CODES[code].passing)
     assert (report.verdict, report.findings) == ("ready", ())

@@ -66,7 +66,7 @@ def test_wrong_usage_is_one_line_and_exit_code_2(source, name, flags, says):
         ("import sys; print('usage: x'); sys.exit(2)", "exit(2) at train.py:1"),
         ("import os; os._exit(5)", "exit code 5"),
         ("import os; os.kill(os.getpid(), 9)", "SIGKILL"),
-        ("import a_package_that_nobody_has", "pip install"),
+        ("import a_package_that_nobody_has", "cannot be imported"),
     ],
 )
 def test_a_program_that_stops_early_is_inconclusive_with_the_reason(source, says):

@@ -107,13 +107,16 @@ def test_a_crash_proves_nothing_and_the_next_step_gets_a_new_worker(compiler):
     assert judged(compiler, tanh(24)).passed
 
 
-@pytest.mark.parametrize("misspelt", ["dynamic_padder", "apply-xla-transforms"])
+@pytest.mark.parametrize(
+    "misspelt",
+    [
+        "passes.PASSES = [name.replace('_', '-') for name in passes.PASSES]",
+        "passes.HOOK_PASS = 'x'; passes.HAS_HOOK = True",
+    ],
+    ids=["padder", "hook"],
+)
 def test_an_xla_that_ignores_a_pass_gives_no_answer(monkeypatch, tmp_path, misspelt):
-    (tmp_path / "sitecustomize.py").write_text(
-        "from tpuready.compiler.xla import passes\n"
-        f"passes.PASSES = [name for name in passes.PASSES if not name.startswith({misspelt!r})]\n"
-        "passes._STOP_WITHOUT_HOOK = ''\n"
-    )
+    (tmp_path / "sitecustomize.py").write_text(f"from tpuready.compiler.xla import passes\n{misspelt}\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     with contextlib.closing(OpenXla.installed().worker()) as worker:
         started = worker.start()

@@ -15,7 +15,8 @@ from tpuready.compiler.records import Answer, Request
 from tpuready.compiler.serving import decode
 from tpuready.offline import NO_METADATA
 
-_KILLED = () if sys.platform == "win32" else (-signal.SIGKILL, -signal.SIGTERM)
+_KILLED = (-9, -15)
+"""The exit codes after SIGKILL and SIGTERM, which Windows has no name for."""
 _STOPPED = Answer("unavailable", message="the check ended before the compiler had answered")
 
 

@@ -5,6 +5,7 @@ import queue
 import signal
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -46,7 +47,13 @@ def serve(load: Callable[[], Judge]) -> NoReturn:
     threading.Thread(target=_read, args=(lines,), daemon=True).start()
     send(Answer("compiled"))
     while True:
-        send(judge(decode(lines.get())))
+        line = lines.get()
+        try:
+            send(judge(decode(line)))
+        except Exception as error:
+            place = traceback.extract_tb(error.__traceback__)[-1].name
+            fault = f"tpuready itself failed ({type(error).__name__} in {place}: {str(error)[:200]})"
+            send(Answer("unavailable", message=f"{fault}; this says nothing about the program, so please report it"))
 
 
 def _read(lines: "queue.SimpleQueue[bytes]") -> None:

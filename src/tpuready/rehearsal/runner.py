@@ -4,8 +4,6 @@ import __future__
 
 import ast
 import asyncio
-import builtins
-import contextlib
 import inspect
 import linecache
 import os
@@ -21,8 +19,9 @@ from tpuready.findings import Location
 from tpuready.guard import inside
 from tpuready.observations import Ended, Position, Raised
 from tpuready.program import Cell, Program
-from tpuready.rehearsal import branches, channel, failures, frames
-from tpuready.rehearsal.instrument import OwnModules, instrumented
+from tpuready.program.syntax import deep_trees, parse, parse_file
+from tpuready.rehearsal import branches, channel, failures, frames, interactive
+from tpuready.rehearsal.instrument import OwnModules, compiled, instrumented
 from tpuready.rehearsal.patching import around
 
 _SET_UP_METHODS = {"add", "compile", "build", "adapt", "append", "extend", "update"}
@@ -43,18 +42,16 @@ class Runner:
         self._texts: dict[str, str] = {}
         around(linecache, "updatecache")(self._read_source)
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if program.is_notebook else 0
-        for cell in program.cells:
-            with contextlib.suppress(SyntaxError, ValueError):
-                frames.cells.append(ast.parse(cell.python))
-        folder = Path(self._file).parent
-        OwnModules({folder: os.path.dirname(program.path), Path.cwd(): ""}).install()
+        frames.cells.extend(tree for cell in program.cells if (tree := parse(cell.python)))
+        folder = Path(inside.resolve(os.path.abspath(program.import_folder)))
+        OwnModules({folder: program.import_folder, Path.cwd(): ""}).install()
+        interactive.install(program)
         sys.argv = [program.path, *arguments]
         sys.path.insert(0, str(folder))
         self._own_main = sys.modules["__main__"]  # its globals would be cleared if nothing held it
         sys.modules["__main__"] = self._module
         if program.is_notebook:
             os.chdir(folder)  # as Jupyter does
-            vars(builtins).setdefault("display", lambda *values, **options: None)
         else:
             self._module.__file__ = self._file
 
@@ -81,9 +78,9 @@ class Runner:
     def _run_cell(self, cell: Cell) -> bool:
         name = self._file if cell.number is None else f"{self._file}#cell{cell.number}.py"
         try:
-            tree = ast.parse(cell.python, name)
-            compile(tree, name, "exec", self._flags, dont_inherit=True)
-        except (SyntaxError, ValueError):  # the parent reports these
+            tree = parse_file(cell.python, name)
+            compiled(tree, name, self._flags)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):  # the parent reports these
             self._lost.add("*")
             return self._program.is_notebook
         self._texts[name] = cell.python
@@ -107,7 +104,7 @@ class Runner:
         return True
 
     def _execute(self, statement: ast.stmt, name: str) -> None:
-        code = compile(ast.Module([statement], []), name, "exec", self._flags, dont_inherit=True)
+        code = compiled(ast.Module([statement], []), name, self._flags)
         self._flags |= code.co_flags & __future__.annotations.compiler_flag
         result = eval(code, vars(self._module))
         if code.co_flags & inspect.CO_COROUTINE:
@@ -120,7 +117,9 @@ class Runner:
         else:
             channel.emit(raised)
         inside_it = [frame.line for frame in raised.stack if (frame.path, frame.cell) == (place.path, place.cell)]
-        for name in set_from(statement, inside_it[0] if inside_it else place.line):
+        with deep_trees():
+            unset = list(set_from(statement, inside_it[0] if inside_it else place.line))
+        for name in unset:
             self._lost.add(name)
             if not isinstance(vars(self._module).get(name), types.ModuleType):
                 vars(self._module).pop(name, None)

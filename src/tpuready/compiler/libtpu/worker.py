@@ -12,7 +12,7 @@ from tpuready.offline import NO_METADATA
 
 
 def _topology_options(topology: str) -> dict[str, str | tuple[int, ...]]:
-    if topology.endswith(":1x1"):
+    if topology.endswith((":1x1", ":1x1x1")):
         return {"chips_per_host_bounds": (1, 1, 1)}
     return {"chip_config_name": "megacore"} if topology.startswith("v4:") else {}
 

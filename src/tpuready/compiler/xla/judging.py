@@ -33,7 +33,8 @@ def test_itself() -> None:
     """Raise Unavailable unless XLA refuses a resize of a dynamic height, and accepts that of a fixed one."""
     passes.prepare()
     try:
-        bad, good = (_resize(operand) for operand in ("cropped", "images"))
+        # The good one goes twice, since stopping the first compile does not show that later ones are stopped.
+        bad, _, good = (_resize(operand) for operand in ("cropped", "images", "images"))
     except Exception as error:
         problem = f"{type(error).__name__}: {str(error)[:200]}"
     else:

@@ -6,6 +6,7 @@ This is the only file that touches jaxlib's private modules.
 import functools
 import importlib
 import importlib.util
+import itertools
 import os
 import tempfile
 from pathlib import Path
@@ -35,9 +36,9 @@ PASSES = (
     "dynamic_padder",
     "tuple-simplifier",
     "dce",
-    "apply-xla-transforms",  # calls the hook
-    "apply-xla-transforms-0",  # as newer versions name it
 )
+HOOK_PASS = "apply-xla-transforms"
+_compiles = itertools.count(1)
 _BEFORE_SCHEDULING = 0
 # Older jaxlibs have no hook. They read this number just after the padder, and fail because it is not one.
 _STOP_WITHOUT_HOOK = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=stop"
@@ -85,9 +86,14 @@ def one_core(stablehlo: bytes, replicas: int, partitions: int, shardy: bool) -> 
     build.use_spmd_partitioning = partitions > 1
     build.use_shardy_partitioner = shardy
     build.allow_spmd_sharding_propagation_to_output = [partitions > 1]
-    build.debug_options.xla_enable_hlo_passes_only = ",".join(PASSES)
+    build.debug_options.xla_enable_hlo_passes_only = ",".join((*PASSES, *_hook_passes()))
     stop = _stop_at_the_hook if HAS_HOOK else _stop_after_a_dump
     return text_of(stop(_client(replicas * partitions), stablehlo, options))
+
+
+def _hook_passes() -> list[str]:
+    """Return the names of the pass that calls the hook. Newer versions number it, and make up to two in a compile."""
+    return [HOOK_PASS, *(f"{HOOK_PASS}-{number}" for number in range(2 * next(_compiles)))]
 
 
 @functools.lru_cache(maxsize=2)
@@ -114,8 +120,9 @@ def _stop_at_the_hook(client: Any, stablehlo: bytes, options: Any) -> bytes:
             raise
     finally:
         _hooks.clear_xla_transform("stop", _BEFORE_SCHEDULING)
-    (proto,) = reached
-    return proto
+    if not reached:
+        raise RuntimeError("XLA did not stop at the hook")
+    return reached[0]
 
 
 def _stop_after_a_dump(client: Any, stablehlo: bytes, options: Any) -> bytes:

@@ -11,7 +11,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider, Scope, ScopeProvi
 
 from tpuready.findings import Location
 from tpuready.program import Program
-from tpuready.program.syntax import parse
+from tpuready.program.syntax import deep_trees, parse
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 Key = TypeVar("Key")
@@ -70,19 +70,22 @@ class Code:
         except cst.ParserSyntaxError:
             raise Unfit from None
         # Positions are those of the text that LibCST would write, which differs for a few odd spacings.
-        self._python = self.module.code.split("\n")
+        with deep_trees():
+            self._python = self.module.code.split("\n")
         if len(self._python) != len(self.lines):
             raise Unfit
         self._wrapper = MetadataWrapper(self.module, unsafe_skip_copy=True)
-        self._positions = self._wrapper.resolve(PositionProvider)
         self._index = _Index()
-        self.module.visit(self._index)
+        with deep_trees():
+            self._positions = self._wrapper.resolve(PositionProvider)
+            self.module.visit(self._index)
         self.unit = self.module.default_indent
         self.answers: dict[object, Any] = {}
 
     @cached_property
     def scopes(self) -> Mapping[cst.CSTNode, Scope | None]:
-        return self._wrapper.resolve(ScopeProvider)
+        with deep_trees():
+            return self._wrapper.resolve(ScopeProvider)
 
     @cached_property
     def by_name(self) -> dict[str, list[cst.Name]]:
