@@ -1,6 +1,10 @@
 """Shapes, sizes and counts as messages spell them."""
 
+import re
+
 from tpuready.findings import Shape
+
+_SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])i?)?B?\s*", re.IGNORECASE | re.ASCII)
 
 
 def shape_text(shape: Shape) -> str:
@@ -16,6 +20,13 @@ def bytes_text(count: int) -> str:
         if count >= size:
             return f"{count / size:.2f} {unit}"
     return f"{count} bytes"
+
+
+def parse_bytes(text: str) -> int | None:
+    """Read a size such as `6G`, `512 MB` or `1.5GiB`, in powers of 1,024; None if it is no size."""
+    if not (match := _SIZE.fullmatch(text)):
+        return None
+    return int(float(match[1]) * 1024 ** " KMGT".index((match[2] or " ").upper()))
 
 
 def counted(count: int, singular: str, plural: str | None = None) -> str:

@@ -7,9 +7,11 @@ import queue
 import re
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import is_dataclass
 
 from tpuready import findings, observations, wire
 from tpuready.compiler import records
@@ -18,6 +20,18 @@ from tpuready.rehearsal.job import Job
 _decode = wire.Decoder([*vars(observations).values(), *vars(findings).values(), *vars(records).values()])
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_LINE_BYTES = 4096
+_SECONDS_FOR_STACKS, _SECONDS_OF_SILENCE = 0.5, 0.03
+_NO_MEMORY = ", as happens when memory runs out"
+_SIGNAL_HINTS = {"SIGKILL": _NO_MEMORY, "SIGBUS": ", as happens when the disk under a memory-mapped file is full"}
+_WINDOWS_CRASHES = {
+    0xC0000005: "an access violation",
+    0xC0000017: f"a failed allocation{_NO_MEMORY}",
+    0xC000001D: "an illegal instruction",
+    0xC00000FD: "a stack overflow",
+    0xC000012D: f"a failed allocation{_NO_MEMORY}",
+    0xC0000374: "a corrupted heap",
+    0xC0000409: "an abort",
+}
 
 
 def environment(job: Job) -> dict[str, str]:
@@ -34,8 +48,18 @@ def environment(job: Job) -> dict[str, str]:
     if job.legacy_keras:
         settings["TF_USE_LEGACY_KERAS"] = "1"
     if job.tpu.platform == "kaggle":
-        settings["TPU_NAME"] = "local"
+        settings |= {"TPU_NAME": "local", "ISTPUVM": "1"}
     return {**os.environ, **settings}
+
+
+def describe_end(status: int | None) -> str:
+    """Say how a process with this exit status has ended."""
+    if status in _WINDOWS_CRASHES:
+        return f"crashed with {_WINDOWS_CRASHES[status]}"
+    if status is None or status >= 0:
+        return f"ended abruptly with exit code {status}"
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    return f"was killed by {name}{_SIGNAL_HINTS.get(name, '')}"
 
 
 class Child:
@@ -46,6 +70,8 @@ class Child:
         self._echo = echo
         self._inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._output: collections.deque[str] = collections.deque(maxlen=4)
+        self._stacks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._is_halting = False
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._observe, self._listen)]
         for reader in self._readers:
             reader.start()
@@ -79,22 +105,56 @@ class Child:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self._readers[1].join(0.5)
-        status = self._process.returncode
-        if status is None or status >= 0:
-            return f"ended abruptly with exit code {status}"
-        hint = ", as happens when memory runs out" if -status == signal.SIGKILL else ""
-        return f"was killed by {signal.Signals(-status).name}{hint}"
+        return describe_end(self._process.returncode)
+
+    def halt(self) -> str:
+        """Kill the child, and return the stacks of its threads at that moment where the system can ask for them."""
+        lines = []
+        self._is_halting = True
+        if sys.platform != "win32":
+            self._process.send_signal(signal.SIGURG)
+            with contextlib.suppress(queue.Empty):
+                lines.append(self._stacks.get(timeout=_SECONDS_FOR_STACKS))
+                while True:
+                    lines.append(self._stacks.get(timeout=_SECONDS_OF_SILENCE))
+        self._process.kill()
+        return b"".join(lines).decode(errors="replace")
 
     def _observe(self) -> None:
-        with contextlib.suppress(OSError, ValueError):  # the pipe is closed, or a line was cut off by the child's death
+        with contextlib.suppress(OSError, ValueError):  # the pipe is closed
             for line in self._process.stdout or ():
-                self._inbox.put(_decode(line))
+                if self._is_halting:
+                    # What the program does from here on may come from the shortage, and is no evidence.
+                    if not line.startswith(b"{"):
+                        self._stacks.put(line)
+                elif line.endswith(b"\n") and not self._take(line):  # the child's death may cut its last line off
+                    self._process.kill()
+                    break
         self._inbox.put(None)
+
+    def _take(self, line: bytes) -> bool:
+        """Pass a record on. One that cannot be read ends the check, since those after it may depend on it."""
+        try:
+            record = _decode(line)
+            if not is_dataclass(record):
+                raise ValueError("not a record")
+        except Exception as error:
+            message = (
+                f"tpuready itself failed (it could not read a record from the rehearsal: {str(error)[:200]}); "
+                "this says nothing about the program, so please report it"
+            )
+            self._inbox.put(observations.Gap("internal", message, fatal=True))
+            self._inbox.put(observations.Ended())
+            return False
+        self._inbox.put(record)
+        return True
 
     def _listen(self) -> None:
         with contextlib.suppress(OSError, ValueError):
             while self._process.stderr and (raw := self._process.stderr.readline(_MOST_LINE_BYTES)):
                 if line := _CONTROL.sub("", raw.decode(errors="replace")).rstrip():
                     self._output.append(line)
-                    if self._echo:
-                        self._echo(line)
+                    # Reading must go on where showing fails, or the program would wait on a full pipe.
+                    with contextlib.suppress(Exception):
+                        if self._echo:
+                            self._echo(line)

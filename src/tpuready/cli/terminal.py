@@ -1,6 +1,7 @@
 """A check's progress, on standard error."""
 
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -10,7 +11,14 @@ from tpuready.checking.run import Listener
 
 
 def _say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    if sys.stderr is None:  # closed from the start; print would fall back on the report's stream
+        return
+    try:
+        print(text, file=sys.stderr, flush=True)
+    except OSError:
+        # Nobody reads any more. Python would try again as it exits, and replace the verdict's exit code by 120.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stderr.fileno())
 
 
 @contextlib.contextmanager
@@ -21,7 +29,7 @@ def listener(verbose: bool = False) -> Iterator[Listener]:
         told = Listener(
             notice=lambda text: _say(f"tpuready: {text}"), output=_say if verbose else None, reports_interrupt=True
         )
-        if sys.stderr.isatty() and not verbose:
+        if sys.stderr and sys.stderr.isatty() and not verbose:
             from rich.console import Console
             from rich.text import Text
 

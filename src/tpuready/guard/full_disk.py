@@ -9,7 +9,8 @@ import tempfile
 
 from tpuready.guard.refusals import chain, text_of
 
-ADVICE = "the disk that takes the check's scratch files is full; free some space, or point TMPDIR at a larger disk"
+REMEDY = "free some space, or point TMPDIR at a larger disk"
+ADVICE = f"the disk that takes the check's scratch files is full; {REMEDY}"
 
 _NUMBERS = (errno.ENOSPC, errno.EDQUOT)
 _WORDS = re.compile(
@@ -37,5 +38,6 @@ def caused(error: BaseException) -> bool:
             return True
     # Some writers, such as OpenCV's and PyTorch's, give no reason.
     with contextlib.suppress(OSError):
-        return shutil.disk_usage(tempfile.tempdir or os.curdir).free < _AS_GOOD_AS_FULL
+        usage = shutil.disk_usage(tempfile.tempdir or os.curdir)
+        return usage.free < _AS_GOOD_AS_FULL < usage.total
     return False

@@ -1,6 +1,9 @@
 """The child's line to the parent."""
 
+import faulthandler
 import os
+import signal
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NoReturn
@@ -37,7 +40,13 @@ def open_pipes() -> None:
                 pipe.flush()
 
     _send = send
-    job = _decode(_requests.readline())
+    if sys.platform != "win32":
+        # The parent asks for the line at which a limit is reached. This answers even during a call of native code.
+        faulthandler.register(signal.SIGURG, pipe)
+    try:
+        job = _decode(_requests.readline())
+    except ValueError as error:
+        _failed(f"it could not read its own job: {error}")
 
 
 def requests() -> Iterator[Any]:
@@ -47,7 +56,11 @@ def requests() -> Iterator[Any]:
 
 def emit(observation: object) -> None:
     """Send an observation."""
-    _send(wire.encode(observation))
+    try:
+        line = wire.encode(observation)
+    except (TypeError, ValueError) as error:
+        _failed(f"it could not send a record of the kind {type(observation).__name__}: {error}")
+    _send(line)
 
 
 def emit_once(observation: object) -> None:
@@ -67,3 +80,7 @@ def give_up(code: str, message: str) -> NoReturn:
     emit(Gap(code, message, fatal=True))
     emit(Ended())
     os._exit(0)
+
+
+def _failed(how: str) -> NoReturn:
+    give_up("internal", f"tpuready itself failed ({how}); this says nothing about the program, so please report it")

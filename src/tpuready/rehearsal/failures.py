@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tpuready.findings import Location
-from tpuready.guard import inside
+from tpuready.guard import full_disk, inside
 from tpuready.observations import Raised, Span
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.patching import own_fault
@@ -77,9 +77,10 @@ def _rehearsal_fault(error: BaseException) -> str | None:
     # Keras raises a copy of an exception, with its own words around the message.
     if said := [str(link) for link in chain(error) if isinstance(link, Unavailable)]:
         return said[-1]
-    for link in chain(error):
-        if refusal := inside.refusal(link):
-            return refusal
+    if full_disk.caused(error):
+        return full_disk.ADVICE
+    if refusal := inside.refusal(error):
+        return refusal
     *_, last = frames.entries(error.__traceback__)
     code = last.tb_frame.f_code
     # A pass-through wrapper is the innermost frame when the program calls what it wraps wrongly.

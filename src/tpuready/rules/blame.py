@@ -8,6 +8,7 @@ from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist
 
 _METRIC = re.compile(r"acc|loss|auc|error|precision|recall|^(val_)?(lr|mae|mse)$")
+_NO_MEMORY = re.compile(r"Cannot allocate memory|bad_alloc|Out of memory allocating|paging file is too small")
 _NO_FILE = re.compile(
     r"No such file|[Nn]o (?:\w+ )?(?:files?|images) (?:match|found|or dir)|does(?: not|n't) exist"
     r"|[Cc](?:ould not|annot|an't) find (?:the )?(?:file|directory|folder)|(?:[Ff]ile|[Dd]irectory|[Pp]ath) not found"
@@ -34,7 +35,7 @@ def outside_cause(evidence: Evidence, raised: Raised) -> Gap | None:
         return stopped("missing-package", gist(raised.message))
     if "EOFError" in types and "reading a line" in raised.message:
         return stopped("stopped", "it reads standard input, which is empty in a check; take the value as an argument")
-    if types & {"MemoryError", "ResourceExhaustedError"}:
+    if types & {"MemoryError", "ResourceExhaustedError"} or _NO_MEMORY.search(raised.message):
         return stopped("stopped", f"this machine ran out of memory ({summary(raised)}); check with less data")
     if "FileNotFoundError" in types or (
         types & {"OSError", "OpError", "ValueError"} and _NO_FILE.search(raised.message)
