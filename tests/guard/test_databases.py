@@ -19,6 +19,23 @@ def test_databases_leave_no_trace(world, kind):
     assert world.snapshot() == before
 
 
+def test_the_store_under_orbax_leaves_no_trace(world, views):
+    pytest.importorskip("tensorstore")
+    before = world.snapshot()
+    code = f"""
+import tensorstore as ts
+folder = {(world.outside / "tree").as_posix()!r} + "/"
+store = ts.KvStore.open("file://" + folder).result()
+assert store["inner/a.txt"] == b"original"
+store["inner/a.txt"] = b"new"
+spec = ts.Spec({{"driver": "zarr", "kvstore": {{"driver": "file", "path": folder + "weights"}}}})
+ts.open(spec, create=True, dtype=ts.int8, shape=[2]).result().write(1).result()
+print(open(folder + "inner/a.txt").read(), open(folder + "weights/.zarray").read(1))
+"""
+    assert world.run(code) == "new {"
+    assert world.snapshot() == before
+
+
 @pytest.mark.parametrize("statement", ["attach ? as other", "vacuum into ?"])
 def test_a_statement_that_goes_around_the_redirects_is_refused(world, fallback, statement):
     before = world.snapshot()

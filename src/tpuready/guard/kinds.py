@@ -14,8 +14,8 @@ _LINUX_ONLY = ("namespaces", "landlock")
 _NEEDS = {"namespaces": "namespaces", "landlock": "Landlock", "redirect": "symbolic links"}
 _VIEW = "The program runs in a scratch view of its folder, and can start Python but no other program."
 _REDIRECTS = (
-    "Writes by Python, TensorFlow, h5py, SQLite and OpenCV are redirected, but other native code could still change "
-    "your files or use the network."
+    "Writes by Python, TensorFlow, Orbax, h5py, SQLite and OpenCV are redirected, but other native code could still "
+    "change your files or use the network."
 )
 _LIMITS = {
     "landlock": f"{_VIEW} Landlock denies a write by native code that tpuready does not know.",

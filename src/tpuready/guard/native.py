@@ -19,16 +19,45 @@ def install(view: View, patches: Patches) -> None:
     def read_local(path: str) -> str:
         return path if "://" in path else view.read(path)
 
+    def write_unless_text(source: str) -> str:
+        return source if "\n" in source else view.write(source)
+
+    def write_local_tree(path: str) -> str:
+        return path if "://" in path else view.own_tree(path)
+
     patches.apply("_sqlite3", "connect", functools.partial(sqlite.patch, view))
     patches.apply("h5py._hl.files", "File", functools.partial(_patch_h5py, view))
     patches.apply("h5py._hl.group", "Group", functools.partial(_patch_h5py_links, view))
     redirect("h5py._hl.base", ("is_hdf5",), 0, "fname", view.read)
     redirect("cv2", ("imread", "imreadmulti", "VideoCapture"), 0, "filename", read_local)
-    redirect("cv2", ("imwrite", "imwritemulti", "VideoWriter", "FileStorage"), 0, "filename", view.write)
+    redirect("cv2", ("imwrite", "imwritemulti", "VideoWriter"), 0, "filename", view.write)
+    redirect("cv2", ("FileStorage",), 0, "filename", write_unless_text)
+    redirect("jax._src.profiler", ("start_trace",), 0, "log_dir", write_local_tree)
     for module in ("_dbm", "_gdbm"):  # shelve's
         redirect(module, ("open",), 0, "filename", view.own_family)
     redirect("readline", ("write_history_file",), 0, "filename", view.write)
+    for function in ("open", "KvStore.open"):  # Orbax's
+        patches.rewrite("tensorstore", function, 0, "spec", functools.partial(_tensorstore_spec, view))
     patches.expect("h5py")
+    patches.expect("jax")
+
+
+def _tensorstore_spec(view: View, spec: Any) -> Any:
+    """Translate the folders in a specification. TensorStore replaces a file as a whole, so none needs copying."""
+
+    def own(path: str) -> str:
+        return view.own_tree(path, files=not view.has_links) + ("/" if path.endswith("/") else "")
+
+    if isinstance(spec, str) and spec.startswith("file://"):
+        path, bar, adapters = spec.removeprefix("file://").partition("|")
+        return f"file://{own(path)}{bar}{adapters}"
+    if isinstance(spec, dict):
+        if spec.get("driver") == "file":
+            return {**spec, "path": own(spec.get("path") or "./")}
+        return {key: _tensorstore_spec(view, value) for key, value in spec.items()}
+    if hasattr(spec, "to_json") and (moved := _tensorstore_spec(view, spec.to_json())) != spec.to_json():
+        return type(spec)(moved)
+    return spec
 
 
 def _patch_h5py(view: View, files: Any) -> None:

@@ -63,6 +63,10 @@ def patch(view: View, native: Any) -> None:
         def cursor(self, factory: Any = Cursor) -> Any:
             return super().cursor(factory)
 
+        def deserialize(self, *args: Any, **kwargs: Any) -> None:
+            with self._redirected():  # it attaches memory under a made-up name
+                super().deserialize(*args, **kwargs)
+
         @contextlib.contextmanager
         def _redirected(self) -> Iterator[None]:
             self._redirected_statements.append(None)
@@ -91,7 +95,7 @@ def _file_of(database: str) -> str | None:
     if uri := _URI.fullmatch(database):
         if re.search(r"[?&](mode=memory|vfs=memdb)(&|$)", uri["query"]):
             return None
-        database = unquote(uri["path"])
+        database = unquote(uri["path"], errors="surrogateescape")
         if os.name == "nt":
             database = _DRIVE_IN_URI.sub("", database)
     return None if database in ("", ":memory:") else database

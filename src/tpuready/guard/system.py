@@ -89,6 +89,4 @@ def _lock(descriptor: int) -> None:
                 break
             time.sleep(0.002)
     else:
-        import fcntl
-
-        fcntl.lockf(descriptor, fcntl.LOCK_EX)
+        raw.lockf(descriptor, os.F_LOCK, 0)

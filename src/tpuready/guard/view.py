@@ -115,13 +115,14 @@ class View:
                 self.own_tree(os.path.join(folder, sibling))
         return self.write(prefix) if name else os.path.join(folder, "")
 
-    def own_tree(self, path: str) -> str:
-        """Give a folder in which everything can be changed."""
+    def own_tree(self, path: str, files: bool = True) -> str:
+        """Give a folder in which everything can be changed; without `files`, they can only be replaced or removed."""
         top = self.own(path)
         folders, seen = [top], {top}
         for folder in folders:
             for name in raw.listdir(folder) if is_folder(folder) else ():
-                if (inner := self.own(os.path.join(folder, name))) not in seen:
+                entry = os.path.join(folder, name)
+                if (files or is_folder(entry)) and (inner := self.own(entry)) not in seen:
                     seen.add(inner)
                     folders.append(inner)
         return top

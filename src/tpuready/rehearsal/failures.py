@@ -77,6 +77,8 @@ def _rehearsal_fault(error: BaseException) -> str | None:
     # Keras raises a copy of an exception, with its own words around the message.
     if said := [str(link) for link in chain(error) if isinstance(link, Unavailable)]:
         return said[-1]
+    if isinstance(error, NameError) and "'__tpuready" in str(error):
+        return "a check cannot send a module's lambda or inner function to a worker; move it to the module's top level"
     if full_disk.caused(error):
         return full_disk.ADVICE
     if refusal := inside.refusal(error):

@@ -88,7 +88,10 @@ class Runner:
         frames.sources[name] = frames.Source(self._program.path, cell.number, tree)
         if cell.number is None:
             self._module.__doc__ = ast.get_docstring(tree, clean=False)
-        for statement in instrumented(branches.marked(tree, self._program.path, cell.number)).body:
+        statements = instrumented(branches.marked(tree, self._program.path, cell.number)).body
+        # joblib sends a function to its workers with the globals that it uses, but not with the built-in names.
+        vars(self._module).update({key: value for key, value in vars(builtins).items() if key.startswith("__tpuready")})
+        for statement in statements:
             if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
                 continue
             place = Location(self._program.path, statement.lineno, cell.number)

@@ -47,6 +47,7 @@ assert rows(outside / "first.db") == rows(outside / "second.db") == 0
 assert connection.execute("select 'attach x as y; vacuum into z'").fetchone() == ("attach x as y; vacuum into z",)
 connection.execute("pragma journal_mode = wal")
 connection.execute("attach ':memory:' as spare")
+sqlite3.connect(":memory:").deserialize(sqlite3.connect(outside / "first.db").serialize())
 
 with shelve.open(str(outside / "shelf")) as shelf:
     shelf["loss"] = 1

@@ -4,6 +4,7 @@ import os
 
 import cv2
 import h5py
+import jax
 import keras
 import matplotlib.font_manager  # noqa: F401 (its scan of fonts tries subprocesses)
 import numpy as np
@@ -25,6 +26,10 @@ for base in (".hidden/", os.environ["OUTSIDE"] + "/"):
         assert file["x"][()] == 3
     assert cv2.imwrite(base + "image.png", np.zeros((2, 2), np.uint8))
     assert cv2.imread(base + "image.png").shape == (2, 2, 3)
+
+    with jax.profiler.trace(base + "profile"):
+        pass
+    assert os.listdir(base + "profile/plugins/profile")
 
     model.save(base + "best.keras")
     model.save_weights(base + "best.weights.h5")
