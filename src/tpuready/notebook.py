@@ -55,7 +55,7 @@ def install(shell: Any) -> None:
         """Check the cells run so far against a TPU. Takes the flags of `tpuready check`, such as --tpu v3-8."""
         try:
             with contextlib.suppress(typer.Exit):  # --help
-                _check(as_run(history(), identities), parse("%tpuready", [_NAME, *split_words(line)]))
+                _check(as_run(history(), identities), parse("%tpuready", [_NAME, *_words(line)]))
         except ParseError as error:
             raise MagicError(error.format_message()) from None
         except UsageError as error:
@@ -63,6 +63,13 @@ def install(shell: Any) -> None:
 
     shell.events.register("pre_run_cell", remember)
     shell.register_magic_function(tpuready, "line")
+
+
+def _words(line: str) -> list[str]:
+    try:
+        return split_words(line)
+    except ValueError as error:
+        raise UsageError(f"cannot read the flags: {error}") from None
 
 
 def _check(program: Program, flags: Mapping[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import pytest
 from tpuready.offline import NO_METADATA
 
 COMMAND = [Path(sys.executable).with_name("tpuready"), "check"]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals or fork")
 
 
 def check(source, *flags, name="train.py"):
@@ -49,6 +51,8 @@ def leaves_nothing(folder):
         ("pass", "train.py", ["--timeout", "0"], "--timeout"),
         ("pass", "train.py", ["--map", "gs://bucket"], "FROM=DIR"),
         ("pass", "train.py", ["--map", "gs://bucket=nowhere"], "not a folder"),
+        ("pass", "train.py", ["--max-memory", "lots"], "such as 6G"),
+        ("pass", "train.py", ["--max-scratch", "0"], "--max-scratch"),
         ("pass", "train.py", ["--epochs", "3"], "--epochs"),
     ],
 )
@@ -65,7 +69,7 @@ def test_wrong_usage_is_one_line_and_exit_code_2(source, name, flags, says):
         ("input()", "standard input"),
         ("import sys; print('usage: x'); sys.exit(2)", "exit(2) at train.py:1"),
         ("import os; os._exit(5)", "exit code 5"),
-        ("import os; os.kill(os.getpid(), 9)", "SIGKILL"),
+        pytest.param("import os; os.kill(os.getpid(), 9)", "SIGKILL", marks=posix_only),
         ("import a_package_that_nobody_has", "cannot be imported"),
     ],
 )
@@ -104,6 +108,7 @@ def test_a_hang_ends_at_the_time_limit_and_keeps_the_findings():
     assert "train.py:5" in report["unchecked"][0]["message"]
 
 
+@posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_gives_the_findings_so_far(number):
     Path("train.py").write_text(HANGS.replace('print("hanging")', 'time.sleep(0.3); print("hanging")'))
@@ -129,3 +134,32 @@ def test_the_users_files_stay_and_the_report_alone_is_printed(folder):
     report = reported("print('noise'); open('best.keras', 'w').write('x'); assert open('best.keras').read() == 'x'")
     assert report["findings"] == []
     assert {path.name: path.stat().st_size for path in folder.glob("*.keras")} == {"best.keras": 7}
+
+
+def test_verbose_output_that_nobody_reads_does_not_hold_the_check_up():
+    Path("train.py").write_text("for _ in range(5000): print('x' * 99)\n1 / 0")
+    pipe = subprocess.PIPE
+    with subprocess.Popen([*COMMAND, "train.py", "--verbose", "--timeout", "60"], stdout=pipe, stderr=pipe) as process:
+        process.stderr.close()
+        assert b"ZeroDivisionError" in process.stdout.read()
+    assert process.returncode == 1
+
+
+def test_a_function_with_loops_and_branches_runs_in_a_worker_that_gets_it_by_value():
+    pytest.importorskip("joblib")
+    source = """
+import joblib
+def odd(count):
+    for number in range(count):
+        if number % 2:
+            return number
+assert joblib.Parallel(2)(joblib.delayed(odd)(count) for count in (1, 2)) == [None, 1]
+"""
+    assert [each["code"] for each in reported(source)["unchecked"]] == ["no-step"]
+
+
+def test_a_function_that_the_guard_could_not_redirect_is_listed(monkeypatch):
+    monkeypatch.setenv("TPUREADY_GUARD", "redirect")
+    Path("cv2.py").write_text("def imread(filename): ...")
+    (message,) = [each["message"] for each in reported("import cv2")["unchecked"] if each["code"] == "guard"]
+    assert "cv2.imwrite" in message and "cv2.imread," not in message

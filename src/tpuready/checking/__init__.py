@@ -27,10 +27,12 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     cache: bool = True,
     compiler: str = "auto",
+    max_memory: str | int | None = None,
+    max_scratch: str | int | None = None,
 ) -> Report:
     """Check a script or notebook as `tpuready check` does, and return the report.
 
-    Raises ValueError for wrong usage or unreadable input.
+    A size is a number of bytes, or text such as "6G". Raises ValueError for wrong usage or unreadable input.
     """
     options = Options(
         tpu=tpu,
@@ -44,5 +46,7 @@ def check(
         timeout=timeout,
         cache=cache,
         compiler=compiler,
+        max_memory=max_memory,
+        max_scratch=max_scratch,
     )
     return check_program(load(Path(path)), options)

@@ -21,8 +21,8 @@ _decode = wire.Decoder([*vars(observations).values(), *vars(findings).values(), 
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_LINE_BYTES = 4096
 _SECONDS_FOR_STACKS, _SECONDS_OF_SILENCE = 0.5, 0.03
-_NO_MEMORY = ", as happens when memory runs out"
-_SIGNAL_HINTS = {"SIGKILL": _NO_MEMORY, "SIGBUS": ", as happens when the disk under a memory-mapped file is full"}
+_NO_MEMORY = " (as happens when memory runs out)"
+_SIGNAL_HINTS = {"SIGKILL": _NO_MEMORY, "SIGBUS": " (as happens when the disk under a memory-mapped file is full)"}
 _WINDOWS_CRASHES = {
     0xC0000005: "an access violation",
     0xC0000017: f"a failed allocation{_NO_MEMORY}",

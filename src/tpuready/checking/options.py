@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tpuready.compiler import catalogue
 from tpuready.errors import UsageError
+from tpuready.units import parse_bytes
 
 DEFAULT_TIMEOUT = 900.0
 
@@ -26,22 +27,44 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT
     cache: bool = True
     compiler: str = "auto"
-    max_memory: str | None = None
+    max_memory: str | int | None = None
+    max_scratch: str | int | None = None
 
     def __post_init__(self) -> None:
         catalogue.find(self.tpu)
         if not self.timeout > 0:
             raise UsageError(f"--timeout must be a positive number of seconds, not {self.timeout:g}")
+        _size("--max-memory", self.max_memory)
+        _size("--max-scratch", self.max_scratch)
         for source, folder in self.maps.items():
-            if not source.rstrip("/") or not (source.startswith("/") or "://" in source.rstrip("/")):
+            is_absolute = source.startswith("/") or os.path.isabs(source)
+            if not source.rstrip("/") or not (is_absolute or "://" in source.rstrip("/")):
                 raise UsageError(f"--map: {source!r} must be an absolute path or a bucket such as gs://name")
             if not folder.expanduser().is_dir():
                 raise UsageError(f"--map: {str(folder)!r} is not a folder")
 
     @property
+    def memory_bytes(self) -> int | None:
+        """The memory limit, unless it is left to what is free."""
+        return _size("--max-memory", self.max_memory)
+
+    @property
+    def scratch_bytes(self) -> int | None:
+        """The limit on the files that the program writes, unless it is left to what is free."""
+        return _size("--max-scratch", self.max_scratch)
+
+    @property
     def mapped(self) -> dict[str, Path]:
         """The maps, with absolute folders and no trailing slashes."""
         return {source.rstrip("/"): Path(os.path.abspath(folder.expanduser())) for source, folder in self.maps.items()}
+
+
+def _size(flag: str, given: str | int | None) -> int | None:
+    if given is None:
+        return None
+    if not (count := parse_bytes(str(given))):
+        raise UsageError(f"{flag} takes a size above zero, such as 6G or 500M, not {given!r}")
+    return count
 
 
 def parse_maps(texts: Iterable[str]) -> dict[str, Path]:

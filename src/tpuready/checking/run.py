@@ -1,14 +1,16 @@
 """Running one check: the compiler works on each step while the rehearsal goes on."""
 
 import contextlib
+import functools
 import importlib.util
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tpuready.checking import fitting
+from tpuready.checking import fitting, stack_dump
 from tpuready.checking.child import Child, environment
 from tpuready.checking.options import Options
 from tpuready.compiler import cache, catalogue, choice
@@ -17,12 +19,16 @@ from tpuready.compiler.records import Answer, Module
 from tpuready.compiler.service import Compiler
 from tpuready.findings import Location, Report
 from tpuready.guard import Guard, Policy
+from tpuready.guard.full_disk import DiskFull
+from tpuready.guard.limits import Excess, Watch
 from tpuready.observations import Ended, Gap, Lowered, Position, Resize, Resized
 from tpuready.program import Program, siblings
 from tpuready.rehearsal.job import Job
 from tpuready.repair.marking import marked
 from tpuready.rules.conclusion import conclude
 from tpuready.rules.evidence import Advice, Evidence
+
+_MOST_NAMES = 5
 
 
 def _quiet(text: str) -> None:
@@ -55,7 +61,7 @@ def check_program(program: Program, options: Options, listener: Listener | None 
         tuple((source, str(folder)) for source, folder in options.mapped.items()),
         backend.accepts.stablehlo,
     )
-    folders = {source: folder for source, folder in options.mapped.items() if source.startswith("/")}
+    folders = {source: folder for source, folder in options.mapped.items() if "://" not in source}
     policy = Policy(Path.cwd(), Path(program.path).absolute(), options.allow_network, folders)
     stored = cache.Cache(cache.default_folder(), backend.identity) if options.cache else None
     with Compiler(backend, stored) as compiler:
@@ -67,6 +73,10 @@ def check_program(program: Program, options: Options, listener: Listener | None 
         evidence = run.evidence(backend.blind_spot)
     report = conclude(evidence, [program, *siblings(program)], backend.name, options.legacy_keras)
     return marked(report, program, tpu.cores)
+
+
+class _LimitReached(Exception):
+    """The watch has stopped the program and the compiler."""
 
 
 class _Run:
@@ -81,6 +91,8 @@ class _Run:
         self._advice: dict[int, Advice] = {}
         self._position: Location | None = None
         self._ended = False
+        self._excess: Excess | None = None
+        self._stacks = ""
 
     def rehearse(self, policy: Policy) -> None:
         """Run the program and wait for the compiler, until both are done or the check is stopped."""
@@ -88,10 +100,15 @@ class _Run:
             with Guard(policy) as guard:
                 if guard.limit:
                     self._listener.notice(guard.limit)
-                child = Child(guard.start("tpuready.rehearsal", environment(self._job)), self._listener.output)
-                child.send(self._job)
-                self._follow(child)
-                self._await_answers(child)
+                try:
+                    self._rehearse_in(guard)
+                finally:
+                    self._note_unpatched(guard.unpatched())
+        except _LimitReached:
+            assert self._excess
+            self.stop(f"{self._excess.problem} {self._where(self._excess)}; {self._excess.remedy}", self._excess.code)
+        except DiskFull as error:
+            self.stop(f"the program could not be started: {error}", "disk-full")
         except TimeoutError:
             more = "raise --timeout" + ("" if self._options.quick or not self._ended else ", or pass --quick to libtpu")
             self.stop(f"the time limit of {self._options.timeout:g} s ran out {self._when()}; {more}", "timeout")
@@ -112,6 +129,49 @@ class _Run:
             self._seen.append(Gap("closed-compiler", blind_spot))
         return Evidence(self._job.program.path, self._job.tpu, self._seen, answers, self._advice)
 
+    def _rehearse_in(self, guard: Guard) -> None:
+        process = guard.start("tpuready.rehearsal", environment(self._job))
+        child = Child(process, self._listener.output)
+        limits = self._options.memory_bytes, self._options.scratch_bytes
+        with Watch(process.pid, guard.scratch, *limits, functools.partial(self._halt, child)) as watch:
+            child.send(self._job)
+            self._follow(child)
+            watch.look()
+            self._check_limits()
+            self._ended = True
+            self._await_answers(child)
+
+    def _halt(self, child: Child, excess: Excess) -> None:
+        """End the work at once. This runs in the watch's thread, and wakes the main one wherever that waits."""
+        self._excess = excess
+        self._compiler.stop()
+        self._stacks = child.halt()
+
+    def _check_limits(self) -> None:
+        if self._excess:
+            raise _LimitReached
+
+    def _where(self, excess: Excess) -> str:
+        """Name the step that the compiler was at, or else the line that the program was at."""
+        if excess.by_compiler or self._ended:
+            for lowered, future in self._asked.values():
+                if future.result().outcome == "unavailable":
+                    place = f" from {lowered.step.stack[-1]}" if lowered.step.stack else ""
+                    return f"while the compiler was at work on {lowered.step.name}{place}"
+        program = self._job.program
+        paths = [each.path for each in (program, *siblings(program))]
+        self._position = stack_dump.innermost(self._stacks, paths) or self._position
+        return self._when()
+
+    def _note_unpatched(self, names: list[str]) -> None:
+        if names:
+            listed = ", ".join(names[:_MOST_NAMES]) + (" and others" if names[_MOST_NAMES:] else "")
+            message = (
+                f"the guard could not redirect {listed}, which the installed version lacks or has changed; "
+                "a write through it, or through what replaces it, may have reached your files"
+            )
+            self._seen.append(Gap("guard", message))
+
     def _when(self) -> str:
         if self._ended:
             return "while the compiler was at work"
@@ -131,9 +191,9 @@ class _Run:
                     self._exited(seen, child)
                 break
         else:
+            self._check_limits()
             death, said = child.death(), child.last_words()
             self.stop(f"the program {death} {self._when()}" + (f"; it last printed: {said}" if said else ""))
-        self._ended = True
 
     def _exited(self, ended: Ended, child: Child) -> None:
         place = f" at {ended.stack[-1]}" if ended.stack else ""
@@ -151,7 +211,7 @@ class _Run:
             if (needed := answer.excess_bytes) and (answer.estimate or not self._advice):
                 self._listener.progress(f"looking for a batch and a TPU that hold {lowered.step.name}")
                 # The refusal stands whether or not there is time for advice.
-                with contextlib.suppress(TimeoutError):
+                with contextlib.suppress(TimeoutError, _LimitReached):
                     self._advise(child, lowered, needed)
 
     def _advise(self, child: Child, lowered: Lowered, needed: int) -> None:
@@ -171,4 +231,6 @@ class _Run:
         self._advice[lowered.number] = replace(advice, tpu=fitting.smallest_tpu(lowered.module, needed, tpu, ask))
 
     def _wait(self, future: Future[Answer]) -> Answer:
-        return future.result(min(max(0.0, self._deadline - time.monotonic()), 1e8))
+        answer = future.result(min(max(0.0, self._deadline - time.monotonic()), threading.TIMEOUT_MAX))
+        self._check_limits()
+        return answer

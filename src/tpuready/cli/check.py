@@ -38,7 +38,12 @@ Maps = Annotated[
 AllowNetwork = Annotated[bool, typer.Option("--allow-network", help="Let the program use the network.")]
 LegacyKeras = Annotated[bool, typer.Option("--legacy-keras", help="Run the program with Keras 2 (tf_keras).")]
 Compiler = Annotated[CompilerName, typer.Option(help="The open XLA, or libtpu; auto takes libtpu if it is installed.")]
-MaxMemory = Annotated[str | None, typer.Option(metavar="SIZE", help="Stop if the check takes more, such as 6G.")]
+MaxMemory = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Stop above this memory, such as 6G. Default: 80% of what is free.")
+]
+MaxScratch = Annotated[
+    str | None, typer.Option(metavar="SIZE", help="Stop if the program writes more. Default: half the free disk.")
+]
 Libtpu = Annotated[Path | None, typer.Option(metavar="PATH", help="Compile with this libtpu.so.")]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", help="Stop, and report what was found by then.")]
 NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor store the compiler's answers.")]
@@ -59,6 +64,7 @@ def check(
     compiler: Compiler = CompilerName.AUTO,
     libtpu: Libtpu = None,
     max_memory: MaxMemory = None,
+    max_scratch: MaxScratch = None,
     timeout: Timeout = 900,
     no_cache: NoCache = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what the program prints, on stderr.")] = False,
@@ -97,6 +103,7 @@ def options_of(flags: Mapping[str, Any]) -> "Options":
         cache=not flags["no_cache"],
         compiler=str(flags["compiler"]),
         max_memory=flags["max_memory"],
+        max_scratch=flags.get("max_scratch"),
     )
 
 

@@ -104,7 +104,7 @@ class Watch:
             if program + compilers + own + in_files <= self._max_memory:
                 return
         problem = f"the check reached its memory limit of {bytes_text(self._max_memory)}"
-        remedy = "this is this machine's memory, not the TPU's, so check with less data or raise --max-memory"
+        remedy = "the limit is for this machine and not the TPU, so check with less data or raise --max-memory"
         self._reached(Excess("memory-limit", problem, remedy, compilers > program))
 
     def _look_at_scratch(self) -> None:
