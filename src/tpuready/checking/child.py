@@ -109,7 +109,7 @@ class Child:
 
     def halt(self) -> str:
         """Kill the child, and return the stacks of its threads at that moment where the system can ask for them."""
-        lines = []
+        lines: list[bytes] = []
         self._is_halting = True
         if sys.platform != "win32":
             self._process.send_signal(signal.SIGURG)

@@ -1,11 +1,9 @@
 """Send every file that SQLite opens through the view: the connection's, and those that ATTACH and VACUUM INTO name."""
 
-import contextlib
 import functools
 import os
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -16,7 +14,8 @@ from tpuready.guard.view import View
 _FUNCTION = "tpuready_path"
 _MAY_NAME_FILES = re.compile(r"\b(attach|vacuum)\b", re.IGNORECASE)
 _TOKEN = re.compile(
-    r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))|'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^\]]*\]|[:@$]?\w+|\S""",
+    r"(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z)|\ufeff)"
+    r"""|'(?:[^']|'')*'|"(?:[^"]|"")*"|`(?:[^`]|``)*`|\[[^\]]*\]|[:@$]?\w+|\S""",
     re.DOTALL,
 )
 _URI = re.compile(r"file:(?://(?:localhost)?(?=/))?(?P<path>[^?#]*)(?P<query>[^#]*).*", re.DOTALL)
@@ -29,14 +28,23 @@ def patch(view: View, native: Any) -> None:
 
     def redirecting(method: Function) -> Function:
         @functools.wraps(method)
-        def run(self: Any, sql: Any, /, *args: Any) -> Any:
+        def run(cursor: Any, sql: Any, /, *args: Any) -> Any:
             if not isinstance(sql, str) or not _MAY_NAME_FILES.search(sql):
-                return method(self, sql, *args)
-            connection = self if isinstance(self, Connection) else self.connection
-            with connection._redirected():
-                return method(self, with_paths_through(_FUNCTION, sql), *args)
+                return method(cursor, sql, *args)
+            cursor.connection._redirected.append(sql)
+            try:
+                return method(cursor, with_paths_through(_FUNCTION, sql), *args)
+            finally:
+                cursor.connection._redirected.pop()
 
         return run
+
+    def authorize(redirected: list[str], action: int, name: str | None, *_: object) -> int:
+        """Deny a statement that went around the methods below. SQLite gives the name only if it is a literal."""
+        if action != native.SQLITE_ATTACH:
+            return native.SQLITE_OK
+        is_safe = bool(redirected) if name is None else (path := _file_of(name)) is None or not view.exposes(path)
+        return native.SQLITE_OK if is_safe else native.SQLITE_DENY
 
     class Cursor(native.Cursor):
         execute = redirecting(native.Cursor.execute)
@@ -44,36 +52,25 @@ def patch(view: View, native: Any) -> None:
         executescript = redirecting(native.Cursor.executescript)
 
     class Connection(native.Connection):
-        execute = redirecting(native.Connection.execute)
-        executemany = redirecting(native.Connection.executemany)
-        executescript = redirecting(native.Connection.executescript)
+        _is_in_view = True
 
         def __init__(self, database: Any, *args: Any, **kwargs: Any) -> None:
             super().__init__(translated(database, locate), *args, **kwargs)
-            statements = self._redirected_statements = list[object]()
-
-            # A statement that went around the methods above may attach no file.
-            def authorize(action: int, path: str | None, *_: object) -> int:
-                is_stray = action == native.SQLITE_ATTACH and not statements and path not in ("", ":memory:")
-                return native.SQLITE_DENY if is_stray else native.SQLITE_OK
-
+            self._redirected: list[str] = []  # the statements that are running with their file names translated
             super().create_function(_FUNCTION, 1, lambda path: translated(path, locate))
-            super().set_authorizer(authorize)
+            super().set_authorizer(functools.partial(authorize, self._redirected))
 
         def cursor(self, factory: Any = Cursor) -> Any:
             return super().cursor(factory)
 
-        def deserialize(self, *args: Any, **kwargs: Any) -> None:
-            with self._redirected():  # it attaches memory under a made-up name
-                super().deserialize(*args, **kwargs)
+        def execute(self, /, *args: Any) -> Any:
+            return super().cursor(Cursor).execute(*args)
 
-        @contextlib.contextmanager
-        def _redirected(self) -> Iterator[None]:
-            self._redirected_statements.append(None)
-            try:
-                yield
-            finally:
-                self._redirected_statements.pop()
+        def executemany(self, /, *args: Any) -> Any:
+            return super().cursor(Cursor).executemany(*args)
+
+        def executescript(self, /, *args: Any) -> Any:
+            return super().cursor(Cursor).executescript(*args)
 
     @functools.wraps(connect)
     def connect_in_view(*args: Any, **kwargs: Any) -> Any:
@@ -87,7 +84,7 @@ def patch(view: View, native: Any) -> None:
 
 def is_redirected(connection: object) -> bool:
     """Say whether a connection was opened through the view."""
-    return hasattr(connection, "_redirected")
+    return hasattr(connection, "_is_in_view")
 
 
 def _file_of(database: str) -> str | None:

@@ -22,7 +22,7 @@ class Subclass(sqlite3.Connection):
 attachments = [
     (f"ATTACH '{runs}' AS other", ()),
     (f'/* attach */ attach\ndatabase "{runs}" as other; -- as', ()),
-    ("ATTACH ? AS other", (runs,)),
+    ("\ufeffATTACH ? AS other", (runs,)),
     ("ATTACH :folder || CAST('runs.db' AS TEXT) AS other", {"folder": str(outside) + os.sep}),
     (f"ATTACH'{Path(runs).as_uri()}?mode=rw'AS other", ()),
     ("ATTACH 'link/runs.db' AS other", ()),
@@ -42,7 +42,7 @@ connection.executescript(
 )
 assert rows(runs) == rows(outside / "new.db") == 0
 connection.execute(f"VACUUM INTO '{outside / 'first.db'}'")
-connection.execute("vacuum main into ?", (str(outside / "second.db"),))
+connection.execute("select 1").execute("vacuum main into ?", (str(outside / "second.db"),))
 assert rows(outside / "first.db") == rows(outside / "second.db") == 0
 assert connection.execute("select 'attach x as y; vacuum into z'").fetchone() == ("attach x as y; vacuum into z",)
 connection.execute("pragma journal_mode = wal")
