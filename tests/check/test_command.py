@@ -145,19 +145,6 @@ def test_verbose_output_that_nobody_reads_does_not_hold_the_check_up():
     assert process.returncode == 1
 
 
-def test_a_function_with_loops_and_branches_runs_in_a_worker_that_gets_it_by_value():
-    pytest.importorskip("joblib")
-    source = """
-import joblib
-def odd(count):
-    for number in range(count):
-        if number % 2:
-            return number
-assert joblib.Parallel(2)(joblib.delayed(odd)(count) for count in (1, 2)) == [None, 1]
-"""
-    assert [each["code"] for each in reported(source)["unchecked"]] == ["no-step"]
-
-
 def test_a_function_that_the_guard_could_not_redirect_is_listed(monkeypatch):
     monkeypatch.setenv("TPUREADY_GUARD", "redirect")
     Path("cv2.py").write_text("def imread(filename): ...")

@@ -2,6 +2,7 @@
 
 import pytest
 
+import tpuready
 from tpuready.guard import refusals
 from tpuready.guard.subprocesses import split_options
 
@@ -12,6 +13,21 @@ def test_python_subprocesses_share_the_view_and_leave_no_trace(world, kind):
     code = "import os, runpy; runpy.run_path(os.path.abspath('train.py'), run_name='__main__')"
     assert world.run(code) == "original.........abcdef"
     assert world.snapshot() == before
+
+
+def test_a_function_with_loops_and_branches_runs_in_joblibs_workers(world, family, monkeypatch):
+    pytest.importorskip("joblib")
+    monkeypatch.chdir(world.project)
+    (world.project / "train.py").write_text("""
+import joblib
+def odd(count):
+    for number in range(count):
+        if number % 2:
+            return number
+assert joblib.Parallel(2)(joblib.delayed(odd)(count) for count in (1, 2)) == [None, 1]
+""")
+    report = tpuready.check("train.py", cache=False)
+    assert (report.findings, [each.code for each in report.unchecked]) == ((), ["no-step"])
 
 
 def test_a_subprocess_that_the_guard_stopped_is_not_the_programs_fault(world, fallback):

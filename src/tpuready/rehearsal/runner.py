@@ -4,6 +4,7 @@ import __future__
 
 import ast
 import asyncio
+import builtins
 import inspect
 import linecache
 import os
