@@ -25,8 +25,10 @@ from tpuready.observations import Ended, Gap, Lowered, Position, Resize, Resized
 from tpuready.program import Program, siblings
 from tpuready.rehearsal.job import Job
 from tpuready.repair.marking import marked
+from tpuready.rules import packages
 from tpuready.rules.conclusion import conclude
 from tpuready.rules.evidence import Advice, Evidence
+from tpuready.rules.pytorch import is_pytorch
 
 _MOST_NAMES = 5
 
@@ -64,14 +66,15 @@ def check_program(program: Program, options: Options, listener: Listener | None 
     folders = {source: folder for source, folder in options.mapped.items() if "://" not in source}
     policy = Policy(Path.cwd(), Path(program.path).absolute(), options.allow_network, folders)
     stored = cache.Cache(cache.default_folder(), backend.identity) if options.cache else None
+    programs = [program, *siblings(program)]
     with Compiler(backend, stored) as compiler:
         run = _Run(job, options, compiler, listener)
         if options.legacy_keras and importlib.util.find_spec("tf_keras") is None:
-            run.stop("--legacy-keras needs tf_keras; install it with `pip install tf_keras`", "missing-package")
-        else:
+            run.stop(f"--legacy-keras needs Keras 2, and {packages.advice('tf_keras')}", "missing-package")
+        elif not is_pytorch(programs):  # the report says that such a program is not rehearsed
             run.rehearse(policy)
         evidence = run.evidence(backend.blind_spot)
-    report = conclude(evidence, [program, *siblings(program)], backend.name, options.legacy_keras)
+    report = conclude(evidence, programs, backend.name, options.legacy_keras)
     return marked(report, program, tpu.cores)
 
 

@@ -175,7 +175,9 @@ def _verdict(findings: Sequence[Finding], gaps: Sequence[Gap], steps: Sequence[S
         return "blocked", None
     if any(finding.severity == "warning" and finding.goes_wrong for finding in findings):
         return "suspect", None
-    if reason := next((gap.message for gap in gaps if gap.fatal), None):
+    # Steps without an answer are mostly the result of another stop, such as the time limit, which says more.
+    fatal = sorted((gap for gap in gaps if gap.fatal), key=lambda gap: gap.code == "compiler")
+    if reason := next((gap.message for gap in fatal), None):
         return "inconclusive", reason
     if not any(step.compiled for step in steps):
         return "inconclusive", (

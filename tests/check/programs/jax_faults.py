@@ -178,10 +178,9 @@ foreign(x)
 
 
 # %% results that cannot fit, whatever the compiler does
-@jax.jit(out_shardings=split)
 def all_pairs(x):
     return jnp.einsum("bid,bjd->bij", x, x)
 
 
 tall = jax.device_put(np.ones((8, 2**17, 1), "float32"), split)
-all_pairs(tall)  # finds: error out-of-memory
+jax.jit(all_pairs, out_shardings=split)(tall)  # finds: error out-of-memory

@@ -27,7 +27,7 @@ assert jax.devices()[0].memory_stats()["bytes_limit"] > 15 * 2**30
 [host] = jax.devices("cpu")
 assert host.platform == "cpu" and host not in jax.devices()
 assert mesh_utils.create_device_mesh((2, 4)).shape == (2, 4)
-assert "libtpu.so" not in Path("/proc/self/maps").read_text()
+assert not Path("/proc/self/maps").exists() or "libtpu.so" not in Path("/proc/self/maps").read_text()
 
 mesh = jax.sharding.Mesh(np.array(jax.devices()), ("rows",))
 split, whole = jax.NamedSharding(mesh, jax.P("rows")), jax.NamedSharding(mesh, jax.P())

@@ -26,8 +26,8 @@ def install() -> None:
     """Watch compiled functions, and gradients that are taken outside any."""
     # Filtering would hide JAX's frames, and make its errors look like the rehearsal's own.
     jax.config.update("jax_traceback_filtering", "off")
-    if "jax_pmap_shmap_merge" in jax.config.values:
-        jax.config.update("jax_pmap_shmap_merge", True)  # as later versions do, which have no other `pmap`
+    if jax.config.values.get("jax_pmap_shmap_merge") is False:
+        _use_the_newer_pmap()
     failures.describers.append(_describe)
 
     @around(pjit, "make_jit")
@@ -42,6 +42,21 @@ def install() -> None:
         if core.trace_state_clean():
             loops.stepped()
             channel.emit_once(Unjitted(frames.stack()))
+
+
+def _use_the_newer_pmap() -> None:
+    """Make `pmap` a kind of `jit`, as it is in later versions, and let it take typed keys as the older one does."""
+    from jax.experimental import multihost_utils
+
+    jax.config.update("jax_pmap_shmap_merge", True)
+
+    def convert(original: Any, array: Any, *, global_mesh: Any, pspec: Any) -> Any:
+        if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            return jax.device_put(array, jax.NamedSharding(global_mesh, pspec))
+        return original(array, global_mesh=global_mesh, pspec=pspec)
+
+    around(multihost_utils.host_local_array_to_global_array_p, "impl")(convert)
+    around(multihost_utils.global_array_to_host_local_array_p, "impl")(convert)
 
 
 def _origin(function: Any) -> Origin | None:

@@ -1,6 +1,8 @@
 """Results for a computation that is not run. They have the real types and layouts, and take almost no memory."""
 
 import math
+import mmap
+import sys
 from typing import Any
 
 import jax
@@ -10,11 +12,16 @@ from jax import numpy as jnp
 from tpuready.rehearsal.jax.arguments import Invocation
 
 _ALIGNMENT = 64
+_MOST_WRITABLE_BYTES = 2**30
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
     """Return zeros that CPU devices share without a copy, and whose pages the system supplies only once written."""
     size = math.prod(shape) * dtype.itemsize
+    if sys.platform != "win32" and size > _MOST_WRITABLE_BYTES:
+        # The system refuses to promise more memory than it has, but pages that can only be read need no promise.
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+        return np.frombuffer(pages, np.uint8).view(dtype).reshape(shape)
     raw = np.zeros(size + _ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % _ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)

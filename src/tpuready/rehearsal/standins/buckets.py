@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from tpuready.guard.patching import rewrite
 from tpuready.guard.tensorflow_io import FILE_SYSTEM, PATHS
 from tpuready.importhooks import after_import
+from tpuready.rehearsal import channel
 from tpuready.rehearsal.failures import Unavailable
 from tpuready.rehearsal.standins import places
 
@@ -62,7 +63,10 @@ def _patch(functions: list[tuple[str, int, str, str]], module: Any) -> None:
     for function, index, name, use in functions:
         holder, _, attribute = function.rpartition(".")
         change = functools.partial(_localised, use != "read")
-        rewrite(getattr(module, holder, None) if holder else module, attribute, index, name, change)
+        owner = getattr(module, holder, None) if holder else module
+        if not hasattr(owner, attribute):
+            channel.gap("guard", f"this version has no {module.__name__}.{function}, so gs:// may not be served there")
+        rewrite(owner, attribute, index, name, change)
         if raw_op := raw_ops.get(function.replace("_", "")):
             rewrite(module, raw_op, index, name, change)
 
