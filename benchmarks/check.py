@@ -2,8 +2,8 @@
 
 small   start-up, and a small VAE beside itself with 1,000x the epochs and 10x the data. PEER_SCRIPT is another
         checker, which is timed as `python PEER_SCRIPT PROGRAM`.
-resnet  ResNet-50 on both backends: --quick, a full check and a repeated one, with peak memory.
-limit   ten models on either side of the memory limit: the verdicts of --quick and of a full check.
+resnet  ResNet-50 on both backends: a first check and a repeated one, with peak memory.
+limit   ten models on either side of the memory limit: the estimates, and libtpu's answers where it is installed.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ from pathlib import Path
 
 import psutil
 
+from tpuready.compiler.libtpu import library
 from tpuready.offline import NO_METADATA
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -47,10 +48,10 @@ def run(*command, cache=""):
         return Run(time.perf_counter() - started, peak, output.read())
 
 
-def check(program, *words, cache="", verdict="ready"):
+def check(program, *words, cache="", verdicts=("ready",)):
     flags = ["--format", "json", "--timeout", "3000", *([] if cache else ["--no-cache"])]
     done = run(TPUREADY, "check", PROGRAMS / program, *flags, *words, cache=cache)
-    assert json.loads(done.output)["verdict"] == verdict, done.output
+    assert json.loads(done.output)["verdict"] in verdicts, done.output
     return done
 
 
@@ -71,27 +72,25 @@ def small(peer=None):
 
 def resnet(*backends):
     for backend in backends or ("tensorflow", "jax"):
-        quick = check("resnet.py", "--quick", "--", backend)
         with tempfile.TemporaryDirectory() as cache:
-            full, again = (check("resnet.py", "--", backend, cache=cache) for _ in range(2))
-        print(f"{backend}: a full check takes {full.seconds:.0f} s")
-        print(f"  --quick: {quick.seconds:.0f} s, {full.seconds / quick.seconds:.1f}x faster (target: 3x)")
-        print(f"  repeated: {again.seconds:.0f} s, {full.seconds / again.seconds:.1f}x faster (target: 3x)")
-        print(f"  peak memory: {max(each.peak_bytes for each in (quick, full, again)) / 1e9:.1f} GB (target: 6)")
+            first, again = (check("../reference/resnet.py", "--", backend, cache=cache) for _ in range(2))
+        print(f"{backend}: {first.seconds:.0f} s, and {again.seconds:.0f} s when repeated")
+        print(f"  peak memory: {max(first.peak_bytes, again.peak_bytes) / 1e9:.1f} GB (target: 6)")
 
 
 def limit():
-    quick, full = (
-        json.loads(check("near_the_limit.py", "--tpu", "v5e-1", *flags, verdict="blocked").output)["steps"]
-        for flags in (["--quick"], [])
-    )
-    for steps in zip(quick, full, strict=True):
-        said = (
-            f"{'fits' if step['compiled'] else 'refused':7} {step['memory_bytes'] / 2**30:5.1f} GiB" for step in steps
-        )
-        print("{:20} quick: {}   full: {}".format(steps[0]["name"], *said))
-    same = sum(first["compiled"] == second["compiled"] for first, second in zip(quick, full, strict=True))
-    print(f"the same verdict for {same} of {len(full)}")
+    ways = [["--compiler", "xla"]]
+    if library.find():
+        ways += [["--compiler", "libtpu", "--quick"], ["--compiler", "libtpu"]]
+    for flags in ways:
+        done = check("near_the_limit.py", "--tpu", "v5e-1", *flags, verdicts=("suspect", "blocked"))
+        print(*flags)
+        for step in json.loads(done.output)["steps"]:
+            least = f", at least {step['memory_range_bytes'][0] / 2**30:.1f}" if step["memory_range_bytes"] else ""
+            print(
+                f"  {step['name']:20} {step['memory_bytes'] / 2**30:5.1f} GiB{least}",
+                "" if step["compiled"] else "refused",
+            )
 
 
 if __name__ == "__main__":

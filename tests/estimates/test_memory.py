@@ -58,6 +58,10 @@ def test_work_on_elements_is_fused_and_so_takes_no_memory(temporaries):
     assert temporaries(lambda x: (jnp.exp(x[:, :, None] * x[:, None, :]) + 1).sum(), X) == 0
 
 
+def test_a_product_with_nothing_to_sum_is_work_on_elements(temporaries):
+    assert temporaries(lambda x, w: jnp.tanh(x @ w).sum(), array(2**16, 1), array(1, 1024)) == 0
+
+
 def test_a_donated_argument_holds_the_result(estimate):
     plain, donated = estimate(jnp.sin, X), estimate(jnp.sin, X, donate_argnums=0)
     assert (plain.certain_bytes, donated.certain_bytes) == (32 * MIB, 16 * MIB)

@@ -134,6 +134,8 @@ class _Builder:
 
     def _new(self, instruction: Instruction, given: list[Value], op_name: str) -> "Tree[Value]":
         opcode, arrays = instruction.opcode, instruction.arrays
+        if opcode == "dot" and all(given[0].array.dims[at] == 1 for at in instruction.numbers("lhs_contracting_dims")):
+            opcode = "multiply"  # with nothing to sum, XLA does not use the matrix unit
 
         def value(array: Array, operands: list[Value]) -> Value:
             return self._add(Value(opcode, array, operands, instruction, op_name))
