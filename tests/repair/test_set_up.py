@@ -185,6 +185,14 @@ def test_a_fallback_to_the_cpu_is_still_taken_without_a_tpu():
     assert 'Resolver(tpu="local" if tf.config.list_physical_devices("TPU") else None)' in text(patch.code.program)
 
 
+def test_an_address_that_may_be_missing_is_still_none_without_a_tpu():
+    program = script('address = os.getenv("COLAB_TPU_ADDR")\nif address:\n    connect(address)\n', IMPORTS)
+    [patch] = patches(
+        program, finding(program, "tpu-address", "getenv", "warning", kind="probe", name="COLAB_TPU_ADDR")
+    )
+    assert 'address = "local" if tf.config.list_physical_devices("TPU") else None\n' in text(patch.code.program)
+
+
 def test_an_image_generator_on_jax_brings_neither_tensorflow_nor_tpuready():
     head = 'import os\nos.environ["KERAS_BACKEND"] = "jax"\n'
     program = script("from keras.preprocessing.image import ImageDataGenerator\n", head)

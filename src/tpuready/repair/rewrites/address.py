@@ -22,7 +22,7 @@ def patches(code: Code, finding: Finding) -> Patches:
         resolver = need(next(filter(is_resolver, code.at(finding.location, cst.Call)), None))
         if fact(finding, "kind") == "no-name" and finding.severity == "warning":
             # The program falls back to the CPU when the resolver raises, and one for "local" never does.
-            local = f"{local} if {_tpu_devices(draft, resolver)} else None"
+            local = _only_with_a_tpu(draft, resolver, local)
         draft.set_argument(resolver, 0, "tpu", local)
     else:
         # One retired variable is one cause, however often the program reads it.
@@ -57,10 +57,20 @@ def _replace_read(draft: Draft, read: cst.CSTNode, local: str) -> None:
         draft.replace(read, f"not {devices}" if negated else devices if is_tested(code, read) else f"bool({devices})")
         return
     address = _address_around(code, read)
+    if address is read and isinstance(read, cst.Call) and len(read.args) == 1 and _is_kept_whole(code, read):
+        local = _only_with_a_tpu(draft, read, local)  # `get` gave None without a TPU, and the program may test for that
     draft.replace(address, local)
     for later in flow.onwards(code, address)[1:]:
         if isinstance(later, cst.Name) and "grpc://" in code.plain(outer := _address_around(code, later)):
             draft.replace(outer, later.value)
+
+
+def _is_kept_whole(code: Code, read: cst.CSTNode) -> bool:
+    return isinstance(code.parent(read), cst.Assign | cst.AnnAssign | cst.Arg | cst.Return)
+
+
+def _only_with_a_tpu(draft: Draft, at: cst.CSTNode, local: str) -> str:
+    return f"{local} if {_tpu_devices(draft, at)} else None"
 
 
 def _tpu_devices(draft: Draft, at: cst.CSTNode) -> str:
