@@ -13,11 +13,11 @@ from unittest import mock
 import psutil
 
 import tpuready
-from tpuready.compiler import catalogue
-from tpuready.compiler.records import Module
 from tpuready.compiler.service import Compiler
 from tpuready.compiler.xla.backend import OpenXla
 from tpuready.offline import NO_METADATA
+from tpuready.records import tpus
+from tpuready.records.compiling import Module
 
 REFERENCE = Path(__file__).with_name("reference")
 SAID = {"out-of-memory": "too large", "near-memory-limit": "near the limit"}
@@ -39,7 +39,7 @@ def known(pattern=""):
 def measured(module):
     """Return the CPU seconds, start-up included, and the peak bytes of a new worker that judges one module."""
     with Compiler(OpenXla.installed()) as compiler:
-        answer = compiler.submit(module, catalogue.find("v5e-8")).result()
+        answer = compiler.submit(module, tpus.find("v5e-8")).result()
         assert answer.estimate, answer
         (worker,) = psutil.Process().children()
         seconds = sum(worker.cpu_times()[:2])

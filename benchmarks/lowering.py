@@ -11,14 +11,15 @@ import tempfile
 from pathlib import Path
 
 import tpuready
-from tpuready.compiler import cache, catalogue, choice
+from tpuready.compiler import cache, choice
 from tpuready.compiler.libtpu.backend import ENVIRONMENT
-from tpuready.compiler.records import Module
 from tpuready.compiler.service import Compiler
 from tpuready.offline import NO_METADATA
+from tpuready.records import tpus
+from tpuready.records.compiling import Module
 
 PROGRAM = Path(__file__).with_name("programs") / "operations.py"
-TPU = catalogue.find("v5e-1")
+TPU = tpus.find("v5e-1")
 REFERENCE_ENVIRONMENT = NO_METADATA | ENVIRONMENT
 
 

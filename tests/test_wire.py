@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuready import wire
-from tpuready.compiler.records import Module, Request
+from tpuready.records import wire
+from tpuready.records.compiling import Module, Request
 
 decode = wire.Decoder([Module, Request])
 

@@ -7,12 +7,12 @@ __version__ = "0.1.0"
 
 # Public names load on first use, so that the command line starts without NumPy or a framework.
 _HOMES = {
-    "Augment": "tpuready.images",
-    "ImageFolder": "tpuready.images",
-    "Trainer": "tpuready.training.trainer",
+    "Augment": "tpuready.train.images",
+    "ImageFolder": "tpuready.train.images",
+    "Trainer": "tpuready.train.training.trainer",
     "check": "tpuready.checking",
-    "connect": "tpuready.training.hardware",
-    "sample_images": "tpuready.recipes.samples",
+    "connect": "tpuready.train.training.hardware",
+    "sample_images": "tpuready.train.recipes.samples",
 }
 __all__ = sorted(_HOMES)
 

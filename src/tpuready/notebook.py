@@ -15,9 +15,9 @@ from tpuready.checking import check_program
 from tpuready.checking.run import Listener
 from tpuready.cli.check import Format, options_of, parse, show
 from tpuready.cli.output import ParseError
-from tpuready.errors import UsageError
 from tpuready.program import Program, Sources, from_cells
 from tpuready.program.magics import split_words
+from tpuready.records.errors import UsageError
 
 _NAME = "notebook"
 

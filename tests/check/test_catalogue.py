@@ -6,7 +6,7 @@ import pytest
 from check.marked import with_compiler
 
 import tpuready
-from tpuready.explain.catalogue import CODES
+from tpuready.catalogue.entries import CODES
 
 pytestmark = [*with_compiler, pytest.mark.examples]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tpuready.compiler import catalogue
-from tpuready.errors import UsageError
+from tpuready.records import tpus
+from tpuready.records.errors import UsageError
 
 
 @pytest.mark.parametrize(
@@ -21,18 +21,18 @@ from tpuready.errors import UsageError
     ],
 )
 def test_cores_and_capacity(name, cores, gib):
-    tpu = catalogue.find(name)
+    tpu = tpus.find(name)
     assert (tpu.cores, round(tpu.capacity_bytes / 2**30, 2)) == (cores, gib)
 
 
 @pytest.mark.parametrize(("typed", "meant"), [("v5e8", "v5e-8"), ("TPU v3-8", "v3-8"), ("kagle", "kaggle")])
 def test_an_unknown_name_gets_the_nearest(typed, meant):
     with pytest.raises(UsageError, match=f"did you mean {meant}\\?"):
-        catalogue.find(typed)
+        tpus.find(typed)
 
 
 def test_roomier_tpus_come_least_memory_first_and_keep_the_cores():
-    assert [each.name for each in catalogue.roomier_than(catalogue.find("v5e-8"))][:2] == ["v4-16", "v6e-8"]
+    assert [each.name for each in tpus.roomier_than(tpus.find("v5e-8"))][:2] == ["v4-16", "v6e-8"]
 
 
 @pytest.mark.parametrize(
@@ -49,6 +49,6 @@ def test_roomier_tpus_come_least_memory_first_and_keep_the_cores():
     ],
 )
 def test_the_layout_of_a_slice(name, grid, cores_per_chip, hosts):
-    tpu = catalogue.find(name)
+    tpu = tpus.find(name)
     assert (tpu.grid, tpu.cores_per_chip, tpu.hosts) == (grid, cores_per_chip, hosts)
     assert len({tpu.coordinates(core) for core in range(tpu.cores)}) == tpu.cores

@@ -6,10 +6,10 @@ import tempfile
 
 import pytest
 
-from tpuready.compiler import catalogue
 from tpuready.compiler.libtpu import library
 from tpuready.compiler.libtpu.backend import Libtpu
-from tpuready.compiler.records import Module, Request
+from tpuready.records import tpus
+from tpuready.records.compiling import Module, Request
 
 LIBTPU = library.find()
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(LIBTPU is None, reason="libtpu is not installed")]
@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(LIBTPU is None, reason="libtp
 def request(tpu, rows, limit_mib=None):
     kind = f"tensor<{rows}x1024xf32>"
     text = f"func.func @main(%x: {kind}) -> {kind} {{ %y = stablehlo.tanh %x : {kind} return %y : {kind} }}"
-    return Request(Module(text.encode(), "mlir", catalogue.find(tpu).cores), catalogue.find(tpu).topology, limit_mib)
+    return Request(Module(text.encode(), "mlir", tpus.find(tpu).cores), tpus.find(tpu).topology, limit_mib)
 
 
 @pytest.fixture(scope="module")

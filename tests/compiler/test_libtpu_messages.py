@@ -9,7 +9,7 @@ import pytest
 from tpuready.compiler.libtpu import library, pjrt, worker
 from tpuready.compiler.libtpu.backend import Libtpu
 from tpuready.compiler.libtpu.messages import understood
-from tpuready.compiler.records import Module, Request
+from tpuready.records.compiling import Module, Request
 
 GIB = 2**30
 REQUEST = Request(Module(b"step", "hlo", 8), "v3:2x2")

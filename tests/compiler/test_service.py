@@ -8,16 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuready.checking import fitting
-from tpuready.compiler import catalogue, choice, process, service
+from tpuready.compiler import choice, process, service
 from tpuready.compiler.cache import Cache
 from tpuready.compiler.libtpu import library, messages
 from tpuready.compiler.libtpu.backend import Libtpu
-from tpuready.compiler.records import Answer, Module, Request
 from tpuready.compiler.xla.backend import OpenXla
-from tpuready.errors import UsageError
 from tpuready.offline import NO_METADATA
+from tpuready.records import tpus
+from tpuready.records.compiling import Answer, Module, Request
+from tpuready.records.errors import UsageError
 
-TPU = catalogue.find("v5e-8")
+TPU = tpus.find("v5e-8")
 MODULE = Module(b"\x00step", "hlo", 8)
 
 
@@ -57,7 +58,7 @@ def test_quick_falls_back_to_a_full_compile_when_it_is_too_close_to_call(ask, gi
 def test_the_cache_is_by_step_target_and_compiler(ask):
     assert ask(4) == ("compiled", [None])
     assert ask(4) == ask(4, quick=True) == ("compiled", [])
-    assert ask(4, compiler="2") == ask(4, tpu=catalogue.find("v3-8")) == ("compiled", [None])
+    assert ask(4, compiler="2") == ask(4, tpu=tpus.find("v3-8")) == ("compiled", [None])
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import signal
 
 import pytest
 
-from tpuready.compiler import catalogue
-from tpuready.compiler.records import Module
 from tpuready.compiler.service import Compiler
 from tpuready.compiler.xla import limits
 from tpuready.compiler.xla.backend import OpenXla
+from tpuready.records import tpus
+from tpuready.records.compiling import Module
 
 pytestmark = pytest.mark.slow
 MIB = 2**20
@@ -43,12 +43,12 @@ def compiler():
 
 
 def judged(compiler, code, tpu="v5e-8", **counts):
-    return compiler.submit(Module(code, "mlir", **counts), catalogue.find(tpu)).result()
+    return compiler.submit(Module(code, "mlir", **counts), tpus.find(tpu)).result()
 
 
 @pytest.mark.parametrize("tpu", ["v2-8", "v4-8", "v5e-1", "v5e-256", "v6e-4", "tpu7x-8"])
 def test_every_tpu_gets_an_answer_whose_memory_counts_input_and_output(compiler, tpu):
-    answer = judged(compiler, tanh(1024), tpu, replicas=catalogue.find(tpu).cores)
+    answer = judged(compiler, tanh(1024), tpu, replicas=tpus.find(tpu).cores)
     assert (answer.outcome, answer.fit, answer.memory_bytes) == ("compiled", "fits", 8 * MIB)
 
 

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import pytest
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from tpuready.compiler import catalogue
-from tpuready.compiler.records import Module
 from tpuready.compiler.service import Compiler
 from tpuready.compiler.xla.backend import OpenXla
 from tpuready.estimates import hlo, memory
+from tpuready.records import tpus
+from tpuready.records.compiling import Module
 
 pytestmark = pytest.mark.slow
 MIB = 2**20
@@ -28,7 +28,7 @@ def estimate():
         def estimate(step, *arguments, tpu="v5e-8", partitions=1, **options):
             lowered = jax.jit(step, **options).trace(*arguments).lower(lowering_platforms=("tpu",))
             module = Module(lowered.as_text().encode(), "mlir", partitions=partitions, shardy=True)
-            return compiler.submit(module, catalogue.find(tpu)).result().estimate
+            return compiler.submit(module, tpus.find(tpu)).result().estimate
 
         yield estimate
 

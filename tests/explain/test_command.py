@@ -5,12 +5,12 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from tpuready.catalogue.entries import CODES
 from tpuready.cli import app
 from tpuready.cli.explain import MAX_BYTES
-from tpuready.errors import UsageError
-from tpuready.explain.catalogue import CODES
 from tpuready.explain.pages import manual_page
 from tpuready.program import from_cells, syntax_errors
+from tpuready.records.errors import UsageError
 
 ERROR = "The `global_batch_size` 100 is not divisible by `num_replicas_in_sync` 8"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import tpuready
-from tpuready.errors import UsageError
 from tpuready.guard import Guard, Policy
+from tpuready.records.errors import UsageError
 
 PROGRAMS = Path(__file__).with_name("programs")
 

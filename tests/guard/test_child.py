@@ -8,9 +8,9 @@ import time
 import pytest
 
 from tpuready.checking.child import Child, describe_end, environment
-from tpuready.compiler import catalogue
-from tpuready.observations import Ended, Gap
 from tpuready.program import from_cells
+from tpuready.records import tpus
+from tpuready.records.observations import Ended, Gap
 from tpuready.rehearsal.job import Job
 
 END = """print('{"@": "Ended"}', flush=True)"""
@@ -44,13 +44,13 @@ def test_a_record_that_death_cut_off_is_not():
 
 def test_a_record_that_cannot_be_sent_is_tpureadys_own_fault():
     code = """
-from tpuready.observations import Gap
+from tpuready.records.observations import Gap
 from tpuready.rehearsal import channel
 channel.open_pipes()
 channel.emit(Gap("cut", {"a set"}))
 """
     with child_running(code) as child:
-        child.send(Job(from_cells("notebook", ["pass"]), catalogue.find("v5e-8")))
+        child.send(Job(from_cells("notebook", ["pass"]), tpus.find("v5e-8")))
         gap, end = received(child)
     assert (gap.code, gap.fatal, "could not send" in gap.message, end) == ("internal", True, True, Ended())
 
@@ -73,4 +73,4 @@ def test_a_crash_is_named(status, says):
 @pytest.mark.parametrize(("tpu", "value"), [("kaggle", "1"), ("v5e-8", None)])
 def test_kaggle_marks_its_tpu_machines(tpu, value, monkeypatch):
     monkeypatch.delenv("ISTPUVM", raising=False)
-    assert environment(Job(from_cells("notebook", ["pass"]), catalogue.find(tpu))).get("ISTPUVM") == value
+    assert environment(Job(from_cells("notebook", ["pass"]), tpus.find(tpu))).get("ISTPUVM") == value

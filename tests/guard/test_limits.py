@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuready.checking.stack_dump import innermost
-from tpuready.findings import Location
 from tpuready.guard import full_disk, memory, scratch
-from tpuready.units import bytes_text, parse_bytes
+from tpuready.records.findings import Location
+from tpuready.records.units import bytes_text, parse_bytes
 
 MIB = 1 << 20
 

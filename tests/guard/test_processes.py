@@ -10,9 +10,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tpuready.errors import UsageError
 from tpuready.guard import Guard, Policy, inside, refusals
 from tpuready.guard.scratch import Scratch
+from tpuready.records.errors import UsageError
 
 PARENT = Path(__file__).with_name("programs") / "parent.py"
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals or fork")

@@ -8,9 +8,9 @@ from images.pictures import flat, smooth
 from scipy import ndimage
 
 from tpuready import Augment
-from tpuready.errors import UsageError
-from tpuready.images.augment import DRAWS, augmenter
-from tpuready.images.warp import FILLS, warp, warp_matrices
+from tpuready.records.errors import UsageError
+from tpuready.train.images.augment import DRAWS, augmenter
+from tpuready.train.images.warp import FILLS, warp, warp_matrices
 
 IMAGE = smooth(0, 20, 40)
 SCIPY_MODES = {"nearest": "nearest", "reflect": "reflect", "wrap": "grid-wrap", "constant": "grid-constant"}
@@ -101,5 +101,5 @@ def test_painting_the_margins_first_changes_no_pixel(fill, monkeypatch):
     image = np.random.default_rng(0).integers(0, 256, (170, 200, 3), np.uint8)
     matrix = np.array([[1.0, 0.25, -30.5], [-0.25, 1.0, 20.0]])
     with_margins = warp(image, matrix, fill, 9)
-    monkeypatch.setattr("tpuready.images.warp._FEWEST_PIXELS_FOR_MARGINS", image.size)
+    monkeypatch.setattr("tpuready.train.images.warp._FEWEST_PIXELS_FOR_MARGINS", image.size)
     assert np.abs(with_margins.astype(int) - warp(image, matrix, fill, 9)).max() <= 1

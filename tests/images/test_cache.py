@@ -11,11 +11,11 @@ from images.pictures import flat, numbered, numbers, save
 
 from tpuready import ImageFolder
 from tpuready.compat import ImageDataGenerator
-from tpuready.errors import UsageError
-from tpuready.images.cache import ImageCache
-from tpuready.images.decode import Decoder
-from tpuready.images.loader import PendingImages, Workers
-from tpuready.images.store import Store
+from tpuready.records.errors import UsageError
+from tpuready.train.images.cache import ImageCache
+from tpuready.train.images.decode import Decoder
+from tpuready.train.images.loader import PendingImages, Workers
+from tpuready.train.images.store import Store
 
 BUDGETS = pytest.mark.parametrize("budget", [None, 200, 0], ids=["memory", "both", "disk"])
 

@@ -12,8 +12,8 @@ from images.pictures import flat, numbered, numbers, save, smooth
 from PIL import Image, ImageFile
 
 from tpuready import ImageFolder
-from tpuready.errors import UsageError
-from tpuready.images.decode import Decoder
+from tpuready.records.errors import UsageError
+from tpuready.train.images.decode import Decoder
 
 RGB = smooth()
 GREY = RGB[..., 0]

@@ -14,7 +14,7 @@ from images.pictures import numbers, save, smooth
 from PIL import Image
 
 from tpuready.compat import ImageDataGenerator
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 X = np.stack([smooth(seed, 10, 20) for seed in range(12)]).astype(np.float32)
 MOVES = {"rotation_range": 30, "width_shift_range": 0.2, "horizontal_flip": True}

@@ -15,8 +15,8 @@ from images.pictures import numbers
 from PIL import Image
 
 from tpuready import Augment, ImageFolder
-from tpuready.errors import UsageError
-from tpuready.images.schedule import hold_out
+from tpuready.records.errors import UsageError
+from tpuready.train.images.schedule import hold_out
 
 EVERYTHING = Augment(30, 0.1, 10, 0.2, True, True, 0.2, 0.1)
 

@@ -4,7 +4,7 @@ import pytest
 from images.pictures import flat, numbered, save
 
 from tpuready import ImageFolder
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 
 def test_classes_take_nested_files_with_any_name(photos):

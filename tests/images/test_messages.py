@@ -10,7 +10,7 @@ from images.pictures import flat, numbered, save
 
 from tpuready import ImageFolder
 from tpuready.compat import ImageDataGenerator
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 FOREIGN = [
     ("HEIC", "HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic"),

@@ -7,7 +7,7 @@ import pytest
 from images.pictures import run_script
 
 from tpuready import ImageFolder
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 
 def run(backend, folder):

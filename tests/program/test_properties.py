@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuready.errors import UsageError
 from tpuready.program import from_cells, load, magics, syntax_errors
+from tpuready.records.errors import UsageError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 

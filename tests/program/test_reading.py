@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tpuready.errors import UsageError
-from tpuready.findings import Location
 from tpuready.program import Sources, from_cells, load, reading, siblings, syntax_errors
 from tpuready.program.names import uses
+from tpuready.records.errors import UsageError
+from tpuready.records.findings import Location
 
 
 def notebook(*cells, **fields):

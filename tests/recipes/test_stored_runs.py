@@ -17,9 +17,9 @@ import pytest
 from recipes.commands import files, metrics, refusal
 
 from tpuready import cli
-from tpuready.errors import UsageError
-from tpuready.recipes import run as recipe
-from tpuready.training.checkpoints import Checkpoints
+from tpuready.records.errors import UsageError
+from tpuready.train.recipes import run as recipe
+from tpuready.train.training.checkpoints import Checkpoints
 
 COMMAND = ["classifier", "images", "--out", "run", "--size", "8", "--color", "grayscale", "--batch-size", "3"]
 COMMAND += ["--horizontal-flip"]

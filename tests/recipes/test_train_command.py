@@ -10,7 +10,7 @@ from PIL import Image
 from recipes.commands import files, metrics, refusal
 
 import tpuready
-from tpuready.training.checkpoints import Checkpoints
+from tpuready.train.training.checkpoints import Checkpoints
 
 TRAIN = [sys.executable, "-c", "from tpuready.cli import main; main()", "train"]
 SMALL = ["--size", "9", "--batch-size", "16"]

@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from tpuready.rehearsal import channel, frames, instrument, loops, survey
+from tpuready.rehearsal import channel, frames, instrument, loops, sampling
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def rehearse(monkeypatch):
         monkeypatch.setattr(channel, "job", types.SimpleNamespace(legacy_keras=False), raising=False)
         monkeypatch.setattr(channel, "emit", seen.append)
         monkeypatch.setattr(channel, "_said", set())
-        monkeypatch.setattr(loops, "_pickers", collections.defaultdict(survey.Picker))
+        monkeypatch.setattr(loops, "_pickers", collections.defaultdict(sampling.Picker))
         monkeypatch.setattr(loops, "_spent", collections.defaultdict(float))
         tree = ast.parse(source)
         monkeypatch.setattr(frames, "sources", {"train.py": frames.Source("train.py", None, tree)})

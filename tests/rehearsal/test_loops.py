@@ -5,8 +5,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tpuready.rehearsal import loops, survey
-from tpuready.rehearsal.keras import abridging
+from tpuready.rehearsal import loops, sampling
+from tpuready.rehearsal.frameworks.keras import abridging
 
 reusing = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -72,7 +72,7 @@ def test_the_last_batch_and_a_batch_with_nan_always_get_a_step(stepped, count, s
     batches = [rows[start : start + size] for start in range(0, count, size)]
     for kept in (
         stepped("for x in data: step(x)", data=iter(batches))[0],
-        [batch for (batch,) in survey.survey(([batch] for batch in batches), seconds=60).kept],
+        [batch for (batch,) in sampling.sample(([batch] for batch in batches), seconds=60).kept],
     ):
         assert kept[-1] is batches[-1]
         assert any(np.isnan(batch).any() for batch in kept)

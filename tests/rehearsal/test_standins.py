@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tpuready.rehearsal import channel
+from tpuready.rehearsal.data import feature_specs, missing_data, names, places, services
+from tpuready.rehearsal.data.tfds import splits
 from tpuready.rehearsal.failures import Unavailable
-from tpuready.rehearsal.standins import excuses, names, places, services, wishes
-from tpuready.rehearsal.standins.tfds import splits
 
 SIZES = {"train": 1000, "test": 203}
 
@@ -60,14 +60,17 @@ def test_an_unknown_split_names_the_known_ones():
 
 @given(st.integers(5, 40), st.integers(5, 40), st.sampled_from([1, 3, 4]), st.sampled_from(["JPEG", "PNG"]))
 def test_a_made_up_image_decodes_to_the_shape_that_the_program_gives_it(height, width, channels, encoding):
-    wish = wishes.Wish("x", "string", encoding=encoding, shape=(height, width, channels))
-    assert np.atleast_3d(Image.open(io.BytesIO(wishes.encoded(wish, 3)))).shape == wish.shape
+    spec = feature_specs.FeatureSpec("x", "string", encoding=encoding, shape=(height, width, channels))
+    assert np.atleast_3d(Image.open(io.BytesIO(feature_specs.encoded(spec, 3)))).shape == spec.shape
 
 
 def test_made_up_labels_are_valid_for_any_number_of_classes():
     for lowest in (0, 1):
-        wish = wishes.Wish("label", "int64", lowest=lowest)
-        assert {wishes.values(wish, variant)[0] for variant in range(wishes.VARIANTS)} == {lowest, lowest + 1}
+        spec = feature_specs.FeatureSpec("label", "int64", lowest=lowest)
+        assert {feature_specs.values(spec, variant)[0] for variant in range(feature_specs.VARIANTS)} == {
+            lowest,
+            lowest + 1,
+        }
 
 
 def test_every_bucket_becomes_a_local_path_and_the_longest_map_wins(monkeypatch):
@@ -109,7 +112,7 @@ def test_on_windows_a_map_serves_each_spelling_of_its_folder(on_windows):
 
 
 def test_on_windows_a_missing_file_gets_a_map_that_can_be_passed(on_windows):
-    (path,) = excuses.paths_in(str(FileNotFoundError(2, "No such file", "C:\\content\\drive\\x.csv")))
+    (path,) = missing_data.paths_in(str(FileNotFoundError(2, "No such file", "C:\\content\\drive\\x.csv")))
     assert places.is_unmapped(path)
     assert places.remedy(path) == "pass --map /content=DIR"
 

@@ -4,9 +4,9 @@ import difflib
 import textwrap
 from typing import Any
 
-from tpuready.findings import Finding, Location, Severity
 from tpuready.program import Cell, Program, from_cells
 from tpuready.program.reading import with_sources
+from tpuready.records.findings import Finding, Location, Severity
 from tpuready.repair import rewrites
 from tpuready.repair.patch import Patch
 from tpuready.repair.source.code import Code

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from repair.programs import at, expect, finding, patches, script, text
 
-from tpuready.findings import TensorInfo
-from tpuready.observations import DataRunsOut, Feed, Leaf, Operation, StepInfo
+from tpuready.records.findings import TensorInfo
+from tpuready.records.observations import DataRunsOut, Feed, Leaf, Operation, StepInfo
 
 SLICES = "tf.data.Dataset.from_tensor_slices(x)"
 

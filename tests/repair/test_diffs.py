@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 import tpuready.checking
 from tpuready.cli import app
-from tpuready.findings import Report
 from tpuready.program import from_cells
+from tpuready.records.findings import Report
 from tpuready.repair import diffs
 
 pytestmark = pytest.mark.skipif(not (shutil.which("patch") and shutil.which("git")), reason="needs patch and git")

@@ -3,12 +3,12 @@
 import pytest
 from repair.programs import IMPORTS, SET_UP, at, expect, finding, notebook, patches, script, text
 
-from tpuready.observations import Outsider, Raised, StepInfo, TrainedOnHost
+from tpuready.records.observations import Raised, StepInfo, TrainedOnHost, UnscopedVariable
 
 
 def outside(program, made, used):
-    outsider = Outsider("kernel", "model", (at(program, made),))
-    return finding(program, "variable-outside-scope", made, outsider=outsider, used=(at(program, used),))
+    unscoped = UnscopedVariable("kernel", "model", (at(program, made),))
+    return finding(program, "variable-outside-scope", made, unscoped=unscoped, used=(at(program, used),))
 
 
 def test_a_functional_model_moves_whole_and_its_strings_stay():

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from tpuready.checking import Options, check_program
-from tpuready.compiler import catalogue
 from tpuready.program import from_cells
+from tpuready.records import tpus
 from tpuready.repair import showing
 from tpuready.repair.loop import Repairer
 from tpuready.repair.table import REWRITES
@@ -43,7 +43,7 @@ def test_the_repaired_program_computes_what_it_should(case, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     cells, rewrites, assertions = read(case)
     tpu = SAFE.get(case, "v5e-4")
-    options, cores = Options(tpu=tpu, cache=False), catalogue.find(tpu).cores
+    options, cores = Options(tpu=tpu, cache=False), tpus.find(tpu).cores
     repairer = Repairer(lambda program: check_program(program, options), cores, unsafe=case not in SAFE)
 
     outcome = repairer.repair(from_cells("train.ipynb", cells))

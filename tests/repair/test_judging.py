@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from repair.programs import IMPORTS, at, finding, notebook, script, text
 
-from tpuready.findings import Related, Report, Step, Unchecked
-from tpuready.observations import Feed, Raised, StepInfo
+from tpuready.records.findings import Related, Report, Step, Unchecked
+from tpuready.records.observations import Feed, Raised, StepInfo
 from tpuready.repair import porting
 from tpuready.repair.loop import Repairer
 

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 import tpuready.checking
 from tpuready.cli import app
-from tpuready.errors import UsageError
-from tpuready.findings import Report, Step, Unchecked
-from tpuready.observations import DataRunsOut, Feed, Raised, StepInfo
+from tpuready.records.errors import UsageError
+from tpuready.records.findings import Report, Step, Unchecked
+from tpuready.records.observations import DataRunsOut, Feed, Raised, StepInfo
 from tpuready.repair import rewrites
 from tpuready.repair.loop import Repairer
 from tpuready.repair.marking import marked

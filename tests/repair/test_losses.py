@@ -3,7 +3,7 @@
 import pytest
 from repair.programs import at, expect, finding, patches, script, text
 
-from tpuready.observations import Scaling, StepInfo
+from tpuready.records.observations import Scaling, StepInfo
 
 STEP = """
 def step(x, y):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from repair.programs import SET_UP, finding, notebook, script, text
 
-from tpuready.findings import Report, Step
+from tpuready.records.findings import Report, Step
 from tpuready.repair import porting
 from tpuready.repair.loop import Repairer
 

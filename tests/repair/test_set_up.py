@@ -3,11 +3,11 @@
 import pytest
 from repair.programs import IMPORTS, expect, finding, notebook, patches, script, text
 
-from tpuready.findings import Location, Report
-from tpuready.observations import Raised, TrainedOnHost
+from tpuready.records.findings import Location, Report
+from tpuready.records.observations import Raised, TrainedOnHost
 from tpuready.repair.loop import Repairer
 from tpuready.repair.marking import marked
-from tpuready.rules import removed_api
+from tpuready.scan import removed_api
 
 KEPT = "from tensorflow.keras.preprocessing.image import ImageDataGenerator"
 RESOLVER = "tf.distribute.cluster_resolver.TPUClusterResolver"

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from repair.programs import SET_UP, at, finding, patches
 
-from tpuready.errors import UsageError
-from tpuready.observations import Outsider
 from tpuready.program import load, writing
 from tpuready.program.reading import with_sources
+from tpuready.records.errors import UsageError
+from tpuready.records.observations import UnscopedVariable
 
 PYTHON = [
     "",
@@ -93,8 +93,8 @@ def test_a_notebook_keeps_its_layout_outputs_and_other_cells(source, indent, esc
 @given(sources(PYTHON, "model = keras.Sequential()"))
 def test_new_lines_end_as_the_file_does_and_old_ones_all_stay(source):
     def outside(program):
-        outsider = Outsider("kernel", "model", (at(program, "Sequential"),))
-        return finding(program, "variable-outside-scope", "Sequential", outsider=outsider)
+        unscoped = UnscopedVariable("kernel", "model", (at(program, "Sequential"),))
+        return finding(program, "variable-outside-scope", "Sequential", unscoped=unscoped)
 
     data = b"\r\n".join((SET_UP + source).encode().splitlines())
     lines = repaired("a.py", data, outside).split(b"\r\n")

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuready.findings import Finding, Location, Related, Report, Stage, Step, TensorInfo, Unchecked
 from tpuready.program import Sources, from_cells
+from tpuready.records.findings import Finding, Location, Related, Report, Stage, Step, TensorInfo, Unchecked
 from tpuready.report import findings_text, to_html, to_json, to_sarif, to_text
 
 IMAGES = TensorInfo((1, None, None, 3), "float32")

@@ -1,5 +1,5 @@
-from tpuready.explain.catalogue import CODES
-from tpuready.findings import Finding, Location, Report
+from tpuready.catalogue.entries import CODES
+from tpuready.records.findings import Finding, Location, Report
 from tpuready.report import to_sarif
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from tpuready.compiler import catalogue
-from tpuready.compiler.records import Answer, Module
-from tpuready.findings import Location, TensorInfo
-from tpuready.observations import Connected, Ended, Feed, Gap, Leaf, Lowered, Raised, StepInfo
 from tpuready.program import from_cells
+from tpuready.records import tpus
+from tpuready.records.compiling import Answer, Module
+from tpuready.records.findings import Location, TensorInfo
+from tpuready.records.observations import Connected, Ended, Feed, Gap, Leaf, Lowered, Raised, StepInfo
 from tpuready.rules.conclusion import conclude
 from tpuready.rules.evidence import Evidence
 
@@ -36,7 +36,7 @@ def report_on(*seen, answer=COMPILED, tpu="v5e-8", advice=None, source="pass", s
     """Judge a run that connected, lowered one step (unless `step` is False) and ended, with `seen` in between."""
     steps = () if step is False else (step or lowered(),)
     evidence = Evidence(
-        "train.py", catalogue.find(tpu), [Connected((at(2),)), *steps, *seen, Ended()], {0: answer}, advice or {}
+        "train.py", tpus.find(tpu), [Connected((at(2),)), *steps, *seen, Ended()], {0: answer}, advice or {}
     )
     return conclude(evidence, [from_cells("train.py", [source])], "libtpu 1")
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from rules.records import CUT, FEED, FIT, LAYER, STAND_IN, STEP, at, outcome, raised, report_on
 
-from tpuready.findings import TensorInfo
-from tpuready.observations import Leaf, Outsider
+from tpuready.records.findings import TensorInfo
+from tpuready.records.observations import Leaf, UnscopedVariable
 from tpuready.rules.wording import gist
 
 
@@ -104,8 +104,13 @@ def test_an_input_that_is_refused_is_reported_at_its_origin(leaf, message, code)
 
 
 def test_a_scope_error_points_at_the_variable_that_it_is_about():
-    outsiders = Outsider("iteration", "optimizer", (at(7),)), Outsider("kernel", "model", (LAYER,))
-    failure = raised("RuntimeError", "Mixing different tf.distribute.Strategy objects", outsiders=outsiders)
+    unscoped_variables = (
+        UnscopedVariable("iteration", "optimizer", (at(7),)),
+        UnscopedVariable("kernel", "model", (LAYER,)),
+    )
+    failure = raised(
+        "RuntimeError", "Mixing different tf.distribute.Strategy objects", unscoped_variables=unscoped_variables
+    )
     assert outcome(failure) == ("blocked", ("error", "variable-outside-scope", 7))
 
 

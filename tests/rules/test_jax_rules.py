@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from rules.records import BATCH, FIT, STAND_IN, STEP, at, lowered, outcome, raised, report_on
 
-from tpuready.observations import Indivisible, KeptOnCpu, Placed, Span, Unjitted, Unsynchronized
+from tpuready.records.observations import Indivisible, KeptOnCpu, Placed, Span, Unjitted, Unsynchronized
 
 JAX_STEP = replace(STEP, framework="JAX")
 ALL = tuple(range(8))

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 from rules.records import FIT, LAYER, STEP, at, lowered, report_on
 
-from tpuready.compiler import catalogue
-from tpuready.compiler.records import Answer
 from tpuready.compiler.xla.backend import OpenXla
-from tpuready.estimates.records import Estimate, Tensor
-from tpuready.observations import Operation
+from tpuready.records import tpus
+from tpuready.records.compiling import Answer
+from tpuready.records.estimates import Estimate, Tensor
+from tpuready.records.observations import Operation
 from tpuready.report import to_json
 from tpuready.rules.evidence import Advice
 
@@ -28,7 +28,7 @@ def report_for(arguments=1, outputs=0, temporaries=0, padding=0, recomputable=0,
     sizes = [int(size * GIB) for size in (arguments, outputs, 0, temporaries, 0, padding, recomputable)]
     worker = SimpleNamespace(ask=lambda request: Answer("compiled", estimate=Estimate(*sizes, TENSORS)))
     seen = lowered(step, operations=OPERATIONS, input_bytes=GIB // 4)
-    answer = OpenXla("1").judge(seen.module, catalogue.find("v5e-8"), False, worker)
+    answer = OpenXla("1").judge(seen.module, tpus.find("v5e-8"), False, worker)
     return report_on(step=seen, answer=answer, advice={0: advice} if advice else None)
 
 

@@ -4,9 +4,9 @@ import pytest
 from rules.records import FEED, FIT, LAYER, STAND_IN, STEP, at, lowered, outcome, report_on
 
 from tpuready.compiler.libtpu.messages import understood
-from tpuready.compiler.records import Answer, Refusal
-from tpuready.findings import TensorInfo
-from tpuready.observations import Leaf, MovedToHost, Operation, Refused
+from tpuready.records.compiling import Answer, Refusal
+from tpuready.records.findings import TensorInfo
+from tpuready.records.observations import Leaf, MovedToHost, Operation, Refused
 from tpuready.rules.evidence import Advice
 
 RESIZE = Operation("ResizeBilinear", LAYER, "UpSampling2D", names=("op3", "ResizeBilinear"))

@@ -3,10 +3,10 @@
 import pytest
 from rules.records import COMPILED, at, lowered, outcome, raised, report_on
 
-from tpuready.compiler import catalogue
-from tpuready.findings import Location
-from tpuready.observations import Ended, NotTaken, RetiredAddress
 from tpuready.program import from_cells
+from tpuready.records import tpus
+from tpuready.records.findings import Location
+from tpuready.records.observations import Ended, NotTaken, RetiredAddress
 from tpuready.rules import notebook_services
 from tpuready.rules.conclusion import conclude
 from tpuready.rules.evidence import Evidence
@@ -14,7 +14,7 @@ from tpuready.rules.evidence import Evidence
 
 def on_jax(source, *seen, tpu="colab"):
     """Return the severity and line of each finding for a program that makes no TPUStrategy."""
-    evidence = Evidence("train.py", catalogue.find(tpu), seen)
+    evidence = Evidence("train.py", tpus.find(tpu), seen)
     found = notebook_services.findings(evidence, [from_cells("train.py", [source])])
     return [(finding.severity, finding.location.line) for finding in found]
 
@@ -86,7 +86,7 @@ def test_a_pod_is_reached_by_its_name(kind):
 
 def without_torch(source, *seen):
     missing = raised("ModuleNotFoundError", "No module named 'torch'", name="torch")
-    evidence = Evidence("train.py", catalogue.find("v5e-8"), [missing, *seen, Ended()], {0: COMPILED})
+    evidence = Evidence("train.py", tpus.find("v5e-8"), [missing, *seen, Ended()], {0: COMPILED})
     return conclude(evidence, [from_cells("train.py", [source])], "a compiler")
 
 

@@ -3,20 +3,20 @@ from dataclasses import replace
 import pytest
 from rules.records import BATCH, FIT, LAYER, STAND_IN, STEP, at, outcome, report_on
 
-from tpuready.observations import (
+from tpuready.records.observations import (
     DataRunsOut,
     KernelFailed,
     ManyShapes,
     NonFinite,
     Operation,
     OutOfRange,
-    Outsider,
-    OutsiderWritten,
     RetiredAddress,
     SameRandomness,
     Scaling,
     Split,
     TrainedOnHost,
+    UnscopedVariable,
+    UnscopedWritten,
     Unsharded,
 )
 
@@ -125,9 +125,9 @@ def test_only_a_ratio_near_the_core_count_is_wrong_scaling(measured, says):
 
 
 def test_training_that_misses_the_tpu_is_suspect():
-    outsider = Outsider("kernel", "model", (at(12), LAYER))
-    assert outcome(TrainedOnHost((FIT,), True, outsider)) == ("suspect", ("warning", "variable-outside-scope", 12))
-    assert outcome(OutsiderWritten(STEP, outsider)) == ("suspect", ("warning", "variable-outside-scope", 12))
+    unscoped = UnscopedVariable("kernel", "model", (at(12), LAYER))
+    assert outcome(TrainedOnHost((FIT,), True, unscoped)) == ("suspect", ("warning", "variable-outside-scope", 12))
+    assert outcome(UnscopedWritten(STEP, unscoped)) == ("suspect", ("warning", "variable-outside-scope", 12))
     assert outcome(TrainedOnHost((FIT,), False)) == ("suspect", ("warning", "step-outside-strategy", FIT.line))
     assert outcome(Unsharded(STEP)) == ("ready", ("warning", "step-outside-strategy", FIT.line))
 

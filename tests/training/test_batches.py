@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tpuready import ImageFolder
-from tpuready.errors import UsageError
-from tpuready.training.hardware import Hardware
-from tpuready.training.rows import as_rows, stack, with_class_weights
-from tpuready.training.sources import Reading, open_source
+from tpuready.records.errors import UsageError
+from tpuready.train.training.hardware import Hardware
+from tpuready.train.training.rows import as_rows, stack, with_class_weights
+from tpuready.train.training.sources import Reading, open_source
 
 ONE_CORE = Hardware("cpu", "jax", 1)
 counts, batch_sizes = st.integers(1, 70), st.integers(1, 20)

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tpuready.errors import UsageError
-from tpuready.training import checkpoints
-from tpuready.training.checkpoints import Checkpoint, Checkpoints, Position
-from tpuready.training.settings import require_same
+from tpuready.records.errors import UsageError
+from tpuready.train.training import checkpoints
+from tpuready.train.training.checkpoints import Checkpoint, Checkpoints, Position
+from tpuready.train.training.settings import require_same
 
 
 def checkpoint(step):
@@ -106,7 +106,7 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 
 
 def test_the_lock_of_a_killed_run_holds_nobody_up(tmp_path):
-    hold = "import sys\nfrom tpuready.training.checkpoints import Checkpoints\n"
+    hold = "import sys\nfrom tpuready.train.training.checkpoints import Checkpoints\n"
     hold += "with Checkpoints(sys.argv[1]).claimed():\n    print(flush=True)\n    input()"
     with subprocess.Popen([sys.executable, "-c", hold, tmp_path], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
         run.stdout.readline()

@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from tpuready.errors import UsageError
 from tpuready.offline import NO_METADATA
-from tpuready.training import hardware, machine
-from tpuready.training.hardware import Hardware, choose_devices, cluster_options
+from tpuready.records.errors import UsageError
+from tpuready.train.training import hardware, machine
+from tpuready.train.training.hardware import Hardware, choose_devices, cluster_options
 
 
 @pytest.fixture

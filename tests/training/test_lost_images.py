@@ -6,9 +6,9 @@ import pytest
 from images.pictures import flat, numbered, numbers, save
 
 from tpuready import ImageFolder
-from tpuready.errors import UsageError
-from tpuready.training import lost_images
-from tpuready.training.checkpoints import Checkpoint, Checkpoints, Position
+from tpuready.records.errors import UsageError
+from tpuready.train.training import lost_images
+from tpuready.train.training.checkpoints import Checkpoint, Checkpoints, Position
 
 pytestmark = pytest.mark.filterwarnings("ignore:skipped")
 

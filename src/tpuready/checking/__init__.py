@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tpuready.checking.options import DEFAULT_TIMEOUT, Options
 from tpuready.checking.run import check_program
-from tpuready.compiler.catalogue import DEFAULT
-from tpuready.findings import Report
 from tpuready.program import load
+from tpuready.records.findings import Report
+from tpuready.records.tpus import DEFAULT
 
 __all__ = ["Options", "check", "check_program"]
 

@@ -13,11 +13,10 @@ import time
 from collections.abc import Callable
 from dataclasses import is_dataclass
 
-from tpuready import findings, observations, wire
-from tpuready.compiler import records
+from tpuready.records import compiling, findings, observations, wire
 from tpuready.rehearsal.job import Job
 
-_decode = wire.Decoder([*vars(observations).values(), *vars(findings).values(), *vars(records).values()])
+_decode = wire.Decoder([*vars(observations).values(), *vars(findings).values(), *vars(compiling).values()])
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_LINE_BYTES = 4096
 _SECONDS_FOR_STACKS, _SECONDS_OF_SILENCE = 0.5, 0.03

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from tpuready.compiler import catalogue
-from tpuready.compiler.catalogue import Tpu
-from tpuready.compiler.records import Answer, Module
+from tpuready.records import tpus
+from tpuready.records.compiling import Answer, Module
+from tpuready.records.tpus import Tpu
 
 _MOST_TRIES = 4
 _OTHER_GENERATION = 0.7
@@ -40,7 +40,7 @@ def _power_of_two_up_to(number: int) -> int:
 
 def smallest_tpu(module: Module, needed: int, tpu: Tpu, ask: Ask) -> str | None:
     """Return the TPU with the least memory in a core that holds the module as it is."""
-    roomy = [other for other in catalogue.roomier_than(tpu) if other.capacity_bytes > _OTHER_GENERATION * needed]
+    roomy = [other for other in tpus.roomier_than(tpu) if other.capacity_bytes > _OTHER_GENERATION * needed]
     if module.format == "hlo":  # TensorFlow does not run on tpu7x
         roomy = [other for other in roomy if not other.name.startswith("tpu7x")]
     return next((other.name for other in roomy[:_MOST_TRIES] if ask(module, other).clearly_fits), None)

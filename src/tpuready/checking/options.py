@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpuready.compiler import catalogue
-from tpuready.errors import UsageError
-from tpuready.units import parse_bytes
+from tpuready.records import tpus
+from tpuready.records.errors import UsageError
+from tpuready.records.units import parse_bytes
 
 DEFAULT_TIMEOUT = 900.0
 
@@ -16,7 +16,7 @@ DEFAULT_TIMEOUT = 900.0
 class Options:
     """What the flags of `tpuready check` say."""
 
-    tpu: str = catalogue.DEFAULT
+    tpu: str = tpus.DEFAULT
     arguments: tuple[str, ...] = ()
     quick: bool = False
     maps: Mapping[str, Path] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class Options:
     max_scratch: str | int | None = None
 
     def __post_init__(self) -> None:
-        catalogue.find(self.tpu)
+        tpus.find(self.tpu)
         if not self.timeout > 0:
             raise UsageError(f"--timeout must be a positive number of seconds, not {self.timeout:g}")
         _size("--max-memory", self.max_memory)

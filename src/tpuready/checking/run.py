@@ -13,22 +13,23 @@ from pathlib import Path
 from tpuready.checking import fitting, stack_dump
 from tpuready.checking.child import Child, environment
 from tpuready.checking.options import Options
-from tpuready.compiler import cache, catalogue, choice
-from tpuready.compiler.catalogue import Tpu
-from tpuready.compiler.records import Answer, Module
+from tpuready.compiler import cache, choice
 from tpuready.compiler.service import Compiler
-from tpuready.findings import Location, Report
 from tpuready.guard import Guard, Policy
 from tpuready.guard.full_disk import DiskFull
 from tpuready.guard.limits import Excess, Watch
-from tpuready.observations import Ended, Gap, Lowered, Position, Resize, Resized
 from tpuready.program import Program, siblings
+from tpuready.records import tpus
+from tpuready.records.compiling import Answer, Module
+from tpuready.records.findings import Location, Report
+from tpuready.records.observations import Ended, Gap, Lowered, Position, Resize, Resized
+from tpuready.records.tpus import Tpu
 from tpuready.rehearsal.job import Job
 from tpuready.repair.marking import marked
 from tpuready.rules import packages
 from tpuready.rules.conclusion import conclude
 from tpuready.rules.evidence import Advice, Evidence
-from tpuready.rules.pytorch import is_pytorch
+from tpuready.scan.pytorch import is_pytorch
 
 _MOST_NAMES = 5
 
@@ -51,7 +52,7 @@ class Listener:
 
 def check_program(program: Program, options: Options, listener: Listener | None = None) -> Report:
     """Rehearse a program, compile its steps and return the report."""
-    listener, tpu = listener or Listener(), catalogue.find(options.tpu)
+    listener, tpu = listener or Listener(), tpus.find(options.tpu)
     backend = choice.choose(options.compiler, options.libtpu)
     job = Job(
         program,

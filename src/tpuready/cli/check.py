@@ -12,8 +12,8 @@ from tpuready.cli.output import use_colour, write
 
 if TYPE_CHECKING:
     from tpuready.checking import Options
-    from tpuready.findings import Report
     from tpuready.program import Program as Source
+    from tpuready.records.findings import Report
 
 
 class Format(enum.StrEnum):

@@ -21,7 +21,7 @@ def doctor(
     from tpuready.program import Sources, load, siblings
     from tpuready.report import finding_json
     from tpuready.report.layout import paint
-    from tpuready.rules.removed_api import scan
+    from tpuready.scan.removed_api import scan
 
     programs = [main := load(program), *siblings(main)] if program else []
     findings = [*install_findings(programs[0]), *scan(programs)] if programs else []

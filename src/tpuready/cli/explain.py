@@ -10,8 +10,8 @@ from typing import Annotated
 import typer
 
 from tpuready.cli.output import Format, FormatOption, use_colour
-from tpuready.errors import UsageError
-from tpuready.units import bytes_text
+from tpuready.records.errors import UsageError
+from tpuready.records.units import bytes_text
 
 MAX_BYTES = 16 * 2**20
 
@@ -30,8 +30,8 @@ def explain(
     example: Annotated[Example | None, typer.Option(help="Print only this example of the code.")] = None,
 ) -> None:
     """Explain a finding's code, or an error pasted from a TPU."""
+    from tpuready.catalogue.entries import CODES
     from tpuready.explain import pages, pasted
-    from tpuready.explain.catalogue import CODES
     from tpuready.report.layout import paint
 
     code = (subject or "").lower().replace("_", "-")

@@ -24,7 +24,7 @@ from tpuready.cli.check import (
 )
 from tpuready.cli.check import Program as ProgramPath
 from tpuready.cli.output import use_colour, write
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 if TYPE_CHECKING:
     from tpuready.program import Program
@@ -60,15 +60,15 @@ def fix(
     """
     from tpuready.checking import check_program
     from tpuready.cli import terminal
-    from tpuready.compiler import catalogue
     from tpuready.program import load, writing
+    from tpuready.records import tpus
     from tpuready.repair import porting
     from tpuready.repair.loop import Repairer
 
     if to and legacy_keras:
         raise UsageError("--to jax needs Keras 3, so it does not go with --legacy-keras")
     options, loaded = options_of({**context.params, "shapes": False}), load(program)
-    data, cores = Path(program).read_bytes(), catalogue.find(tpu).cores
+    data, cores = Path(program).read_bytes(), tpus.find(tpu).cores
     if not diff:
         writing.require_writable(program)
     with terminal.listener() as listener:
@@ -131,8 +131,8 @@ def _show_diff(old: "Program", new: "Program", data: bytes) -> None:
 def _show_stuck(stuck: "Stuck", program: "Program", diff: bool) -> None:
     from tpuready import report
     from tpuready.program import Sources
+    from tpuready.records.units import counted
     from tpuready.report.layout import visible
-    from tpuready.units import counted
 
     ending = f"{program.path} is unchanged: {counted(len(stuck.findings), 'line')} cannot be moved to JAX"
     ending += "; --unsafe has a repair to try" if stuck.needs_unsafe else ""

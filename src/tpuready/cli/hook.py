@@ -10,8 +10,8 @@ from tpuready.checking import check_program
 from tpuready.cli import terminal
 from tpuready.cli.check import options_of, parse, show
 from tpuready.cli.output import one_line_errors, write
-from tpuready.errors import UsageError
 from tpuready.program import Program, load
+from tpuready.records.errors import UsageError
 
 # A check runs the file, so one that merely changed in the same commit must not be picked.
 _SETS_UP = re.compile(

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 ParseError: Any = typer.BadParameter.__base__
 """What Typer raises for a wrong command line. It exports only this subclass."""

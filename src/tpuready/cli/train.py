@@ -14,7 +14,7 @@ import typer
 from typer import Argument, Option
 
 from tpuready.cli.output import write
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 
 def train(
@@ -50,8 +50,8 @@ def train(
 ) -> None:
     """Train a classifier, autoencoder, VAE or GAN on a folder of images."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-    from tpuready.images import Augment
-    from tpuready.recipes import run
+    from tpuready.train.images import Augment
+    from tpuready.train.recipes import run
 
     settings = run.Settings(
         kind=kind,
@@ -81,8 +81,8 @@ def train(
 @contextlib.contextmanager
 def _reporting() -> Iterator[None]:
     """Show warnings and failures as lines that are safe for a terminal, and keep exit code 1 for a NaN."""
-    from tpuready.images.messages import ImageError
     from tpuready.report.layout import visible
+    from tpuready.train.images.messages import ImageError
 
     def say(text: str) -> None:
         with contextlib.suppress(OSError):  # The log may lie on the disk that is full.

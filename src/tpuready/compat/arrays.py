@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from tpuready.compat.iterator import Iterator
-from tpuready.errors import UsageError
-from tpuready.images.decode import Array
+from tpuready.records.errors import UsageError
+from tpuready.train.images.decode import Array
 
 
 def as_images(x: Any, data_format: str | None, dtype: Any) -> Array:

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from tpuready.compat.files import FileIterator
-from tpuready.errors import UsageError
-from tpuready.images.arguments import one_of
-from tpuready.images.formats import foreign_files
-from tpuready.images.messages import FolderError, some, warn
+from tpuready.records.errors import UsageError
+from tpuready.train.images.arguments import one_of
+from tpuready.train.images.formats import foreign_files
+from tpuready.train.images.messages import FolderError, some, warn
 
 _CLASS_MODES = ("categorical", "binary", "sparse")
 

@@ -8,11 +8,11 @@ from typing import Self
 import numpy as np
 
 from tpuready.compat.files import FileIterator
-from tpuready.images.arguments import one_of
-from tpuready.images.formats import SUFFIXES, foreign_files
-from tpuready.images.index import is_litter, layout_error, require_folder, warn_about_splits
-from tpuready.images.messages import FolderError, some, warn
-from tpuready.units import counted
+from tpuready.records.units import counted
+from tpuready.train.images.arguments import one_of
+from tpuready.train.images.formats import SUFFIXES, foreign_files
+from tpuready.train.images.index import is_litter, layout_error, require_folder, warn_about_splits
+from tpuready.train.images.messages import FolderError, some, warn
 
 
 class DirectoryIterator(FileIterator):

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tpuready.compat.iterator import Delivery, Iterator
-from tpuready.images.arguments import height_and_width
-from tpuready.images.cache import ImageCache
-from tpuready.images.decode import Array, Decoder
-from tpuready.images.loader import find_damaged
+from tpuready.train.images.arguments import height_and_width
+from tpuready.train.images.cache import ImageCache
+from tpuready.train.images.decode import Array, Decoder
+from tpuready.train.images.loader import find_damaged
 
 if TYPE_CHECKING:
     from tpuready.compat.generator import ImageDataGenerator

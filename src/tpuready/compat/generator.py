@@ -15,9 +15,9 @@ from tpuready.compat.directory import DirectoryIterator
 from tpuready.compat.frameworks import keras_setting
 from tpuready.compat.iterator import LAST_BATCHES, Delivery
 from tpuready.compat.transforms import FILL_MODES, UNCHANGED, draw, transformer
-from tpuready.errors import UsageError
-from tpuready.images.arguments import number, one_of
-from tpuready.images.decode import MAX_PIXELS, Array
+from tpuready.records.errors import UsageError
+from tpuready.train.images.arguments import number, one_of
+from tpuready.train.images.decode import MAX_PIXELS, Array
 
 Folder = str | os.PathLike[str]
 

@@ -11,11 +11,11 @@ from PIL import Image
 
 from tpuready.compat.frameworks import KerasDataset, join_keras
 from tpuready.compat.transforms import draw, transformer
-from tpuready.errors import UsageError
-from tpuready.images.arguments import one_of, whole
-from tpuready.images.decode import Array
-from tpuready.images.loader import PREFETCH, PendingImages, Source, Workers
-from tpuready.units import counted
+from tpuready.records.errors import UsageError
+from tpuready.records.units import counted
+from tpuready.train.images.arguments import one_of, whole
+from tpuready.train.images.decode import Array
+from tpuready.train.images.loader import PREFETCH, PendingImages, Source, Workers
 
 if TYPE_CHECKING:
     from tpuready.compat.generator import ImageDataGenerator

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tpuready.images.decode import Array
-from tpuready.images.warp import FILLS, warp, warp_matrices
+from tpuready.train.images.decode import Array
+from tpuready.train.images.warp import FILLS, warp, warp_matrices
 
 if TYPE_CHECKING:
     from tpuready.compat.generator import ImageDataGenerator

@@ -2,9 +2,9 @@
 
 from typing import Protocol
 
-from tpuready.compiler.catalogue import Tpu
 from tpuready.compiler.process import Worker
-from tpuready.compiler.records import Accepts, Answer, Module, Request
+from tpuready.records.compiling import Accepts, Answer, Module, Request
+from tpuready.records.tpus import Tpu
 
 
 class Asker(Protocol):

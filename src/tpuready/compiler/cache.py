@@ -9,9 +9,9 @@ from pathlib import Path
 
 import platformdirs
 
-from tpuready import wire
-from tpuready.compiler.records import Answer, Request
 from tpuready.compiler.serving import decode
+from tpuready.records import wire
+from tpuready.records.compiling import Answer, Request
 
 _FORMAT = b"2"
 _MOST_ENTRIES = 2000

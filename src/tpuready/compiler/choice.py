@@ -6,7 +6,7 @@ from tpuready.compiler.backend import Backend
 from tpuready.compiler.libtpu import library
 from tpuready.compiler.libtpu.backend import Libtpu
 from tpuready.compiler.xla.backend import OpenXla
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 NAMES = ("auto", "xla", "libtpu")
 

@@ -10,10 +10,10 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 
-from tpuready import wire
-from tpuready.compiler.records import Answer, Request
 from tpuready.compiler.serving import decode
 from tpuready.offline import NO_METADATA
+from tpuready.records import wire
+from tpuready.records.compiling import Answer, Request
 
 _KILLED = (-9, -15)
 """The exit codes after SIGKILL and SIGTERM, which Windows has no name for."""

@@ -6,8 +6,8 @@ from typing import Self
 
 from tpuready.compiler.backend import Backend
 from tpuready.compiler.cache import Cache
-from tpuready.compiler.catalogue import Tpu
-from tpuready.compiler.records import Answer, Module, Request
+from tpuready.records.compiling import Answer, Module, Request
+from tpuready.records.tpus import Tpu
 
 
 class Compiler:

@@ -9,12 +9,10 @@ import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
-from tpuready import wire
-from tpuready.compiler import records
-from tpuready.compiler.records import Answer, Request
-from tpuready.estimates import records as estimates
+from tpuready.records import compiling, estimates, wire
+from tpuready.records.compiling import Answer, Request
 
-decode = wire.Decoder([*vars(records).values(), *vars(estimates).values()])
+decode = wire.Decoder([*vars(compiling).values(), *vars(estimates).values()])
 Judge = Callable[[Request], Answer]
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from tpuready.compiler import choice
 from tpuready.doctor.conflicts import Conflict, install_tf_keras
 from tpuready.doctor.machine import Setup
-from tpuready.errors import UsageError
 from tpuready.guard import Guard, Policy
+from tpuready.records.errors import UsageError
 
 _GET_TENSORFLOW = 'install it with `pip install "tpuready[tensorflow]"`'
 

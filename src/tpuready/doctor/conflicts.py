@@ -7,7 +7,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tpuready.doctor.machine import TENSORFLOWS, Setup
-from tpuready.findings import Severity
+from tpuready.records.findings import Severity
 
 LAST_TENSORFLOW_TPU = Version("2.20.0")
 ITS_LIBTPU = Version("0.0.14")

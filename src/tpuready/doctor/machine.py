@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from tpuready.training.machine import has_tpu_chips
+from tpuready.train.training.machine import has_tpu_chips
 
 TENSORFLOWS = ("tensorflow-tpu", "tensorflow", "tensorflow-cpu", "tf-nightly")
 PACKAGES = (*TENSORFLOWS, "keras", "tf-keras", "jax", "jaxlib", "libtpu", "libtpu-nightly")

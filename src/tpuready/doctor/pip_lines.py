@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from tpuready.doctor import conflicts as known
 from tpuready.doctor.machine import PACKAGES, Setup
-from tpuready.findings import Finding, Location, Related
 from tpuready.program import Program
+from tpuready.records.findings import Finding, Location, Related
 
 _SHELL_CELL = re.compile(r"%%(?:bash|sh|shell|script (?:ba)?sh|system|sx|!)(?:\s|$)")
 _PIP = re.compile(r"(?:.*/)?pip[\d.]*")

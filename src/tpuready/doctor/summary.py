@@ -7,11 +7,11 @@ from typing import Any
 from tpuready.doctor.abilities import Ability
 from tpuready.doctor.conflicts import Conflict
 from tpuready.doctor.machine import Setup
-from tpuready.findings import Finding
 from tpuready.program import Sources
+from tpuready.records.findings import Finding
+from tpuready.records.units import counted
 from tpuready.report.diagnostic import finding_lines
 from tpuready.report.layout import Line, paragraph, table
-from tpuready.units import counted
 
 
 def conflict_json(conflict: Conflict) -> dict[str, Any]:

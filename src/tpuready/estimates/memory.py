@@ -7,7 +7,7 @@ from tpuready.estimates import graph as graphs
 from tpuready.estimates import hlo, layouts, liveness, tiles
 from tpuready.estimates.graph import Graph, Value
 from tpuready.estimates.hlo import Array
-from tpuready.estimates.records import Estimate, Tensor
+from tpuready.records.estimates import Estimate, Tensor
 
 _MOST_TENSORS = 200
 

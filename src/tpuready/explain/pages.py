@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
-from tpuready.explain.catalogue import CODES
+from tpuready.catalogue.entries import CODES
 from tpuready.explain.pasted import Diagnosis
 from tpuready.report.layout import Line, paragraph
 
@@ -25,7 +25,7 @@ Each example is a complete program. With the lines marked `-` it gets the code o
 does not. `tpuready explain CODE --example failing` or `--example passing` prints either one. A code that shows only on
 a real TPU says so.
 
-<!-- Generated from src/tpuready/explain/data by `python -m tpuready.explain.pages > docs/codes.md`. -->
+<!-- Generated from src/tpuready/catalogue/data by `python -m tpuready.explain.pages > docs/codes.md`. -->
 """
 
 

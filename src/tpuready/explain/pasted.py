@@ -10,8 +10,8 @@ from string import Formatter
 
 import charset_normalizer
 
-from tpuready.explain.catalogue import CODES, read_data
-from tpuready.findings import Severity
+from tpuready.catalogue.entries import CODES, read_data
+from tpuready.records.findings import Severity
 
 
 @dataclass(frozen=True)

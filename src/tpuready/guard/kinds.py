@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 KINDS = ("namespaces", "landlock", "redirect", "copy")
 

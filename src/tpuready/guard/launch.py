@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from tpuready.errors import UsageError
 from tpuready.guard import full_disk, kinds, notes
 from tpuready.guard.plan import STATE_VARIABLE, Plan, State
 from tpuready.guard.scratch import Scratch
 from tpuready.guard.view import View
 from tpuready.offline import NO_METADATA
+from tpuready.records.errors import UsageError
 
 if sys.platform == "win32":
     from tpuready.guard.windows import JobProcess

@@ -15,7 +15,7 @@ import psutil
 
 from tpuready.guard import full_disk, memory, scratch
 from tpuready.guard.plan import IN_MEMORY
-from tpuready.units import bytes_text
+from tpuready.records.units import bytes_text
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _SHARE_OF_FREE_DISK = 0.5

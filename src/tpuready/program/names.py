@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from tpuready.findings import Location
 from tpuready.program.model import Cell, Program
 from tpuready.program.syntax import character_column, deep_trees, parse
+from tpuready.records.findings import Location
 
 _Bindings = dict[str, str | None]  # None: bound, but not to anything that was imported
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

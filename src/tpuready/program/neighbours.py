@@ -5,11 +5,11 @@ import os
 import re
 from collections.abc import Iterator
 
-from tpuready.errors import UsageError
-from tpuready.findings import Location
 from tpuready.program.model import Program
 from tpuready.program.reading import load
 from tpuready.program.syntax import parse
+from tpuready.records.errors import UsageError
+from tpuready.records.findings import Location
 
 _RUN_MAGIC = re.compile(r"^[ \t]*%run[ \t]+(?:-\w[ \t]+)*(\S+\.py)\b", re.MULTILINE)
 

@@ -11,10 +11,10 @@ from importlib.util import decode_source
 from pathlib import Path
 from typing import Any
 
-from tpuready.errors import UsageError
 from tpuready.program.model import Cell, Program, Skipped
 from tpuready.program.translation import translate
-from tpuready.units import bytes_text
+from tpuready.records.errors import UsageError
+from tpuready.records.units import bytes_text
 
 MAX_CODE_BYTES = 4 * 2**20
 MAX_NOTEBOOK_BYTES = 256 * 2**20  # saved outputs make notebooks far larger than their code

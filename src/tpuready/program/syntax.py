@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from tpuready.findings import Finding, Location
 from tpuready.program.model import Cell, Program
+from tpuready.records.findings import Finding, Location
 
 # The parser reports NUL bytes, lone surrogates and very deep nesting with errors other than SyntaxError.
 _REFUSALS = (SyntaxError, ValueError, RecursionError, MemoryError)

@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import AnyStr
 
-from tpuready.errors import UsageError
 from tpuready.program.model import Program
+from tpuready.records.errors import UsageError
 
 _LINE = r"([^\r\n]*)(\r\n|\r|\n|\Z)"
 _GAP = re.compile(r"[\s,:]*")

@@ -8,17 +8,17 @@ import time
 
 from tpuready.guard import inside
 from tpuready.importhooks import after_import
-from tpuready.observations import Position
-from tpuready.rehearsal import addresses, channel, frames, resizing, standins
+from tpuready.records.observations import Position
+from tpuready.rehearsal import addresses, channel, data, frames, resizing
 from tpuready.rehearsal.patching import contained, supported
 from tpuready.rehearsal.runner import Runner
 
 _PATCHES = {
-    "os": "tpuready.rehearsal.jax.settings",
-    "jax": "tpuready.rehearsal.jax",
-    "tensorflow": "tpuready.rehearsal.tensorflow",
-    "keras": "tpuready.rehearsal.keras.version3",
-    "tf_keras": "tpuready.rehearsal.keras.version2",
+    "os": "tpuready.rehearsal.frameworks.jax.settings",
+    "jax": "tpuready.rehearsal.frameworks.jax",
+    "tensorflow": "tpuready.rehearsal.frameworks.tensorflow",
+    "keras": "tpuready.rehearsal.frameworks.keras.version3",
+    "tf_keras": "tpuready.rehearsal.frameworks.keras.version2",
 }
 
 
@@ -43,7 +43,7 @@ def main() -> None:
     channel.open_pipes()
     inside.activate()
     addresses.install()
-    standins.install()
+    data.install()
     for framework, patches in _PATCHES.items():
         _patch_on_import(framework, patches)
     threading.Thread(target=_report_position, daemon=True).start()

@@ -5,8 +5,8 @@ import os
 import sys
 from typing import Any, Literal
 
-from tpuready.findings import Location
-from tpuready.observations import RetiredAddress
+from tpuready.records.findings import Location
+from tpuready.records.observations import RetiredAddress
 from tpuready.rehearsal import channel, frames
 from tpuready.rehearsal.tpu_names import routes
 

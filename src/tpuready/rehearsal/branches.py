@@ -3,8 +3,8 @@
 import ast
 import builtins
 
-from tpuready.findings import Location
-from tpuready.observations import NotTaken
+from tpuready.records.findings import Location
+from tpuready.records.observations import NotTaken
 from tpuready.rehearsal import channel
 
 _RUNTIME = "__tpuready_taken__"

@@ -8,10 +8,11 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import IO, Any, NoReturn
 
-from tpuready import program, wire
-from tpuready.compiler.catalogue import Tpu
-from tpuready.findings import Location
-from tpuready.observations import Doubt, Ended, Gap, Resize
+from tpuready import program
+from tpuready.records import wire
+from tpuready.records.findings import Location
+from tpuready.records.observations import Deviation, Ended, Gap, Resize
+from tpuready.records.tpus import Tpu
 from tpuready.rehearsal.job import Job
 
 _decode = wire.Decoder([Job, Tpu, Resize, Location, *vars(program).values()])
@@ -70,9 +71,9 @@ def emit_once(observation: object) -> None:
         emit(observation)
 
 
-def gap(code: str, message: str, doubt: Doubt | None = None, remedy: str = "") -> None:
+def gap(code: str, message: str, deviation: Deviation | None = None, remedy: str = "") -> None:
     """Say that something went unchecked."""
-    emit_once(Gap(code, message, doubt, remedy))
+    emit_once(Gap(code, message, deviation, remedy))
 
 
 def give_up(code: str, message: str) -> NoReturn:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tpuready.observations import Operation, StepInfo
+from tpuready.records.observations import Operation, StepInfo
 from tpuready.rehearsal import channel
 
 MOST_EXECUTED_CORES = 8

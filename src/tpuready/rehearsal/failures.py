@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from tpuready.findings import Location
 from tpuready.guard import full_disk, inside
-from tpuready.observations import Raised, Span
+from tpuready.records.findings import Location
+from tpuready.records.observations import Raised, Span
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.patching import own_fault
 
@@ -50,7 +50,11 @@ def describe(error: BaseException) -> Raised:
         raised = replace(raised, message=f"{error.msg} (line {error.lineno} of {Path(error.filename).name})")
     for describer in describers:
         raised = describer(error, raised)
-    return raised
+    passed = [entry.tb_frame for link in chain(error) for entry in frames.entries(link.__traceback__)]
+    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in passed}
+    is_tensorflows = "tensorflow" in packages or raised.distributed
+    frameworks = ("TensorFlow",) * is_tensorflows + ("JAX",) * ("jax" in packages)
+    return replace(raised, frameworks=frameworks, internal="tpuready itself" in (raised.rehearsal_fault or ""))
 
 
 def _loop_around(place: Location) -> Span | None:

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType, FrameType, TracebackType
 
-from tpuready.findings import Location
-from tpuready.observations import Stack
+from tpuready.records.findings import Location
+from tpuready.records.observations import Stack
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from tpuready.rehearsal import branches, channel, frames, loops
 _RUNTIME = "__tpuready__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 # The library's training loops are cut like the user's, but its frames are not the user's.
-_LIBRARY = ("tpuready.training.", "tpuready.recipes.")
+_LIBRARY = ("tpuready.train.training.", "tpuready.train.recipes.")
 
 
 def _within(node: ast.AST, barriers: tuple[type[ast.AST], ...]) -> Iterator[ast.AST]:

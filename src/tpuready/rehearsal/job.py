@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tpuready.compiler.catalogue import Tpu
 from tpuready.program import Program
+from tpuready.records.tpus import Tpu
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tpuready.findings import Location
-from tpuready.rehearsal import channel, frames, survey
-from tpuready.rehearsal.survey import HEAD, Picker
+from tpuready.records.findings import Location
+from tpuready.rehearsal import channel, frames, sampling
+from tpuready.rehearsal.sampling import HEAD, Picker
 
 _MOST_TURNS = 8
 _MOST_SETTINGS = 10
@@ -105,7 +105,7 @@ def _turns(items: Iterable[Any], iterator: Iterator[Any], leaves_early: bool) ->
         if not turns.ran_step():
             continue
         place = frames.here()
-        if next(survey.arrays(item), None) is not None:
+        if next(sampling.arrays(item), None) is not None:
             picker = _pickers[place]
             picker.inspect(item)
         before, taken = taken, {meter: meter.taken for meter in meters}

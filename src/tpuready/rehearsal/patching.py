@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tpuready.observations import Gap
+from tpuready.records.observations import Gap
 from tpuready.rehearsal import channel
 
 Wrapper = Callable[..., Any]

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from tpuready.compiler.records import Module
-from tpuready.observations import Resize, Resized
+from tpuready.records.compiling import Module
+from tpuready.records.observations import Resize, Resized
 
 _lowerers: list[Callable[[int], Module]] = []
 

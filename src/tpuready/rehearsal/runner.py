@@ -16,11 +16,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tpuready.findings import Location
 from tpuready.guard import inside
-from tpuready.observations import Ended, Position, Raised
 from tpuready.program import Cell, Program
 from tpuready.program.syntax import deep_trees, parse, parse_file
+from tpuready.records.findings import Location
+from tpuready.records.observations import Ended, Position, Raised
 from tpuready.rehearsal import branches, channel, failures, frames, interactive
 from tpuready.rehearsal.instrument import OwnModules, compiled, instrumented
 from tpuready.rehearsal.patching import around

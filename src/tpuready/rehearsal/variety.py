@@ -5,10 +5,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpuready.findings import Shape
-from tpuready.observations import ManyShapes, StepInfo
+from tpuready.records.findings import Shape
+from tpuready.records.observations import ManyShapes, StepInfo
 from tpuready.rehearsal import channel, loops
-from tpuready.rehearsal.survey import Picker
+from tpuready.rehearsal.sampling import Picker
 
 _MOST_COMPILES = 3
 _LARGER = 1.5

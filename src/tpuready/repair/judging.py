@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from tpuready.findings import Finding, Report, Unchecked
 from tpuready.program import Program
+from tpuready.records.findings import Finding, Report, Unchecked
 from tpuready.repair import reached
 from tpuready.repair.patch import fact, frames, places
 from tpuready.repair.source.code import Code
@@ -26,7 +26,7 @@ _OF_THE_PROGRAM = (*reached.STOPS, "stand-in-data", "eager")
 def _kind(finding: Finding) -> tuple[object, ...]:
     if finding.code in _MEMORY:
         return "memory", fact(finding, "step", "name")
-    leaf, owner = fact(finding, "leaf"), fact(finding, "outsider", "owner")
+    leaf, owner = fact(finding, "leaf"), fact(finding, "unscoped", "owner")
     # One line may batch the data of training, of validation and of prediction.
     use = fact(finding, "step", "name") if fact(finding, "step", "trains") is False else None
     return finding.code, fact(finding, "name"), owner, leaf and leaf.info, use

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from tpuready.compiler import catalogue
-from tpuready.findings import Finding, Location, Report
 from tpuready.program import Program
+from tpuready.records import tpus
+from tpuready.records.findings import Finding, Location, Report
 from tpuready.repair import judging
 from tpuready.repair.offers import offers, parsed
 from tpuready.repair.patch import Patch
@@ -77,7 +77,7 @@ class Repairer:
     def repair(self, program: Program) -> Outcome:
         """Return the program with every repair that holds."""
         state = Outcome(program, self.report(program))
-        self._hosts = catalogue.find(state.report.tpu).hosts
+        self._hosts = tpus.find(state.report.tpu).hosts
         visited = {program}
         while True:
             better, refused = self._round(state)

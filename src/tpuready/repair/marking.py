@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from tpuready.compiler import catalogue
-from tpuready.findings import Report
 from tpuready.program import Program
+from tpuready.records import tpus
+from tpuready.records.findings import Report
 from tpuready.repair.table import may_repair
 
 
@@ -14,6 +14,6 @@ def marked(report: Report, program: Program, cores: int) -> Report:
         return report
     from tpuready.repair.offers import offers, parsed
 
-    code = parsed(program, cores, catalogue.find(report.tpu).hosts)
+    code = parsed(program, cores, tpus.find(report.tpu).hosts)
     findings = (replace(each, fixable=any(offers(code, each))) for each in report.findings)
     return replace(report, findings=tuple(findings))

@@ -2,8 +2,8 @@
 
 import contextlib
 
-from tpuready.findings import Finding
 from tpuready.program import Program
+from tpuready.records.findings import Finding
 from tpuready.repair import rewrites
 from tpuready.repair.patch import Patches
 from tpuready.repair.source.code import Code, Unfit

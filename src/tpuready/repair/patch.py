@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tpuready.findings import Finding, Location
+from tpuready.records.findings import Finding, Location
 from tpuready.repair.source.code import Code
 
 

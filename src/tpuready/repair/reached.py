@@ -4,7 +4,7 @@ import re
 
 import libcst as cst
 
-from tpuready.findings import Finding, Location, Report, Unchecked
+from tpuready.records.findings import Finding, Location, Report, Unchecked
 from tpuready.repair.patch import fact, frames, places
 from tpuready.repair.source import names, strategy
 from tpuready.repair.source.code import Code, Statement, body_of, sole

@@ -1,6 +1,6 @@
 """Which rewrites answer which findings. It imports none of them, so that a clean check never loads LibCST."""
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 
 # Findings are repaired in this order, and each one's rewrites are tried in theirs.
 REWRITES: dict[str, tuple[str, ...]] = {

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from tpuready.findings import Finding, LiveTensor, Location, Report, Stage, Step, TensorInfo
+from tpuready.records.findings import Finding, LiveTensor, Location, Report, Stage, Step, TensorInfo
 
 SCHEMA = 1
 

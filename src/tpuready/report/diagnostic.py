@@ -2,8 +2,8 @@
 
 from rich.cells import cell_len
 
-from tpuready.findings import Finding
 from tpuready.program import Sources
+from tpuready.records.findings import Finding
 from tpuready.report.layout import WIDTH, Line, paragraph, visible
 
 _SOURCE_WIDTH = 120

@@ -1,9 +1,9 @@
 """A step's memory, as the text report shows it."""
 
-from tpuready.findings import Step
-from tpuready.memory_words import parts_text, range_text, tensor_text
+from tpuready.records.findings import Step
+from tpuready.records.memory_words import parts_text, range_text, tensor_text
+from tpuready.records.units import bytes_text
 from tpuready.report.layout import Line, paragraph
-from tpuready.units import bytes_text
 
 _WORTH_DETAIL = 0.05
 """Below this share of a core, nobody asks where the memory goes."""

@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import quote
 
 from tpuready import __version__
-from tpuready.explain.catalogue import CODES
-from tpuready.findings import Finding, Location, Report
+from tpuready.catalogue.entries import CODES
+from tpuready.records.findings import Finding, Location, Report
 from tpuready.report.data import to_json
 
 _SOURCE_KEY = re.compile(r'(?<!\\)"source"\s*:\s*')

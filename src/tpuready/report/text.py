@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
-from tpuready.findings import Finding, Report, Stage, Step, TensorInfo
 from tpuready.program import Sources
+from tpuready.records.findings import Finding, Report, Stage, Step, TensorInfo
+from tpuready.records.units import counted, shape_text
 from tpuready.report.diagnostic import finding_lines
 from tpuready.report.layout import Line, paint, paint_html, paragraph, table
 from tpuready.report.memory import memory_lines
-from tpuready.units import counted, shape_text
 
 _VERDICT_STYLES = {"blocked": "error", "suspect": "warning", "inconclusive": "warning", "ready": "good"}
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tpuready.findings import Finding, Location, Severity
-from tpuready.observations import DataRunsOut, ManyShapes, NonFinite, Raised, Split, StepInfo
+from tpuready.records.findings import Finding, Location, Severity
+from tpuready.records.observations import DataRunsOut, ManyShapes, NonFinite, Raised, Split, StepInfo
+from tpuready.records.units import counted, shape_text
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import listed, notes
-from tpuready.units import counted, shape_text
 
 _MANY_SHAPES = 6
 _TOO_MANY_SHAPES = 16

@@ -2,7 +2,7 @@
 
 import re
 
-from tpuready.observations import Gap, Raised
+from tpuready.records.observations import Gap, Raised
 from tpuready.rules import packages
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist
@@ -40,7 +40,7 @@ def outside_cause(evidence: Evidence, raised: Raised) -> Gap | None:
     if "FileNotFoundError" in types or (
         types & {"OSError", "OpError", "ValueError"} and _NO_FILE.search(raised.message)
     ):
-        cut = " or the rehearsal, being cut short, did not write it" if evidence.doubts(raised) else ""
+        cut = " or the rehearsal, being cut short, did not write it" if evidence.deviations(raised) else ""
         why = f"a file is not on this machine{cut} ({summary(raised)}); serve a local folder with --map FROM=DIR"
         return stopped("missing-data", why)
     return None
@@ -49,12 +49,14 @@ def outside_cause(evidence: Evidence, raised: Raised) -> Gap | None:
 def possible_cause(evidence: Evidence, raised: Raised) -> Gap | None:
     """Return the reason for an inconclusive verdict, if a cut, a skipped step or stand-in data could have done this."""
     earlier = next(iter(evidence.of(Raised)))
-    doubts = [gap for gap in evidence.doubts(raised) if gap.doubt in ("data", "sample") or not raised.building]
+    deviations = [
+        gap for gap in evidence.deviations(raised) if gap.deviation in ("data", "sample") or not raised.building
+    ]
     # A word, class or feature may be missing from a stand-in or a sample alone.
     data_key = "KeyError" in raised.types and evidence.unreal_data(raised) and not _METRIC.search(raised.name or "")
-    if (_is_in_the_text(raised) and not data_key) or (not doubts and (earlier is raised or raised.building)):
+    if (_is_in_the_text(raised) and not data_key) or (not deviations and (earlier is raised or raised.building)):
         return None
-    if not doubts:
+    if not deviations:
         cause = "the failure before it"
     elif unreal := evidence.unreal_data(raised) or evidence.made_up(raised, weights=True):
         cause = f"data or weights that are not the real ones; {unreal.remedy}"

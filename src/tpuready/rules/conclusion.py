@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tpuready import doctor
-from tpuready.compiler.records import Answer
-from tpuready.findings import Finding, Location, Report, Step, Unchecked, Verdict
-from tpuready.observations import Ended, Gap, Lowered, NotTaken, Raised, Refused, Stages
 from tpuready.program import Program, syntax_errors
+from tpuready.records.compiling import Answer
+from tpuready.records.findings import Finding, Location, Report, Step, Unchecked, Verdict
+from tpuready.records.observations import Ended, Gap, Lowered, NotTaken, Raised, Refused, Stages
+from tpuready.records.units import counted
 from tpuready.rules import (
     batches,
     exceptions,
@@ -16,15 +17,13 @@ from tpuready.rules import (
     memory,
     notebook_services,
     placement,
-    pytorch,
     refusals,
-    removed_api,
     scaling,
     setup,
     values,
 )
 from tpuready.rules.evidence import Evidence
-from tpuready.units import counted
+from tpuready.scan import pytorch, removed_api
 
 _RULES: tuple[Callable[[Evidence], Iterable[Finding | Gap]], ...] = (
     setup.addresses,

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tpuready.compiler.catalogue import Tpu
-from tpuready.compiler.records import Answer
-from tpuready.findings import Location
-from tpuready.observations import Gap, Stack
+from tpuready.records.compiling import Answer
+from tpuready.records.findings import Location
+from tpuready.records.observations import Gap, Stack
+from tpuready.records.tpus import Tpu
 
 Kind = TypeVar("Kind")
 
@@ -35,19 +35,19 @@ class Evidence:
         """Return the observations of one kind."""
         return [seen for seen in self.observations if isinstance(seen, kind)]
 
-    def doubts(self, before: object = None) -> list[Gap]:
+    def deviations(self, before: object = None) -> list[Gap]:
         """Return the ways in which the rehearsal had left the real run, by the time of an observation or by its end."""
         end = next((at for at, seen in enumerate(self.observations) if seen is before), len(self.observations))
-        return [seen for seen in self.observations[:end] if isinstance(seen, Gap) and seen.doubt]
+        return [seen for seen in self.observations[:end] if isinstance(seen, Gap) and seen.deviation]
 
     def unreal_data(self, before: object = None) -> Gap | None:
         """Return the first use of stand-in or sampled data."""
-        return next((gap for gap in self.doubts(before) if gap.doubt in ("data", "values", "sample")), None)
+        return next((gap for gap in self.deviations(before) if gap.deviation in ("data", "values", "sample")), None)
 
     def made_up(self, before: object = None, weights: bool = False) -> Gap | None:
         """Return the first use of values that are not real, as a sample's are; `weights` counts random weights too."""
         kinds = ("data", "values", "weights") if weights else ("data", "values")
-        return next((gap for gap in self.doubts(before) if gap.doubt in kinds), None)
+        return next((gap for gap in self.deviations(before) if gap.deviation in kinds), None)
 
     def place(self, stack: Stack) -> Location:
         """Return the innermost of the user's frames, or the program's first line if there is none."""

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tpuready.findings import Finding, Related
-from tpuready.observations import Gap, Lowered, Outsider, Raised
+from tpuready.records.findings import Finding, Related
+from tpuready.records.observations import Gap, Lowered, Raised, UnscopedVariable
+from tpuready.records.units import shape_text
 from tpuready.rules import blame, inputs, jax_arrays, mismatch, placement
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, notes
-from tpuready.units import shape_text
 
 _SCOPE = re.compile(
     r"not created in the distribution strategy scope|colocate_vars_with|Mixing different tf.distribute.Strategy"
@@ -105,8 +105,8 @@ def findings(evidence: Evidence) -> Iterator[Finding | Gap]:
 def _about_the_tpu(evidence: Evidence, raised: Raised) -> Finding | None:
     """Return the finding for a failure that neither a cut nor stand-in data can cause."""
     message, place = raised.message, evidence.place(raised.stack)
-    if _SCOPE.search(message) and (outsider := _outsider(raised)):
-        return placement.outside_scope(outsider, raised.stack, f"so this raises {blame.summary(raised)}", error=True)
+    if _SCOPE.search(message) and (unscoped := _unscoped(raised)):
+        return placement.outside_scope(unscoped, raised.stack, f"so this raises {blame.summary(raised)}", error=True)
     if "does not support distributed datasets with device prefetch" in message:
         return inputs.ragged(raised.feed, place)
     if _UNKNOWN_RANK.search(message) and ("TPUStrategy.run" in message or inputs.has_unknown_rank(raised.feed)):
@@ -143,11 +143,11 @@ def _about_meshes(evidence: Evidence, raised: Raised) -> Finding | None:
     return None
 
 
-def _outsider(raised: Raised) -> Outsider | None:
+def _unscoped(raised: Raised) -> UnscopedVariable | None:
     """Choose the variable that the message is about: by its name, else by what it belongs to, else the latest."""
     message = raised.message
     owner = next((owner for pattern, owner in _OWNERS if re.search(pattern, message)), "model")
-    latest_first = reversed(raised.outsiders)
+    latest_first = reversed(raised.unscoped_variables)
     return min(latest_first, key=lambda each: (f"'{each.name}:" not in message, each.owner != owner), default=None)
 
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from tpuready.findings import Finding, Location, Related, Shape
-from tpuready.observations import Feed, Leaf
+from tpuready.records.findings import Finding, Location, Related, Shape
+from tpuready.records.observations import Feed, Leaf
+from tpuready.records.units import shape_text
 from tpuready.rules.wording import notes
-from tpuready.units import shape_text
 
 
 def _first(feed: Feed | None, wanted: Callable[[Leaf], bool]) -> Leaf | None:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tpuready.findings import Finding, Location, Related
-from tpuready.observations import Gap, Indivisible, Lowered, Placed, Raised, StepInfo
+from tpuready.records.findings import Finding, Location, Related
+from tpuready.records.observations import Gap, Indivisible, Lowered, Placed, Raised, StepInfo
+from tpuready.records.units import counted
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist
-from tpuready.units import counted
 
 # How JAX, its `shard_map`, and a reshape to one part for each core say it.
 _DOES_NOT_DIVIDE = (

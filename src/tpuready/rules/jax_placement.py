@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from tpuready.findings import Finding
-from tpuready.observations import CalledBack, Gap, KeptOnCpu, Lowered, Placed, Unjitted, Unsynchronized
+from tpuready.records.findings import Finding
+from tpuready.records.observations import CalledBack, Gap, KeptOnCpu, Lowered, Placed, Unjitted, Unsynchronized
+from tpuready.records.units import counted
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
-from tpuready.units import counted
 
 _SPREAD = (
     "in Keras, call keras.distribution.set_distribution(keras.distribution.DataParallel()) before the model is made; "

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from tpuready.compiler.records import Answer
-from tpuready.estimates.records import Estimate
-from tpuready.findings import Finding, LiveTensor, MemoryParts, Related, Severity, TensorInfo
-from tpuready.memory_words import dtype_name, parts_text, range_text, tensor_text
-from tpuready.observations import Gap, Lowered, Operation
+from tpuready.records.compiling import Answer
+from tpuready.records.estimates import Estimate
+from tpuready.records.findings import Finding, LiveTensor, MemoryParts, Related, Severity, TensorInfo
+from tpuready.records.memory_words import dtype_name, parts_text, range_text, tensor_text
+from tpuready.records.observations import Gap, Lowered, Operation
+from tpuready.records.units import bytes_text
 from tpuready.rules.evidence import Advice, Evidence
 from tpuready.rules.wording import subject
-from tpuready.units import bytes_text
 
 _LARGEST = 3
 

@@ -2,10 +2,10 @@
 
 import re
 
-from tpuready.findings import Finding, Location, Related, Shape
-from tpuready.observations import Operation, StepInfo
+from tpuready.records.findings import Finding, Location, Related, Shape
+from tpuready.records.observations import Operation, StepInfo
+from tpuready.records.units import counted, shape_text
 from tpuready.rules.wording import gist, notes
-from tpuready.units import counted, shape_text
 
 _MISMATCH = re.compile(
     r"Dimensions? .{0,40}must be equal|Incompatible shapes|[Ss]hapes? .{0,80}(?:are|is) (?:incompatible|not compatible)"

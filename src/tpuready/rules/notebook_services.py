@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from tpuready.doctor import conflicts, pip_lines
 from tpuready.doctor.pip_lines import Install
-from tpuready.findings import Finding, Location
-from tpuready.observations import Connected, NotTaken
 from tpuready.program import Program
 from tpuready.program.names import Use, uses
 from tpuready.program.syntax import parse
+from tpuready.records.findings import Finding, Location
+from tpuready.records.observations import Connected, NotTaken
 from tpuready.rules.evidence import Evidence
 
 _FACTS_DATE = "2026"

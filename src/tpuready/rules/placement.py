@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from tpuready.findings import Finding, Location
-from tpuready.observations import (
+from tpuready.records.findings import Finding, Location
+from tpuready.records.observations import (
     Connected,
     Lowered,
-    Outsider,
-    OutsiderWritten,
     Refused,
     Stack,
     TrainedOnHost,
+    UnscopedVariable,
+    UnscopedWritten,
     Unsharded,
 )
 from tpuready.rules.evidence import Evidence
@@ -19,27 +19,27 @@ from tpuready.rules.wording import notes
 _OWNERS = {"model": "the model", "optimizer": "the optimizer", "metric": "the metric", "variable": "the variable"}
 
 
-def made_at(outsider: Outsider, used: Stack) -> Location:
+def made_at(unscoped: UnscopedVariable, used: Stack) -> Location:
     """Return the line to move under the scope: the first at which making the variable parts ways with using it."""
-    parted = (made for made, other in zip(outsider.stack, (*used, None), strict=False) if made != other)
-    return next(parted, outsider.stack[-1])
+    parted = (made for made, other in zip(unscoped.stack, (*used, None), strict=False) if made != other)
+    return next(parted, unscoped.stack[-1])
 
 
-def outside_scope(outsider: Outsider, used: Stack, consequence: str, error: bool) -> Finding:
+def outside_scope(unscoped: UnscopedVariable, used: Stack, consequence: str, error: bool) -> Finding:
     """Report a variable that was made outside the strategy's scope."""
-    place = made_at(outsider, used)
+    place = made_at(unscoped, used)
     return Finding(
         "variable-outside-scope",
         "error" if error else "warning",
-        f"{_OWNERS[outsider.owner]} is made outside the strategy's scope",
+        f"{_OWNERS[unscoped.owner]} is made outside the strategy's scope",
         "make the model, its optimizer and its metrics inside `with strategy.scope():`",
         place,
-        label=f"{outsider.name} is made here" if place == outsider.stack[-1] else "",
+        label=f"{unscoped.name} is made here" if place == unscoped.stack[-1] else "",
         related=notes(
-            place, (outsider.stack[-1], f"{outsider.name} is made here"), (used[-1] if used else None, consequence)
+            place, (unscoped.stack[-1], f"{unscoped.name} is made here"), (used[-1] if used else None, consequence)
         ),
         goes_wrong=True,
-        facts={"outsider": outsider, "used": used},
+        facts={"unscoped": unscoped, "used": used},
     )
 
 
@@ -51,9 +51,9 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
         connected |= isinstance(seen, Connected)
         if isinstance(seen, TrainedOnHost):
             yield _on_host(evidence, seen, connected, any(step.trains for step in steps))
-        elif isinstance(seen, OutsiderWritten) and "seed_generator" not in seen.outsider.name:
+        elif isinstance(seen, UnscopedWritten) and "seed_generator" not in seen.unscoped.name:
             why = f"all {seen.step.cores} cores write to that one copy here, and their updates are not added up"
-            yield outside_scope(seen.outsider, seen.step.stack, why, error=False)
+            yield outside_scope(seen.unscoped, seen.step.stack, why, error=False)
         elif isinstance(seen, Unsharded):
             yield Finding(
                 "step-outside-strategy",
@@ -66,7 +66,7 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
 
 
 def _on_host(evidence: Evidence, seen: TrainedOnHost, connected: bool, trains_on_tpu: bool) -> Finding:
-    place, outsider = evidence.place(seen.stack), seen.outsider if seen.outsider and seen.outsider.stack else None
+    place, unscoped = evidence.place(seen.stack), seen.unscoped if seen.unscoped and seen.unscoped.stack else None
     if not connected:
         return Finding(
             "tpu-not-used",
@@ -77,18 +77,18 @@ def _on_host(evidence: Evidence, seen: TrainedOnHost, connected: bool, trains_on
             goes_wrong=not trains_on_tpu,
             facts={"seen": seen},
         )
-    if seen.through_fit and outsider:
-        return outside_scope(outsider, seen.stack, "so this trains it on the CPU, and the TPU stays idle", error=False)
+    if seen.through_fit and unscoped:
+        return outside_scope(unscoped, seen.stack, "so this trains it on the CPU, and the TPU stays idle", error=False)
     return Finding(
         "step-outside-strategy",
         "warning",
         "the weights are updated outside strategy.run, so the CPU trains and the TPU stays idle",
         "call the step as strategy.run(step, args=batch) inside a tf.function, on batches from "
-        "strategy.experimental_distribute_dataset" + (", and make the model in strategy.scope()" if outsider else ""),
+        "strategy.experimental_distribute_dataset" + (", and make the model in strategy.scope()" if unscoped else ""),
         place,
         related=notes(
             place,
-            (made_at(outsider, seen.stack) if outsider else None, "the model is also made outside strategy.scope()"),
+            (made_at(unscoped, seen.stack) if unscoped else None, "the model is also made outside strategy.scope()"),
         ),
         goes_wrong=True,
         facts={"seen": seen},

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from tpuready.compiler.records import Answer, Refusal
-from tpuready.findings import Finding, Location, Related, Shape
-from tpuready.observations import Gap, Lowered, MovedToHost, Operation, Refused, StepInfo
+from tpuready.records.compiling import Answer, Refusal
+from tpuready.records.findings import Finding, Location, Related, Shape
+from tpuready.records.observations import Gap, Lowered, MovedToHost, Operation, Refused, StepInfo
 from tpuready.rules import inputs, memory, mismatch
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, notes, subject

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterable, Iterator
 
-from tpuready.findings import Finding
-from tpuready.observations import Scaling
+from tpuready.records.findings import Finding
+from tpuready.records.observations import Scaling
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from tpuready.findings import Finding
-from tpuready.observations import Connected, RetiredAddress
+from tpuready.records.findings import Finding
+from tpuready.records.observations import Connected, RetiredAddress
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
 

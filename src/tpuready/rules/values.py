@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from tpuready.findings import Finding
-from tpuready.observations import Gap, KernelFailed, NonFinite, OutOfRange, SameRandomness
+from tpuready.records.findings import Finding
+from tpuready.records.observations import Gap, KernelFailed, NonFinite, OutOfRange, SameRandomness
 from tpuready.rules import mismatch
 from tpuready.rules.batches import from_empty_core
 from tpuready.rules.evidence import Evidence
@@ -25,7 +25,7 @@ def non_finite(evidence: Evidence) -> Iterator[Finding | Gap]:
         yield Gap("numerics", f"{step.name} gave NaN or Inf on made-up data or weights; {unreal.remedy}")
     elif seen.input:
         place = (step.feed.source if step.feed else None) or call
-        ran = not any(gap.doubt == "skipped" for gap in evidence.doubts(seen))
+        ran = not any(gap.deviation == "skipped" for gap in evidence.deviations(seen))
         harmless = ran and not spoiled
         yield Finding(
             "non-finite",

@@ -2,8 +2,8 @@
 
 import re
 
-from tpuready.findings import Location, Related
-from tpuready.observations import Operation
+from tpuready.records.findings import Location, Related
+from tpuready.records.observations import Operation
 
 _NOISE = re.compile(
     r"\[\[.*?\]\]|\{\{function_node \w+\}\}|\[Op:\w+\]|tf2xla conversion failed.*|Stack trace for op definition.*"

@@ -7,7 +7,7 @@ from PIL import Image
 from training.on_backend.small import CROSSENTROPY, crossentropy, data, dense, use
 
 import tpuready
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 ON_TENSORFLOW = keras.backend.backend() == "tensorflow"
 

@@ -10,8 +10,8 @@ from keras import callbacks, layers, ops
 from training.on_backend.small import CROSSENTROPY, data, dense, distance, use
 
 import tpuready
-from tpuready.errors import UsageError
-from tpuready.training.checkpoints import Checkpoints
+from tpuready.records.errors import UsageError
+from tpuready.train.training.checkpoints import Checkpoints
 
 
 class Interrupted(Exception):

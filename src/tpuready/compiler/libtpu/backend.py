@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from tpuready.compiler.backend import Asker
-from tpuready.compiler.catalogue import Tpu
 from tpuready.compiler.libtpu.library import Library
 from tpuready.compiler.process import Worker
-from tpuready.compiler.records import Accepts, Answer, Module, Request
+from tpuready.records.compiling import Accepts, Answer, Module, Request
+from tpuready.records.tpus import Tpu
 
 ENVIRONMENT = {
     "TPU_WORKER_HOSTNAMES": "localhost",

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from tpuready.errors import UsageError
+from tpuready.records.errors import UsageError
 
 
 @dataclass(frozen=True)

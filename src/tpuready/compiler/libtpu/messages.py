@@ -2,7 +2,7 @@
 
 import re
 
-from tpuready.compiler.records import Answer, Refusal, RefusalKind
+from tpuready.records.compiling import Answer, Refusal, RefusalKind
 
 _SIZE = r"([\d.]+)\s*([BKMGTPE])"
 _NEEDS = (

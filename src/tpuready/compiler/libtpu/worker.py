@@ -6,9 +6,9 @@ import sys
 
 from tpuready.compiler.libtpu import messages, pjrt
 from tpuready.compiler.libtpu.options import compile_options
-from tpuready.compiler.records import Answer, Request
 from tpuready.compiler.serving import Judge, Unavailable, serve
 from tpuready.offline import NO_METADATA
+from tpuready.records.compiling import Answer, Request
 
 
 def _topology_options(topology: str) -> dict[str, str | tuple[int, ...]]:

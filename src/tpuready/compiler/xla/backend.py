@@ -9,9 +9,9 @@ from typing import Self
 
 from tpuready import estimates
 from tpuready.compiler.backend import Asker
-from tpuready.compiler.catalogue import Tpu
 from tpuready.compiler.process import Worker
-from tpuready.compiler.records import Accepts, Answer, Module, Refusal, Request
+from tpuready.records.compiling import Accepts, Answer, Module, Refusal, Request
+from tpuready.records.tpus import Tpu
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ import functools
 import gc
 from dataclasses import dataclass
 
-from tpuready.compiler.records import Answer, Module, Refusal, Request
 from tpuready.compiler.serving import Unavailable
 from tpuready.compiler.xla import conversion, limits, messages, passes
 from tpuready.estimates import hlo, memory
+from tpuready.records.compiling import Answer, Module, Refusal, Request
 
 _RESIZE = """HloModule resize
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from tpuready.compiler.records import Refusal, RefusalKind
 from tpuready.estimates import hlo
 from tpuready.estimates.hlo import Instruction
+from tpuready.records.compiling import Refusal, RefusalKind
 
 # The custom calls that TensorFlow, JAX or XLA itself emit for a TPU.
 _TPU_CALLS = re.compile(

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from tpuready.compiler.records import Refusal
 from tpuready.compiler.xla.conversion import dynamic_axes
 from tpuready.estimates import hlo
+from tpuready.records.compiling import Refusal
 
 _PADDER = re.compile(r"UNIMPLEMENTED: .*[Dd]ynamic[ _]", re.DOTALL)
 # The padder refuses these on a dynamic batch, but a TPU's compiler may turn them into other operations before it pads.

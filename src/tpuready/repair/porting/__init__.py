@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from tpuready.findings import Finding, Location
 from tpuready.program import Program, syntax_errors
+from tpuready.records.findings import Finding, Location
 from tpuready.repair import judging, reached
 from tpuready.repair.loop import Outcome, Repairer
 from tpuready.repair.porting import backend, obstacles, set_up

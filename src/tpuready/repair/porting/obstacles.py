@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import libcst as cst
 
-from tpuready.findings import Finding, Location
+from tpuready.records.findings import Finding, Location
 from tpuready.repair.porting import set_up
 from tpuready.repair.source import flow, models, names, strategy
 from tpuready.repair.source.code import Code, last_name

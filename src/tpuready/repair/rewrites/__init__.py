@@ -4,7 +4,7 @@ import contextlib
 import importlib
 from dataclasses import replace
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patches
 from tpuready.repair.source.code import Code, Unfit
 from tpuready.repair.table import REWRITES

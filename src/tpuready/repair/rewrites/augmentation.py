@@ -4,7 +4,7 @@ import itertools
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches
 from tpuready.repair.source import building, feeding, flow, names, strategy
 from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, receiver

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact, places
 from tpuready.repair.source import feeding, flow, models, names, strategy
 from tpuready.repair.source.code import Code, argument, last_name, parameters, sole

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from tpuready.findings import Finding
-from tpuready.observations import Leaf
+from tpuready.records.findings import Finding
+from tpuready.records.observations import Leaf
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.source import feeding, flow
 from tpuready.repair.source.code import Code, last_name, need

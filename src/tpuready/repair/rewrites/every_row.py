@@ -4,7 +4,7 @@ import contextlib
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact, frames
 from tpuready.repair.source import flow, models, names
 from tpuready.repair.source.code import Code, Statement, Unfit, argument, last_name, need, receiver

@@ -4,7 +4,7 @@ import re
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.source import names
 from tpuready.repair.source.code import Code, argument, last_name, need, string

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.rewrites import image_generator
 from tpuready.repair.source import feeding, flow, names

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.porting import backend
 from tpuready.repair.rewrites.rename import rename_use

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact, frames
 from tpuready.repair.source import building, flow, names, strategy
 from tpuready.repair.source.code import Code, last_name, need, receiver, sole

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from tpuready.findings import Finding
-from tpuready.observations import Leaf
+from tpuready.records.findings import Finding
+from tpuready.records.observations import Leaf
+from tpuready.records.units import shape_text
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.source import building, feeding, names
 from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, sole, string
 from tpuready.repair.source.draft import Draft
-from tpuready.units import shape_text
 
 _Shapes = dict[int, tuple[int, ...]]
 """One example's shape, by the tensor's place in an element."""

@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, places
 from tpuready.repair.source import flow, per_core, strategy
 from tpuready.repair.source.code import Code, Unfit, last_name, need, receiver, sole

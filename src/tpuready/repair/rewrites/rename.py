@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding, Location
+from tpuready.records.findings import Finding, Location
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.source import names
 from tpuready.repair.source.code import Code, Unfit, need, sole

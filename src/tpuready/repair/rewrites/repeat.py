@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.source import feeding, flow
 from tpuready.repair.source.code import Code, Unfit, argument, last_name, need

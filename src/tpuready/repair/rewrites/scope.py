@@ -2,14 +2,14 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact, frames
 from tpuready.repair.source import building, flow, strategy
 from tpuready.repair.source.code import Code
 
 
 def patches(code: Code, finding: Finding) -> Patches:
-    made = list(fact(finding, "outsider", "stack") or ())
+    made = list(fact(finding, "unscoped", "stack") or ())
     callers = made[: made.index(finding.location)] if finding.location in made else []
     users = filter(None, map(code.statement_at, frames(finding)))
     wanted = {word for statement in users for word in strategy.words(code, statement)}

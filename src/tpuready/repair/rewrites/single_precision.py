@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches
 from tpuready.repair.source.code import Code, need, string
 from tpuready.repair.source.draft import Draft

@@ -1,6 +1,6 @@
 """Printing and summaries inside a step are allowed to run on the host."""
 
-from tpuready.findings import Finding
+from tpuready.records.findings import Finding
 from tpuready.repair.patch import Patch, Patches, fact
 from tpuready.repair.source import names
 from tpuready.repair.source.code import Code, need

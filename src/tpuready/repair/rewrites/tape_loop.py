@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from tpuready.findings import Finding, Location
+from tpuready.records.findings import Finding, Location
 from tpuready.repair.patch import Patch, Patches, frames
 from tpuready.repair.rewrites import loss_scale, shared_batches
 from tpuready.repair.source import building, extraction, flow, models, names, per_core, strategy

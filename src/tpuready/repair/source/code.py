@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import libcst as cst
 from libcst.metadata import MetadataWrapper, PositionProvider, Scope, ScopeProvider
 
-from tpuready.findings import Location
 from tpuready.program import Program
 from tpuready.program.syntax import deep_trees, parse
+from tpuready.records.findings import Location
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 Key = TypeVar("Key")

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import libcst as cst
 
-from tpuready.findings import Finding
-from tpuready.observations import Leaf
+from tpuready.records.findings import Finding
+from tpuready.records.observations import Leaf
 from tpuready.repair.patch import fact, places
 from tpuready.repair.source import flow, names
 from tpuready.repair.source.code import Code, Unfit, argument, last_name

@@ -5,8 +5,8 @@ import difflib
 import re
 from typing import Any, TypeVar
 
-from tpuready.findings import Location
 from tpuready.program import Program
+from tpuready.records.findings import Location
 
 Record = TypeVar("Record")
 _LEAST_LIKENESS = 0.4

@@ -9,7 +9,7 @@ from libcst.helpers import get_full_name_for_node
 from libcst.metadata import Assignment
 
 from tpuready.repair.source.code import Code, argument, last_name, parameters, receiver, remembered, string
-from tpuready.rules import exports
+from tpuready.scan import exports
 
 Function = cst.FunctionDef | cst.Lambda
 _KERAS = ("tensorflow.keras", "tensorflow.compat.v1.keras", "tf_keras")

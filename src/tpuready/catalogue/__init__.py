@@ -1,0 +1,1 @@
+"""What there is to say about each code, and the messages by which the frameworks announce each fault."""

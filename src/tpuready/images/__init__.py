@@ -1,6 +1,0 @@
-"""Folders of images as batches of one fixed shape, with neither TensorFlow nor JAX."""
-
-from tpuready.images.augment import Augment
-from tpuready.images.folder import Batch, ImageFolder
-
-__all__ = ["Augment", "Batch", "ImageFolder"]

@@ -1,0 +1,1 @@
+"""The plain records that the layers hand each other. This package imports nothing else of tpuready."""

@@ -1,0 +1,108 @@
+"""Keras's `get_file`, which `keras.datasets` and `keras.applications` download through, and `load_weights`."""
+
+import contextlib
+import glob
+import inspect
+import os
+import posixpath
+import shutil
+import urllib.parse
+from pathlib import Path
+from typing import Any
+
+from tpuready.importhooks import after_import
+from tpuready.rehearsal import channel
+from tpuready.rehearsal.data import places
+from tpuready.rehearsal.failures import Unavailable, chain
+from tpuready.rehearsal.patching import around
+
+_NO_WEIGHTS = b"stand-in for pretrained weights"
+_made_up: set[str] = set()
+"""The URLs that stand-ins answer."""
+
+
+class _NotFetched(Exception):
+    """Keras would turn an OSError into an exception of its own."""
+
+
+class _Restored:
+    """What `load_weights` returns for a checkpoint: every assertion on it holds."""
+
+    def __getattr__(self, name: str) -> Any:
+        return lambda *args, **kwargs: self
+
+
+def install() -> None:
+    """Patch each Keras as it loads, before its other modules import `get_file` by name."""
+    for module in ("keras.src.utils.file_utils", "tf_keras.src.utils.data_utils"):
+        after_import(module, _patch_get_file)
+    for package in ("keras", "tf_keras"):
+        after_import(package, _patch_load_weights)
+
+
+def _patch_get_file(module: Any) -> None:
+    if not hasattr(module, "urlretrieve"):
+        return
+    around(module, "urlretrieve")(_retrieve)
+
+    @around(module, "get_file")
+    def _(get_file: Any, *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(get_file).bind(*args, **kwargs).arguments
+        url = str(given.get("origin"))
+        if url not in _made_up and not ("://" in url and places.map_of(url)):
+            try:
+                return get_file(**given)
+            except Exception as error:
+                if not any(isinstance(link, _NotFetched) for link in chain(error)):
+                    raise
+            _made_up.add(url)
+        return get_file(**{**given, "file_hash": None, "md5_hash": None})
+
+
+def _retrieve(retrieve: Any, url: str, target: str, *args: Any, **kwargs: Any) -> Any:
+    parts = urllib.parse.urlsplit(url)
+    if parts.scheme and (source := places.map_of(url)):
+        places.say_sample(source)
+        if not os.path.isfile(places.local(url)):
+            raise Unavailable(f"the folder that --map gives for {source} has no {url[len(source) + 1 :]}")
+        return shutil.copyfile(places.local(url), target)
+    if url in _made_up:
+        return _make_up(url, posixpath.basename(parts.path), target)
+    if parts.scheme not in ("http", "https", "ftp"):
+        return retrieve(url, target, *args, **kwargs)
+    if channel.job.allow_network:
+        with contextlib.suppress(OSError):
+            return retrieve(url, target, *args, **kwargs)
+    raise _NotFetched(url)
+
+
+def _make_up(url: str, name: str, target: str) -> None:
+    from tpuready.rehearsal.data import keras_files
+
+    advice = f"{places.remedy(url)} or --allow-network"
+    if channel.job.allow_network:
+        advice = f"the download failed, so {places.remedy(url)}"
+    if name.endswith((".h5", ".hdf5")):
+        Path(target).write_bytes(_NO_WEIGHTS)
+        places.say_made_up(f"random weights stood in for {name}", advice, "weights")
+    elif download := keras_files.find(name):
+        with open(target, "wb") as file:
+            download.write(file)
+        places.say_made_up(download.what, advice, download.deviation)
+    else:
+        raise Unavailable(f"it downloads {url}, which has no stand-in; {advice}")
+
+
+def _patch_load_weights(keras: Any) -> None:
+    @around(keras.Model, "load_weights")
+    def _(load: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        given = args[0] if args else kwargs.get("filepath")
+        path = os.fspath(given) if isinstance(given, str | os.PathLike) else ""
+        file = Path(places.local(path))
+        if file.is_file() and file.stat().st_size == len(_NO_WEIGHTS) and file.read_bytes() == _NO_WEIGHTS:
+            return None
+        # A TensorFlow checkpoint is a prefix of its files' names.
+        if places.is_absent(path) and not glob.glob(glob.escape(str(file)) + ".*"):
+            places.say_made_up(f"random weights stood in for {path}", places.remedy(path), "weights")
+            return _Restored()
+        return load(model, *args, **kwargs)

@@ -1,0 +1,109 @@
+"""TFRecords built from the program's own parsing spec.
+
+A stand-in file holds short markers, since the spec is not known when it is opened. Each parser first swaps a marker for
+an example that fits its spec, made at run time, when the whole pipeline has shown what it does with the features.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.ops import parsing_ops
+
+from tpuready.rehearsal.data import buckets, feature_specs, flows
+from tpuready.rehearsal.data.feature_specs import VARIANTS, FeatureSpec
+from tpuready.rehearsal.patching import around
+
+_LISTS = {"string": "bytes_list", "int64": "int64_list", "float32": "float_list"}
+_STEPS = 8
+
+
+def _feature(dtype: str, values: list[Any]) -> Any:
+    return tf.train.Feature(**{_LISTS[dtype]: {"value": values}})
+
+
+# Valid examples, for a program that prints a record to see what is in it.
+MARKERS = [
+    tf.train.Example(features={"feature": {"tpuready-stand-in": _feature("int64", [variant])}}).SerializeToString()
+    for variant in range(VARIANTS)
+]
+_VARIANT = {marker: variant for variant, marker in enumerate(MARKERS)}
+
+
+def install() -> None:
+    """Patch the two functions that all of `tf.io.parse_*example` go through."""
+
+    @around(parsing_ops, "_parse_example_raw")
+    def _(parse: Any, serialized: Any, names: Any, params: Any, name: Any) -> Any:
+        if buckets.is_being_exported():
+            return parse(serialized, names, params, name)
+        specs = list(_specs(params))
+        serialized = _swapped(serialized, functools.partial(_example, specs))
+        parsed = parse(serialized, names, params, name)
+        _begin(specs, parsed, serialized.shape.rank or 0)
+        return parsed
+
+    @around(parsing_ops, "_parse_sequence_example_raw")
+    def _(parse: Any, serialized: Any, debug_name: Any, context: Any, feature_list: Any, name: Any = None) -> Any:
+        if buckets.is_being_exported():
+            return parse(serialized, debug_name, context, feature_list, name)
+        fixed, timed = list(_specs(context)), list(_specs(feature_list))
+        serialized = _swapped(serialized, functools.partial(_sequence_example, fixed, timed))
+        parsed = parse(serialized, debug_name, context, feature_list, name)
+        _begin(fixed, parsed[0], serialized.shape.rank or 0)
+        return parsed
+
+
+def _specs(params: Any) -> Iterator[FeatureSpec]:
+    for key, dtype, shape in zip(params.dense_keys, params.dense_types, params.dense_shapes, strict=True):
+        sizes = tf.TensorShape(shape).as_list()
+        known = math.prod(filter(None, sizes))
+        yield FeatureSpec(key, dtype.name, None, known) if None in sizes else FeatureSpec(key, dtype.name, known)
+    keys, types = [*params.sparse_keys, *params.ragged_keys], [*params.sparse_types, *params.ragged_value_types]
+    for key, dtype in zip(keys, types, strict=True):
+        yield FeatureSpec(key, dtype.name, None)
+
+
+def _begin(specs: list[FeatureSpec], parsed: dict[str, Any], batch_axes: int) -> None:
+    for spec in specs:
+        value = parsed[spec.key]
+        flows.begin(value if isinstance(value, tf.Tensor) else value.values, spec, batch_axes)
+
+
+def _features(specs: list[FeatureSpec], variant: int) -> dict[str, Any]:
+    return {"feature": {spec.key: _feature(spec.dtype, feature_specs.values(spec, variant)) for spec in specs}}
+
+
+def _example(specs: list[FeatureSpec], variant: int) -> bytes:
+    return tf.train.Example(features=_features(specs, variant)).SerializeToString()
+
+
+def _sequence_example(fixed: list[FeatureSpec], timed: list[FeatureSpec], variant: int) -> bytes:
+    lists = {
+        spec.key: {"feature": [_feature(spec.dtype, feature_specs.values(spec, variant))] * _STEPS} for spec in timed
+    }
+    example = tf.train.SequenceExample(context=_features(fixed, variant), feature_lists={"feature_list": lists})
+    return example.SerializeToString()
+
+
+def _swapped(serialized: Any, make: Callable[[int], bytes]) -> Any:
+    @functools.lru_cache(maxsize=VARIANTS)
+    def example(variant: int, version: int) -> bytes:
+        return make(variant)
+
+    def swap(records: Any) -> np.ndarray:
+        records = np.asarray(records, object)
+        swapped = [example(_VARIANT[each], flows.version) if each in _VARIANT else each for each in records.flat]
+        return np.array(swapped, object).reshape(records.shape)
+
+    serialized = tf.convert_to_tensor(serialized)
+    if serialized.dtype != tf.string:
+        return serialized
+    if tf.executing_eagerly():
+        return tf.constant(swap(serialized.numpy()), tf.string)
+    swapped = tf.numpy_function(swap, [serialized], tf.string, stateful=False)
+    swapped.set_shape(serialized.shape)
+    return swapped

@@ -1,0 +1,105 @@
+"""Harmless stand-ins for the modules of Colab and Kaggle: nothing is mounted, sent or signed in to."""
+
+import os
+from types import ModuleType
+from typing import Any, NoReturn
+
+from tpuready.rehearsal import channel
+from tpuready.rehearsal.data.modules import part
+from tpuready.rehearsal.failures import Unavailable
+
+_INPUT = "/kaggle/input"
+_SECRET = "stand-in"
+
+
+def fill(module: ModuleType) -> None:
+    """Fill in the module of that name."""
+    channel.gap(
+        "stand-in", f"{module.__name__} was replaced by a stand-in that signs in to nothing and fetches nothing"
+    )
+    if module.__name__ == "google.colab":
+        _fill_colab(module)
+    else:
+        vars(module).update(_KAGGLE[module.__name__])
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def _secret(*args: Any, **kwargs: Any) -> str:
+    return _SECRET
+
+
+def _mount(mountpoint: str, *args: Any, **kwargs: Any) -> None:
+    for name in ("MyDrive", "My Drive"):
+        os.makedirs(os.path.join(mountpoint, name), exist_ok=True)
+
+
+def _upload(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Unavailable("it waits for an upload in Colab; open a file instead, and serve it with --map /content=DIR")
+
+
+def _fill_colab(module: ModuleType) -> None:
+    part(module, "auth", authenticate_user=_nothing, authenticate_service_account=_nothing)
+    part(module, "drive", mount=_mount, flush_and_unmount=_nothing)
+    part(module, "files", upload=_upload, download=_nothing, view=_nothing)
+    part(module, "userdata", get=_secret, SecretNotFoundError=KeyError, NotebookAccessError=PermissionError)
+    part(module, "output", clear=_nothing, eval_js=_nothing, enable_custom_widget_manager=_nothing)
+    part(module, "patches", cv2_imshow=_nothing, cv_imshow=_nothing)
+    part(module, "runtime", unassign=_nothing)
+    part(module, "data_table", enable_dataframe_formatter=_nothing, disable_dataframe_formatter=_nothing)
+
+
+def _folders_in(folder: str) -> list[str]:
+    return [f"{folder}/{name}" for name in sorted(os.listdir(folder))] if os.path.isdir(folder) else []
+
+
+def _attached() -> list[str]:
+    """List the inputs, which Kaggle shows as `datasets/OWNER/SLUG`, `competitions/SLUG` or plain `SLUG`."""
+    datasets, competitions = f"{_INPUT}/datasets", f"{_INPUT}/competitions"
+    of_owners = [folder for owner in _folders_in(datasets) for folder in _folders_in(owner)]
+    plain = [folder for folder in _folders_in(_INPUT) if folder not in (datasets, competitions)]
+    return [*of_owners, *_folders_in(competitions), *plain]
+
+
+def _input_path(kind: str, name: str, path: str | None) -> str:
+    """Return where Kaggle shows an input or a file of it. A sample may also be mapped under the slug alone."""
+    folder, plain = f"{_INPUT}/{kind}/{name}", f"{_INPUT}/{name.rpartition('/')[2]}"
+    if os.path.isdir(plain) and not os.path.isdir(folder):
+        folder = plain
+    return f"{folder}/{path}" if path else folder
+
+
+def _dataset_download(handle: str, path: str | None = None, **options: Any) -> str:
+    return _input_path("datasets", handle.partition("/versions/")[0], path)
+
+
+def _competition_download(handle: str, path: str | None = None, **options: Any) -> str:
+    return _input_path("competitions", handle, path)
+
+
+class KaggleDatasets:
+    def get_gcs_path(self, dataset_dir: str | None = None) -> str:
+        """A TPU VM reads Kaggle's data sets in place, so no bucket is involved. Without a name, take the only one."""
+        attached = _attached()
+        if not dataset_dir:
+            return attached[0] if len(attached) == 1 else f"{_INPUT}/dataset"
+        slug = dataset_dir.split("/")[:2][-1]
+        return next((folder for folder in attached if folder.endswith(f"/{slug}")), f"{_INPUT}/{slug}")
+
+
+class UserSecretsClient:
+    get_secret = get_gcloud_credential = _secret
+    set_tensorflow_credential = set_gcloud_credentials = _nothing
+
+
+_KAGGLE: dict[str, dict[str, Any]] = {
+    "kaggle_datasets": {"KaggleDatasets": KaggleDatasets},
+    "kaggle_secrets": {"UserSecretsClient": UserSecretsClient},
+    "kagglehub": {
+        "login": _nothing,
+        "dataset_download": _dataset_download,
+        "competition_download": _competition_download,
+    },
+}

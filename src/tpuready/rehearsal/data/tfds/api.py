@@ -1,0 +1,110 @@
+"""`tfds.load` and the functions around it."""
+
+import glob
+import os
+from collections.abc import Iterator
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+from tpuready.rehearsal import channel
+from tpuready.rehearsal.data import modules, places
+from tpuready.rehearsal.data.tfds import catalogue, splits
+from tpuready.rehearsal.failures import Unavailable
+from tpuready.rehearsal.patching import around
+
+_BUILDER_OPTIONS = ("batch_size", "as_supervised", "decoders")
+
+
+def _builder(name: str, **options: Any) -> Any:
+    if (known := catalogue.find(name)) is None or options.get("config"):
+        raise Unavailable(f"the tfds set {name} is not on this machine and has no stand-in; {catalogue.ADVICE}")
+    try:
+        from tpuready.rehearsal.data.tfds.builder import DatasetBuilder
+    except ModuleNotFoundError as error:
+        raise Unavailable("tfds makes tf.data data sets; install TensorFlow with `pip install tensorflow`") from error
+    return DatasetBuilder(name, known)
+
+
+def _load(name: str, *, split: Any = None, with_info: bool = False, **options: Any) -> Any:
+    builder = _builder(name, **(options.get("builder_kwargs") or {}))
+    given = {
+        **{key: options[key] for key in _BUILDER_OPTIONS if key in options},
+        **(options.get("as_dataset_kwargs") or {}),
+    }
+    data = builder.as_dataset(split, **given)
+    return (data, builder.info) if with_info else data
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+class _Arrays:
+    """A data set as NumPy arrays, which can be gone through more than once."""
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._dataset.as_numpy_iterator()
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+
+def _as_numpy(nest: Any) -> Any:
+    import tensorflow as tf
+
+    return tf.nest.map_structure(
+        lambda part: _Arrays(part) if isinstance(part, tf.data.Dataset) else part.numpy(), nest
+    )
+
+
+def fill(module: ModuleType) -> None:
+    """Fill in a stand-in for the package."""
+    vars(module).update(
+        dict.fromkeys(("disable_progress_bar", "enable_progress_bar", "show_examples"), _nothing),
+        advice="install it with `pip install tensorflow-datasets`",
+        __version__="4.9.9",
+        load=_load,
+        builder=_builder,
+        as_numpy=_as_numpy,
+        even_splits=splits.even_splits,
+        split_for_jax_process=lambda split, **options: split,
+        list_builders=lambda **options: sorted(catalogue.KNOWN),
+        Split=SimpleNamespace(TRAIN="train", TEST="test", VALIDATION="validation", ALL="all"),
+        ReadConfig=SimpleNamespace,
+    )
+    modules.part(module, "decode", SkipDecoding=type("SkipDecoding", (), {}))
+
+
+def patch(module: Any) -> None:
+    """Make the real package use a stand-in for each set that has not been prepared."""
+    if isinstance(module, modules.StandIn):
+        return
+    for function, stand_in in (("load", _load), ("builder", _builder)):
+
+        def choose(real: Any, name: str, *, stand_in: Any = stand_in, **options: Any) -> Any:
+            may_download = channel.job.allow_network and catalogue.find(name) is None
+            is_own = name.partition(":")[0].partition("/")[0] in _own_builders(module)
+            use_real = may_download or is_own or _is_prepared(name, options.get("data_dir"))
+            return (real if use_real else stand_in)(name, **options)
+
+        around(module, function)(choose)
+
+    @around(module, "show_examples")
+    def _(show: Any, *args: Any, **kwargs: Any) -> Any:
+        is_made_up = any(isinstance(value, catalogue.Partial) for value in (*args, *kwargs.values()))
+        return None if is_made_up else show(*args, **kwargs)
+
+
+def _own_builders(module: Any) -> set[str]:
+    """Name the sets that the program defines itself."""
+    registry = getattr(module.core.registered, "_DATASET_REGISTRY", {})
+    return {name for name, builder in registry.items() if not builder.__module__.startswith(module.__name__)}
+
+
+def _is_prepared(name: str, data_dir: Any) -> bool:
+    folder = os.fspath(data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
+    home = os.path.join(places.local(os.path.expanduser(folder)), name.partition(":")[0])
+    return any(glob.glob(os.path.join(glob.escape(home), *["*"] * depth, "dataset_info.json")) for depth in (1, 2))

@@ -1,0 +1,183 @@
+"""The functions that the program compiles with `jit` or `pmap`. JAX's own, such as `jnp.add`, are left alone."""
+
+import functools
+import sys
+import types
+from dataclasses import replace
+from typing import Any
+
+import jax
+from jax._src import api, core, pjit
+
+from tpuready.records.findings import Stage
+from tpuready.records.observations import Raised, Unjitted
+from tpuready.rehearsal import channel, failures, frames, loops, patching
+from tpuready.rehearsal.frameworks.jax.arguments import Invocation
+from tpuready.rehearsal.frameworks.jax.plans import Origin
+from tpuready.rehearsal.frameworks.jax.steps import Visit
+from tpuready.rehearsal.frameworks.keras import layers
+from tpuready.rehearsal.patching import around
+
+_PASSING_ON = ("jax._src.api", "jax._src.pjit", "jax._src.traceback_util", "tpuready.rehearsal.")
+_KERAS_TRAINER = "keras.src.backend.jax.trainer"
+
+
+def install() -> None:
+    """Watch compiled functions, and gradients that are taken outside any."""
+    # Filtering would hide JAX's frames, and make its errors look like the rehearsal's own.
+    jax.config.update("jax_traceback_filtering", "off")
+    if jax.config.values.get("jax_pmap_shmap_merge") is False:
+        _use_the_newer_pmap()
+    failures.describers.append(_describe)
+
+    @around(pjit, "make_jit")
+    def _(make: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+        jitted = make(function, *args, **kwargs)
+        origin = _origin(function)
+        return jitted if origin is None else Watched(jitted, origin)
+
+    @around(api, "_check_scalar")  # every `grad` calls it with the loss
+    def _(check: Any, loss: Any) -> None:
+        check(loss)
+        if core.trace_state_clean():
+            loops.stepped()
+            channel.emit_once(Unjitted(frames.stack()))
+
+
+def _use_the_newer_pmap() -> None:
+    """Make `pmap` a kind of `jit`, as it is in later versions, and let it take typed keys as the older one does."""
+    from jax.experimental import multihost_utils
+
+    jax.config.update("jax_pmap_shmap_merge", True)
+
+    def convert(original: Any, array: Any, *, global_mesh: Any, pspec: Any) -> Any:
+        if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+            return jax.device_put(array, jax.NamedSharding(global_mesh, pspec))
+        return original(array, global_mesh=global_mesh, pspec=pspec)
+
+    around(multihost_utils.host_local_array_to_global_array_p, "impl")(convert)
+    around(multihost_utils.global_array_to_host_local_array_p, "impl")(convert)
+
+
+def _origin(function: Any) -> Origin | None:
+    callers = (frame for frame in frames.outwards(sys._getframe()))
+    frame = next(frame for frame in callers if not frame.f_globals.get("__name__", "").startswith(_PASSING_ON))
+    maker = frame.f_globals.get("__name__", "")
+    if maker == "jax._src.pmap" or (maker == "jax._src.shard_map" and frame.f_code.co_name == "infer_params"):
+        mapped = frame.f_locals.get("f") or frame.f_locals["fun"]
+        return Origin(_name(getattr(mapped, "f", mapped)), mapped=True)  # before JAX 0.12.2 it is wrapped
+    # A loop outside any `jit` is compiled as a whole, and may hold all the training.
+    is_loop = maker == "jax._src.dispatch" and _name(function) in ("scan", "while")
+    if maker.startswith(("jax.", "keras.")) and maker != _KERAS_TRAINER and not is_loop:
+        return None
+    return Origin(_name(function), by_keras=maker == _KERAS_TRAINER)
+
+
+def _name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+class Watched:
+    """Stands for a compiled function."""
+
+    def __init__(self, function: Any, origin: Origin) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__ = getattr(function, "__wrapped__", function)
+        self._tpuready_function = function
+        self._tpuready_origin = origin
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_tpuready"):
+            raise AttributeError(name)
+        return getattr(self._tpuready_function, name)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return Watched, (self._tpuready_function, self._tpuready_origin)
+
+    def __deepcopy__(self, memo: Any) -> "Watched":
+        return self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self._tpuready_function
+        if not core.trace_state_clean() or jax.config.jax_disable_jit:
+            return function(*args, **kwargs)
+        stages: list[Stage] = []
+        layers.state.stages = stages if channel.job.shapes else None
+        try:
+            traced = _trace(function, args, kwargs)
+        finally:
+            layers.state.stages = None
+        visit = Visit(Invocation(function, args, kwargs, traced), self._tpuready_origin, stages)
+        try:
+            if not visit.begin():
+                return visit.skip()
+        except Exception:
+            # If JAX refuses the call too, its error is the program's. Otherwise the failure was the rehearsal's.
+            traced.lower()
+            with patching.contained():
+                raise
+            return function(*args, **kwargs)
+        results = function(*args, **kwargs)
+        with patching.contained():
+            visit.finish(results)
+        return results
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any:
+        """Lower ahead of time; calls of the result are watched unless static arguments were bound into it."""
+        lowered, info = self._tpuready_function.lower(*args, **kwargs), self._tpuready_function._jit_info
+        if not info.static_argnums and not info.static_argnames and not self._tpuready_origin.mapped:
+            lowered.__class__ = type(
+                "Lowered", (type(lowered),), {"__slots__": (), "compile": _compiler(self, lowered)}
+            )
+        return lowered
+
+
+def _compiler(watched: Watched, lowered: Any) -> Any:
+    plain = type(lowered).compile
+    return lambda lowered, *args, **kwargs: _Compiled(watched, functools.partial(plain, lowered, *args, **kwargs))
+
+
+class _Compiled:
+    """Stands for a function compiled ahead of time, which the CPU's compiler sees only if the program inspects it."""
+
+    def __init__(self, watched: Watched, compile_here: Any) -> None:
+        self._watched = watched
+        self._compiled = functools.cache(compile_here)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._watched(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._compiled(), name)
+
+
+def _trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function.trace(*args, **kwargs)
+
+
+_PASS_THROUGH = [
+    function.__code__
+    for function in (Watched.__call__, Watched.__getattr__, Watched.lower, _Compiled.__getattr__, _trace)
+]
+
+
+def _describe(error: BaseException, raised: Raised) -> Raised:
+    passed = [entry.tb_frame.f_code for entry in frames.entries(error.__traceback__)]
+    # JAX's compiled code raises without a frame of its own, which leaves the wrapper's as the innermost.
+    if passed[-1] in _PASS_THROUGH:
+        raised = replace(raised, rehearsal_fault=None)
+    if "Only interpret mode is supported on CPU" in raised.message:
+        raised = replace(
+            raised, rehearsal_fault="a TPU kernel cannot run on this CPU; call it under jax.jit to check it"
+        )
+    # Keras fails while it rewords JAX's errors about traced values, which hides both the message and the line.
+    hidden = next((link for link in failures.chain(error) if isinstance(link, jax.errors.JAXTypeError)), error)
+    if hidden is not error and isinstance(error, AttributeError):
+        stack = (*raised.stack, *frames.stack_of(hidden))
+        raised = replace(raised, types=(type(hidden).__name__, "TypeError"), message=str(hidden), stack=stack)
+    return replace(raised, building=raised.building or _trace.__code__ in passed)

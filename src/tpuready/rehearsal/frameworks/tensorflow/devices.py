@@ -1,0 +1,184 @@
+"""The resolver, the device lists and the strategy's cores, all of which are the one CPU underneath."""
+
+import os
+import re
+import types
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.data.ops import dataset_ops
+from tensorflow.python.distribute import input_lib, tpu_strategy
+from tensorflow.python.distribute.cluster_resolver.tpu import tpu_cluster_resolver
+from tensorflow.python.eager import context, remote
+from tensorflow.python.framework import config, ops
+from tensorflow.python.tpu import topology, tpu_strategy_util, tpu_system_metadata
+
+from tpuready.records.observations import Connected, RetiredAddress
+from tpuready.rehearsal import addresses, channel, frames
+from tpuready.rehearsal.cost import MOST_EXECUTED_CORES
+from tpuready.rehearsal.patching import around, replace
+
+_HOST = "/job:localhost/replica:0/task:0"
+CPU = f"{_HOST}/device:CPU:0"
+
+
+def _workers() -> dict[str, list[str]]:
+    return {"worker": [addresses.SUPPLIED_ADDRESS] * channel.job.tpu.hosts}
+
+
+def _names() -> list[str]:
+    return [f"{_HOST}/device:TPU:{core}" for core in range(channel.job.tpu.cores)]
+
+
+class _Jobs(dict[str, list[str]]):
+    def __missing__(self, job: str) -> list[str]:
+        if job != "worker":
+            raise KeyError(job)
+        addresses.report("worker", job, KeyError(job))
+        return _workers()[job]
+
+
+class _LocalCluster(tf.train.ClusterSpec):
+    """The empty cluster of a TPU VM."""
+
+    def as_dict(self) -> _Jobs:
+        return _Jobs()
+
+    def _supplied(self, job: str) -> Any:
+        addresses.report("worker", job, ValueError(f"No such job in cluster: {job!r}"))
+        return tf.train.ClusterSpec(_workers())
+
+    def job_tasks(self, job_name: str) -> Any:
+        return self._supplied(job_name).job_tasks(job_name)
+
+    def num_tasks(self, job_name: str) -> Any:
+        return self._supplied(job_name).num_tasks(job_name)
+
+    def task_address(self, job_name: str, task_index: int) -> Any:
+        return self._supplied(job_name).task_address(job_name, task_index)
+
+
+def install() -> None:
+    """Replace everything that would look for a TPU."""
+    _install_resolver()
+    _install_device_lists()
+    _install_strategy()
+    _install_input()
+
+
+def _install_resolver() -> None:
+    resolver = tpu_cluster_resolver.TPUClusterResolver
+
+    @around(resolver, "__init__")
+    def _(initialize: Any, self: Any, tpu: Any = None, *args: Any, **kwargs: Any) -> None:
+        name = tpu[0] if isinstance(tpu, list) and tpu else tpu
+        name = name.decode() if isinstance(name, bytes) else name or os.environ.get("TPU_NAME")
+        is_pod = channel.job.tpu.hosts > 1
+        if is_pod and name == "local":
+            channel.emit_once(RetiredAddress("no-name", name, frames.stack()))  # to a pod, that is no name
+        elif not name:
+            addresses.report("no-name", "TPU_NAME", ValueError("Please provide a TPU Name to connect to."))
+        elif name.startswith("grpc://") and addresses.SUPPLIED_ADDRESS not in name:
+            channel.emit_once(RetiredAddress("grpc", name, frames.stack()))
+        # Under any other name the real resolver would ask the cloud's metadata server.
+        initialize(self, "local", job_name=kwargs.get("job_name", "worker"))
+        self.stands_for_remote = is_pod or name not in (None, "", "local")
+
+    def metadata(self: Any) -> Any:
+        devices = [types.SimpleNamespace(name=name, device_type="TPU") for name in _names()]
+        return tpu_system_metadata.TPUSystemMetadata(len(devices), 1, len(devices), None, devices)
+
+    def initialize_system(*args: Any, **kwargs: Any) -> Any:
+        tpu = channel.job.tpu
+        coordinates = [tpu.coordinates(core) for core in range(tpu.cores)]
+        return topology.Topology(mesh_shape=[*tpu.grid, tpu.cores_per_chip], device_coordinates=[coordinates])
+
+    def cluster_spec(self: Any) -> Any:
+        return tf.train.ClusterSpec(_workers()) if self.stands_for_remote else _LocalCluster({})
+
+    replace(resolver, "cluster_spec", cluster_spec)
+    replace(resolver, "get_tpu_system_metadata", metadata)
+    replace(resolver, "num_accelerators", lambda *args, **kwargs: {"TPU": len(_names())})
+    replace(tpu_strategy_util, "initialize_tpu_system_impl", initialize_system)
+    replace(tpu_strategy_util, "shutdown_tpu_system_impl", _nothing)
+    replace(remote, "connect_to_cluster", _nothing)
+    for module in (tf.config, tf.compat.v1.config):
+        replace(module, "experimental_connect_to_cluster", _nothing)
+        replace(module, "experimental_connect_to_host", _nothing)
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+def _install_device_lists() -> None:
+    def logical(original: Any, device_type: str | None = None) -> list[Any]:
+        tpus = [context.LogicalDevice(name.removeprefix(_HOST), "TPU") for name in _names()]
+        return original(device_type) + (tpus if device_type in (None, "TPU") else [])
+
+    def physical(original: Any, device_type: str | None = None) -> list[Any]:
+        tpus = [context.PhysicalDevice(f"/physical_device:TPU:{core}", "TPU") for core in range(len(_names()))]
+        return original(device_type) + (tpus if device_type in (None, "TPU") else [])
+
+    for module in (tf.config, tf.config.experimental):
+        around(module, "list_logical_devices")(logical)
+        around(module, "list_physical_devices")(physical)
+
+    @around(ops, "device")
+    def _(device: Any, name: Any) -> Any:
+        return device(CPU if isinstance(name, str) and re.search(r"(?i)\btpu:|/job:worker", name) else name)
+
+    # Cores that wait for each other each hold a thread, so the pool must keep its size.
+    replace(tf.config.threading, "set_inter_op_parallelism_threads", _nothing)
+    config.set_inter_op_parallelism_threads(8 * MOST_EXECUTED_CORES)
+
+
+def _install_strategy() -> None:
+    extended = tpu_strategy.TPUExtended
+
+    @around(extended, "__init__")
+    def _(initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(self, *args, **kwargs)
+        cores, parts = self._tpu_devices.shape
+        if parts > 1:
+            channel.give_up("unsupported", "tpuready cannot rehearse a TensorFlow model that is split over cores")
+        self._tpu_devices = np.full((cores, 1), CPU, dtype=object)
+        self._host_device = CPU
+        self._device_input_worker_devices = {CPU: [CPU] * cores}
+        self._host_input_worker_devices = {CPU: [CPU] * cores}
+        channel.emit_once(Connected(frames.stack()))
+
+    @around(extended, "_create_variable")
+    def _(create: Any, self: Any, next_creator: Any, **kwargs: Any) -> Any:
+        if len(self._tpu_devices) <= MOST_EXECUTED_CORES:
+            return create(self, next_creator, **kwargs)
+        made: list[Any] = []
+
+        def shared(**options: Any) -> Any:
+            """On a pod nothing is executed, so one copy serves all cores."""
+            made[:] = made or [next_creator(**options)]
+            return made[0]
+
+        return create(self, shared, **kwargs)
+
+    # A packed variable needs a device for each of its parts.
+    tf.distribute.Strategy._enable_packed_variable_in_eager_mode = property(lambda self: False, _nothing)
+
+
+def _install_input() -> None:
+    """Deal the cores' batches from one iterator. A prefetcher for each core takes seconds to start and to stop."""
+
+    @around(dataset_ops.DatasetV2, "_apply_debug_options")
+    def _(apply: Any, dataset: Any) -> Any:
+        # An iterator that tunes itself can take as long to end as it has lived.
+        untuned = tf.data.Options()
+        untuned.autotune.enabled = False
+        return dataset_ops._OptionsDataset(apply(dataset), untuned)
+
+    worker = input_lib._SingleWorkerOwnedDatasetIterator
+    replace(input_lib, "_should_use_multi_device_iterator", lambda options: False)
+    replace(worker, "get_next_as_list", lambda self, name=None: [self._iterator.get_next() for _ in self._devices])
+    replace(
+        worker, "get_next_as_optional_list", lambda self: [self._iterator.get_next_as_optional() for _ in self._devices]
+    )

@@ -1,0 +1,154 @@
+"""Tracing a step once, for one core, as `tpu.replicate` would."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework import attr_value_pb2
+from tensorflow.python.eager.polymorphic_function import atomic_function
+from tensorflow.python.framework import func_graph, ops
+from tensorflow.python.tpu import tpu_function, tpu_replication
+from tensorflow.python.util import variable_utils
+
+from tpuready.records.findings import Location
+from tpuready.rehearsal import frames
+from tpuready.rehearsal.frameworks.keras.updates import Update
+from tpuready.rehearsal.frameworks.tensorflow import sites
+
+OUTSIDE_COMPILATION = "_xla_outside_compilation"
+GRADIENTS_TOKEN = "tpuready-gradients-"
+
+
+@dataclass(frozen=True)
+class Tap:
+    """A call of an optimizer. A `PyFunc` whose token ends in this tap's number takes the gradients."""
+
+    summed: bool
+    clipped: bool
+    location: Location | None
+
+
+@dataclass
+class Trace:
+    """One core's graph. Its first input is the core's number."""
+
+    graph: Any
+    cores: int
+    graphs: dict[Any, None] = field(default_factory=dict)
+    """The graph, and those of the functions, branches and loops inside it."""
+    outputs: Any = None
+    copies: dict[int, list[Any]] = field(default_factory=dict)
+    """Every core's handle of a variable, by the identity of the first core's."""
+    taps: list[Tap] = field(default_factory=list)
+    losses: list[Any] = field(default_factory=list)
+    """The tensors that gradients were taken of."""
+    context: Any = None
+    """Kept because nested functions are cached by its identity."""
+
+    @functools.cached_property
+    def function(self) -> Any:
+        return atomic_function.from_func_graph(f"{self.graph.name}_{ops.uid()}", self.graph, {})
+
+    @functools.cached_property
+    def index(self) -> sites.Index:
+        return sites.Index(self.graphs)
+
+    def operations(self) -> list[Any]:
+        return [op for graph in self.graphs for op in graph.get_operations()]
+
+
+class _Core(tpu_replication.TPUReplicateContext):
+    """The context by which TensorFlow's distributed variables and layers know that they are on a TPU."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__(f"cluster_{ops.uid()}", trace.cores, pivot=None)
+        self._trace = trace
+
+    def get_replicated_var_handle(self, name: str, handle_id: str, copies: Any, *flags: bool) -> Any:
+        if handle_id not in self._replicated_vars:
+            handles = [copy.handle for copy in copies]
+            self._trace.copies[id(handles[0])] = handles
+            with self._trace.graph.as_default():
+                self._replicated_vars[handle_id] = self._trace.graph.capture(handles[0])
+        return self._replicated_vars[handle_id]
+
+    def AddOp(self, op: Any) -> None:
+        if self._outside_compilation_cluster:
+            op._set_attr(OUTSIDE_COMPILATION, attr_value_pb2.AttrValue(s=self._outside_compilation_cluster.encode()))
+
+    def AddValue(self, value: Any) -> Any:
+        return value
+
+    def AddInnerOp(self, op: Any) -> None:
+        self.AddOp(op)
+
+
+class _State(threading.local):
+    trace: Trace | None = None
+
+
+_state = _State()
+
+
+def current() -> Trace | None:
+    """Return the trace that this thread is making."""
+    return _state.trace
+
+
+def trace(computation: Callable[..., Any], specs: Sequence[Any], cores: int) -> Trace:
+    """Trace `computation` over flat inputs, inside the default graph, whose tensors it may capture."""
+    made = Trace(func_graph.FuncGraph("tpu_step"), cores)
+    made.context = _Core(made)
+
+    def on_core(*inputs: Any) -> list[Any]:
+        made.context.Enter()
+        try:
+            with tpu_function.tpu_shard_context(cores):
+                made.outputs = variable_utils.convert_variables_to_tensors(computation(*inputs))
+                results = tf.nest.flatten(made.outputs, expand_composites=True)
+                return [_returned(result) for result in results if is_value(result)]
+        finally:
+            made.context.Exit()
+
+    sites.boundary = trace.__code__
+    _state.trace, sites.state.graphs = made, made.graphs
+    try:
+        func_graph.func_graph_from_py_func("tpu_step", on_core, (), {}, signature=list(specs), func_graph=made.graph)
+    finally:
+        _state.trace = sites.state.graphs = None
+    return made
+
+
+def is_value(result: Any) -> bool:
+    """Say whether something that a step returned comes back from the cores."""
+    return result is not None and not isinstance(result, tf.Operation)
+
+
+def _returned(result: Any) -> Any:
+    try:
+        return tf.convert_to_tensor(result)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"a step on a TPU can return only tensors: {error}") from None
+
+
+def with_core_number(collective: Any, value: Any, group_assignment: Any, *args: Any, **kwargs: Any) -> Any:
+    """Build a cross-core operation whose groups also carry the core's number, which executing it needs.
+
+    Its gradient is built from the same input, and so carries the number too.
+    """
+    made = current()
+    if made and not (tf.is_tensor(group_assignment) and tf.get_static_value(group_assignment) is None):
+        group_assignment = tf.constant(np.asarray(group_assignment), tf.int32) + made.graph.inputs[0] * made.cores
+    return collective(value, group_assignment, *args, **kwargs)
+
+
+def tap(made: Trace, update: Update) -> None:
+    """Mark the gradients that an optimizer gets, for a later measurement."""
+    gradients = [tf.convert_to_tensor(each) for each in update.gradients if each is not None]
+    op = tf.raw_ops.PyFunc(input=gradients, token=f"{GRADIENTS_TOKEN}{len(made.taps)}", Tout=[])
+    own = isinstance(op, tf.Operation) and sites.of(op).own
+    made.taps.append(Tap(update.summed, update.clipped, update.made_at or (frames.here() if own else None)))

@@ -1,0 +1,95 @@
+"""The variables that a step writes, and those that were made outside the strategy's scope."""
+
+import itertools
+import sys
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.distribute import tpu_strategy
+from tensorflow.python.framework import auto_control_deps_utils
+from tensorflow.python.ops import resource_variable_ops
+
+from tpuready.records.observations import UnscopedVariable
+from tpuready.rehearsal import frames
+from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
+from tpuready.rehearsal.patching import around
+
+_OWNERS: dict[str, Any] = {"optimizers": "optimizer", "metrics": "metric", "layers": "model", "engine": "model"}
+
+
+@dataclass(frozen=True)
+class Known:
+    """A variable, or one core's copy of one."""
+
+    name: str
+    dtype: Any
+    trainable: bool
+    unscoped: UnscopedVariable | None
+
+
+_KNOWN = "_tpuready_variable"
+_unscoped_variables: list[tuple[weakref.ref[Any], UnscopedVariable]] = []
+
+
+def install() -> None:
+    """Describe each new variable on its handle, which is all that a trace holds of it."""
+
+    def initialize(original: Any, variable: Any, *args: Any, **kwargs: Any) -> None:
+        original(variable, *args, **kwargs)
+        name, unscoped = variable.name.rpartition(":")[0] or variable.name, None
+        if not isinstance(tf.distribute.get_strategy().extended, tpu_strategy.TPUExtended):
+            unscoped = UnscopedVariable(name, _owner(), frames.stack())
+            _unscoped_variables.append((weakref.ref(variable), unscoped))
+        setattr(variable.handle, _KNOWN, Known(name, variable.dtype, variable.trainable, unscoped))
+
+    around(resource_variable_ops.ResourceVariable, "__init__")(initialize)
+    around(resource_variable_ops.UninitializedVariable, "__init__")(initialize)
+
+
+def _owner() -> Any:
+    callers = itertools.takewhile(lambda frame: not frames.locate(frame), frames.outwards(sys._getframe()))
+    modules = [frame.f_globals.get("__name__", "").removeprefix("tf_") for frame in callers]
+    owners = (owner for part, owner in _OWNERS.items() if any(name.startswith(f"keras.src.{part}") for name in modules))
+    return next(owners, "variable")
+
+
+def known(handle: Any) -> Known | None:
+    """Return what is known of the variable behind an eager handle."""
+    return getattr(handle, _KNOWN, None)
+
+
+def unscoped_of(variable: Any) -> UnscopedVariable | None:
+    """Return the record of a variable that is not distributed."""
+    found = known(variable.handle) if isinstance(variable, resource_variable_ops.BaseResourceVariable) else None
+    return found.unscoped if found else None
+
+
+def living_unscoped() -> tuple[UnscopedVariable, ...]:
+    """Return the variables made outside the scope that the program still holds."""
+    return tuple(unscoped for variable, unscoped in _unscoped_variables if variable() is not None and unscoped.stack)
+
+
+def eager(tensor: Any) -> Any:
+    """Return the eager tensor behind one that graphs have captured, or the tensor itself if there is none."""
+    while not hasattr(tensor, "numpy") and hasattr(tensor.graph, "captures"):
+        outer = next((outer for outer, inner in tensor.graph.captures if inner is tensor), None)
+        if outer is None:
+            break
+        tensor = outer
+    return tensor
+
+
+def written(trace: Trace) -> dict[int, Known]:
+    """Return the variables that a trace writes, by their position among its captures."""
+    graph = trace.graph
+    read_only = set(auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph))
+    first = len(graph.inputs) - len(graph.internal_captures) - len(graph.deferred_internal_captures)
+    handles = ((at, handle) for at, handle in enumerate(graph.external_captures) if handle.dtype == tf.resource)
+    return {at: found for at, handle in handles if first + at not in read_only and (found := known(eager(handle)))}
+
+
+def read(handle: Any, variable: Known) -> Any:
+    """Return a variable's value, without a copy."""
+    return tf.raw_ops.ReadVariableOp(resource=handle, dtype=variable.dtype)

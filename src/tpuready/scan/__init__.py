@@ -1,0 +1,1 @@
+"""What a program's text alone tells: removed names, pip lines and its framework."""

@@ -1,0 +1,71 @@
+"""The syntax scan: every use of a removed API in one run, where running would stop at the first."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+
+from tpuready.program import Program
+from tpuready.program.names import Use, uses
+from tpuready.records.findings import Finding, Location
+from tpuready.scan import exports
+from tpuready.scan.removed_lookup import Gone, gone_keyword, gone_member, gone_name
+
+_ASKS_FOR_KERAS_2 = re.compile(r"""^[^#\n]*TF_USE_LEGACY_KERAS\W{1,10}(1|true|True)\b""", re.MULTILINE)
+_FRAMEWORKS = ("tensorflow", "keras", "tf_keras")
+
+
+def scan(
+    programs: Sequence[Program],
+    *,
+    legacy_keras: bool = False,
+    ran: Callable[[Location], bool | None] = lambda _: None,
+) -> list[Finding]:
+    """Return at most one finding a line; `ran` says whether the rehearsal reached a line, if it knows."""
+    walks = [uses(program, exports.exists) for program in programs]
+    supplied = {name for _, names in walks for name in names}
+    roots = {use.name.partition(".")[0] for found, _ in walks for use in found}
+    legacy = (
+        legacy_keras
+        or os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
+        or any(_ASKS_FOR_KERAS_2.search(cell.python) for program in programs for cell in program.cells)
+    )
+    findings: list[Finding] = []
+    for found, _ in walks:
+        by_line: dict[Location, Finding] = {}
+        for use in sorted(found, key=lambda use: (use.location.cell or 0, use.location.line, use.location.column or 0)):
+            if gone := _judge(use, legacy, roots, supplied):
+                finding = _finding(use, gone, ran(use.location))
+                first = by_line.setdefault(use.location, finding)
+                if finding.severity == "error" and first.severity != "error":
+                    by_line[use.location] = finding
+        findings += by_line.values()
+    return findings
+
+
+def _judge(use: Use, legacy: bool, roots: set[str], supplied: set[str]) -> Gone | None:
+    owner, _, last = use.name.rpartition(".")
+    if use.name.startswith("?") or "()" in use.name:
+        if last in supplied or roots.isdisjoint(_FRAMEWORKS):
+            return None
+        # An object of unknown origin may come from either Keras.
+        legacy = legacy or (use.name.startswith("?") and "tf_keras" in roots)
+        return gone_keyword(use.name, use.keyword, legacy) if use.keyword else gone_member(owner, last, legacy)
+    if use.keyword:
+        return gone_keyword(use.name, use.keyword, legacy)
+    gone = gone_name(use.name, legacy)
+    if not gone or any(f"{use.name}.".startswith(f"{name}.") for name in supplied if "." in name):
+        return None
+    imported = use.alias and gone_name(use.alias, legacy)
+    return None if imported and imported.help == gone.help else gone  # the import's finding has said it all
+
+
+def _finding(use: Use, gone: Gone, ran: bool | None) -> Finding:
+    severity, label = gone.severity, ""
+    if ran is False:
+        severity, label = "note", "this line did not run"
+    elif severity == "error" and not use.guards.caught.isdisjoint({*gone.raises, "Exception", "BaseException"}):
+        severity, label = "note", "the failure is caught, so the rest of the `try` is skipped"
+    elif use.guards.conditional:
+        severity, label = "note", "this runs only on some versions, or as a fallback"
+    facts = {"name": gone.name, "replacement": gone.replacement}
+    return Finding("removed-api", severity, gone.message, gone.help, use.location, label, facts=facts)

@@ -1,0 +1,220 @@
+"""The removed names that need advice of their own; others are found by comparing the installed API files."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tpuready.records.findings import Severity
+
+Kind = Literal["model", "metric", "optimizer", "strategy"]
+
+
+@dataclass(frozen=True)
+class Removed:
+    """A name that is gone, with everything below it. `keras.` stands for `tf.keras.` as well."""
+
+    name: str
+    help: str = ""
+    replacement: str | None = None
+    """The name to write instead, where nothing else has to change."""
+    since: str | None = None
+    """The first release known to lack it; None if the package's API files decide."""
+    in_tf_keras: bool = False
+
+
+@dataclass(frozen=True)
+class Member:
+    """A method or attribute that an object no longer has."""
+
+    name: str
+    kind: Kind
+    help: str
+    replacement: str | None = None
+    in_tf_keras: bool = True
+    distinctive: bool = False
+    """No other library is likely to use the name, so the object's type need not be known."""
+
+
+@dataclass(frozen=True)
+class Keyword:
+    """An argument that Keras refuses (an error) or ignores (a warning)."""
+
+    callee: str
+    """A pattern for a name below `keras.`, or for a method of a model if it starts with a dot."""
+    names: tuple[str, ...]
+    help: str
+    replacement: str | None = None
+    keras_3: Severity = "error"
+    tf_keras: Severity | None = None
+
+
+_STRATEGY = "create a `tf.distribute.TPUStrategy`, and build and compile the model under `strategy.scope()`"
+_RESOLVER = "tensorflow.distribute.cluster_resolver.TPUClusterResolver"
+_EAGER = "TensorFlow 2 has no sessions or placeholders: pass tensors to a `tf.function` or a Keras model"
+_ESTIMATOR = "estimators ended with TensorFlow 2.15; write a Keras model and train it under `tf.distribute.TPUStrategy`"
+_SCHEDULE = "pass a schedule from `keras.optimizers.schedules` as the optimizer's `learning_rate`"
+_OPTIMIZERS = {
+    "Adam": "Adam",
+    "Adadelta": "Adadelta",
+    "Adagrad": "Adagrad",
+    "Ftrl": "Ftrl",
+    "GradientDescent": "SGD",
+    "Momentum": "SGD",
+    "RMSProp": "RMSprop",
+}
+
+_TENSORFLOW = (
+    Removed("tensorflow.contrib", "`tf.contrib` ended with TensorFlow 1; most of it moved into `tf` and Keras"),
+    Removed("tensorflow.contrib.tpu", _STRATEGY),
+    Removed("tensorflow.contrib.tpu.keras_to_tpu_model", f"a model is no longer converted: {_STRATEGY}"),
+    Removed("tensorflow.contrib.tpu.TPUEstimator", _ESTIMATOR),
+    Removed(
+        "tensorflow.contrib.tpu.CrossShardOptimizer", "drop the wrapper: `tf.distribute.TPUStrategy` sums gradients"
+    ),
+    Removed("tensorflow.contrib.cluster_resolver.TPUClusterResolver", 'on a TPU VM, pass it `tpu="local"`', _RESOLVER),
+    Removed("tensorflow.contrib.distribute.TPUStrategy", replacement="tensorflow.distribute.TPUStrategy"),
+    Removed(
+        "tensorflow.contrib.distribute.initialize_tpu_system", "", "tensorflow.tpu.experimental.initialize_tpu_system"
+    ),
+    Removed("tensorflow.contrib.data", "the transformations are methods of `tf.data.Dataset` now"),
+    Removed("tensorflow.contrib.layers", "use the layers of `tf.keras.layers`"),
+    Removed("tensorflow.contrib.rnn", "use `tf.keras.layers.LSTM`, `tf.keras.layers.GRU` or `tf.keras.layers.RNN`"),
+    Removed("tensorflow.estimator", _ESTIMATOR, since="2.16"),
+    Removed("tensorflow.Session", _EAGER),
+    Removed("tensorflow.InteractiveSession", _EAGER),
+    Removed("tensorflow.placeholder", _EAGER),
+    Removed("tensorflow.global_variables_initializer", "delete it: a variable gets its value when it is created"),
+    Removed("tensorflow.enable_eager_execution", "delete the call: eager execution is the default"),
+    Removed("tensorflow.reset_default_graph", "delete the call, or use `tf.keras.backend.clear_session`"),
+    Removed("tensorflow.get_variable", "create a `tf.Variable`, or call `add_weight` in a layer"),
+    Removed("tensorflow.set_random_seed", replacement="tensorflow.random.set_seed"),
+    Removed("tensorflow.random.set_random_seed", replacement="tensorflow.random.set_seed"),
+    Removed("tensorflow.layers", "use the layers of `tf.keras.layers`"),
+    Removed("tensorflow.gfile", "use `tf.io.gfile`, whose functions are in lower case"),
+    Removed("tensorflow.logging", "use Python's logging module, or `tf.get_logger`"),
+    Removed("tensorflow.to_float", "use `tf.cast` with `tf.float32`"),
+    Removed("tensorflow.py_func", "use `tf.numpy_function` in the input pipeline; a TPU step cannot call Python"),
+    Removed("tensorflow.image.resize_images", "use `tf.image.resize`"),
+    Removed("tensorflow.train.Saver", "use `tf.train.Checkpoint`"),
+    Removed("tensorflow.train.exponential_decay", _SCHEDULE),
+    *(
+        Removed(
+            f"tensorflow.train.{old}Optimizer",
+            "pass the learning rate, as defaults differ",
+            f"tensorflow.keras.optimizers.{new}",
+        )
+        for old, new in _OPTIMIZERS.items()
+    ),
+)
+
+_KERAS = (
+    Removed(
+        "keras.mixed_precision.experimental", 'call `keras.mixed_precision.set_global_policy` with "mixed_bfloat16"'
+    ),
+    Removed("keras.utils.multi_gpu_model", _STRATEGY),
+    Removed("keras.wrappers.scikit_learn", "use `keras.wrappers.SKLearnClassifier` or its regressor"),
+    Removed("keras.engine", "use the public names, such as `keras.Model` and `keras.layers.Layer`"),
+    Removed("keras.estimator", _ESTIMATOR, in_tf_keras=True),
+    Removed("keras.experimental", "schedules are in `keras.optimizers.schedules`", in_tf_keras=True),
+    Removed("keras.layers.experimental", "the layers are in `keras.layers`", in_tf_keras=True),
+    Removed("keras.layers.CuDNNLSTM", replacement="keras.layers.LSTM"),
+    Removed("keras.layers.CuDNNGRU", replacement="keras.layers.GRU"),
+    Removed("keras.optimizers.experimental", "the optimizers are in `keras.optimizers`", in_tf_keras=True),
+    # The name is still there, but Keras 3 raises when one is created.
+    Removed("keras.optimizers.legacy", "the optimizers are in `keras.optimizers`", since="3", in_tf_keras=True),
+    Removed(
+        "keras.preprocessing.image.ImageDataGenerator",
+        "import it from `tpuready.compat`, or from `tensorflow.keras.preprocessing.image`, which keeps it",
+        "tensorflow.keras.preprocessing.image.ImageDataGenerator",
+        in_tf_keras=True,
+    ),
+    Removed("keras.preprocessing.text", "use `keras.layers.TextVectorization` in the input pipeline", in_tf_keras=True),
+    Removed("keras.backend.set_learning_phase", "pass `training=` when you call the model", in_tf_keras=True),
+    Removed("keras.backend.learning_phase", "take a `training` argument in `call`", in_tf_keras=True),
+    Removed("keras.backend.function", "make a `keras.Model` from the inputs and outputs", in_tf_keras=True),
+    Removed("keras.backend.get_session", "delete the call: Keras has no session"),
+    Removed("keras.backend.set_session", "delete the call: Keras has no session"),
+    *(
+        Removed(f"keras.{module}", f"import from `keras.{module.partition('.')[0]}`")
+        for module in (
+            *("layers.core", "layers.convolutional", "layers.normalization", "layers.pooling", "layers.recurrent"),
+            *("layers.advanced_activations", "layers.embeddings", "layers.merge", "layers.wrappers"),
+            *("utils.np_utils", "utils.vis_utils", "utils.generic_utils", "utils.data_utils", "utils.layer_utils"),
+        )
+    ),
+)
+
+_AT = "write `x.at[index].set(value)`, or `.add(value)`"
+_JAX_RENAMED = {
+    **{f"tree_{name}": f"tree.{name}" for name in ("map", "leaves", "flatten", "unflatten", "structure", "transpose")},
+    "tree_multimap": "tree.map",
+    "tree_util.tree_multimap": "tree.map",
+    "linear_util": "extend.linear_util",
+    "ShapedArray": "core.ShapedArray",
+    "random.KeyArray": "Array",
+    "random.PRNGKeyArray": "Array",
+    "numpy.DeviceArray": "Array",
+    "interpreters.xla.DeviceArray": "Array",
+    "numpy.product": "numpy.prod",
+    "numpy.cumproduct": "numpy.cumprod",
+    "numpy.alltrue": "numpy.all",
+    "numpy.sometrue": "numpy.any",
+    "numpy.trapz": "numpy.trapezoid",
+    "numpy.row_stack": "numpy.vstack",
+    "nn.normalize": "nn.standardize",
+    "config.config": "config",
+    "experimental.optimizers": "example_libraries.optimizers",
+    "experimental.stax": "example_libraries.stax",
+    "experimental.PartitionSpec": "sharding.PartitionSpec",
+    "experimental.maps.Mesh": "sharding.Mesh",
+}
+_SHARDING = "use `jax.device_put` with a `jax.sharding.NamedSharding`"
+_JAX = (
+    *(Removed(f"jax.{old}", replacement=f"jax.{new}", since="0.7") for old, new in _JAX_RENAMED.items()),
+    Removed("jax.tools.colab_tpu", "delete the set-up: JAX finds a TPU VM's chips by itself", since="0.9.2"),
+    Removed("jax.xla_computation", "call `.lower(...)` on the result of `jax.jit`", since="0.7"),
+    Removed("jax.random.shuffle", "use `jax.random.permutation`", since="0.7"),
+    Removed("jax.ops.index_update", _AT, since="0.7"),
+    Removed("jax.ops.index_add", _AT, since="0.7"),
+    Removed("jax.experimental.maps", "use `jax.shard_map` or `jax.jit` with a `jax.sharding.Mesh`", since="0.7"),
+    Removed("jax.sharding.PositionalSharding", _SHARDING, since="0.7.1"),
+    Removed("jax.experimental.host_callback", "use `jax.debug.callback` or `jax.pure_callback`", since="0.8"),
+    Removed("jax.lib.xla_bridge", "use `jax.default_backend` and `jax.devices`", since="0.10"),
+    Removed("jax.device_put_replicated", _SHARDING, since="0.10"),
+    Removed("jax.device_put_sharded", _SHARDING, since="0.10"),
+)
+
+NAMES = {entry.name: entry for entry in (*_TENSORFLOW, *_KERAS, *_JAX)}
+
+MEMBERS = (
+    *(
+        Member(f"{method}_generator", "model", f"call `{method}`, which takes generators", method, distinctive=True)
+        for method in ("fit", "evaluate", "predict")
+    ),
+    Member("predict_classes", "model", "take the argmax of `predict`", in_tf_keras=False, distinctive=True),
+    Member("predict_proba", "model", "call `predict`", "predict", in_tf_keras=False),
+    Member("reset_states", "model", "call `reset_state` on each recurrent layer"),
+    Member("reset_states", "metric", "call `reset_state`", "reset_state"),
+    Member("lr", "optimizer", "read `learning_rate`", "learning_rate"),
+    Member("minimize", "optimizer", "take gradients with `tf.GradientTape` and pass them to `apply_gradients`"),
+    Member("experimental_run_v2", "strategy", "call `run`", "run", in_tf_keras=False, distinctive=True),
+)
+
+KEYWORDS = (
+    Keyword(r"optimizers\.[A-Z]\w*", ("lr",), "write `learning_rate=`", "learning_rate", tf_keras="warning"),
+    Keyword(r"optimizers\.[A-Z]\w*", ("decay",), _SCHEDULE, keras_3="warning", tf_keras="error"),
+    Keyword(
+        r"\.(fit|evaluate|predict)",
+        ("workers", "use_multiprocessing", "max_queue_size"),
+        "remove it, or pass it to the constructor of a `keras.utils.PyDataset`",
+    ),
+    Keyword(r"\.compile", ("experimental_steps_per_execution",), "write `steps_per_execution=`", "steps_per_execution"),
+    Keyword(r"\.compile", ("sample_weight_mode",), "remove it: Keras goes by the shape of the weights"),
+    Keyword(r"callbacks\.ModelCheckpoint", ("period",), "use `save_freq=`, which counts batches"),
+    Keyword(r"callbacks\.ModelCheckpoint", ("options",), "remove it: a TPU VM writes to its own disk"),
+    Keyword(r"callbacks\.TensorBoard", ("write_grads", "batch_size"), "remove it: it had no effect"),
+    Keyword(
+        r"layers\.(Dense|Embedding|LSTM|GRU|Conv2D)",
+        ("batch_input_shape",),
+        "start with `keras.Input`, and give it `batch_shape=`",
+    ),
+)

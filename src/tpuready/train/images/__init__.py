@@ -1,0 +1,6 @@
+"""Folders of images as batches of one fixed shape, with neither TensorFlow nor JAX."""
+
+from tpuready.train.images.augment import Augment
+from tpuready.train.images.folder import Batch, ImageFolder
+
+__all__ = ["Augment", "Batch", "ImageFolder"]

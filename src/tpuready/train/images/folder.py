@@ -1,0 +1,321 @@
+"""A folder of images as batches of one fixed shape."""
+
+import copy
+import hashlib
+import itertools
+import json
+import os
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tpuready.records.errors import UsageError
+from tpuready.records.units import counted
+from tpuready.report.layout import visible
+from tpuready.train.images.arguments import height_and_width, number, one_of, whole
+from tpuready.train.images.augment import Augment, augmenter
+from tpuready.train.images.cache import ImageCache
+from tpuready.train.images.decode import MAX_PIXELS, Array, Decoder
+from tpuready.train.images.index import list_folder
+from tpuready.train.images.loader import PREFETCH, PendingImages, Workers, find_damaged
+from tpuready.train.images.messages import FolderError, some
+from tpuready.train.images.preview import save_contact_sheet
+from tpuready.train.images.schedule import Rows, Schedule, hold_out
+
+
+class Batch(NamedTuple):
+    """(rows, height, width, channels) images, (rows,) int32 labels or None, and a (rows,) mask, False on padding."""
+
+    images: Array
+    labels: Array | None
+    mask: Array
+
+
+@dataclass(frozen=True)
+class _Output:
+    """What is done to an image between the cache and its batch."""
+
+    augment: Augment | None
+    dtype: str
+
+    def __post_init__(self) -> None:
+        one_of("dtype", self.dtype, ("float32", "uint8"))
+        if self.augment is not None and not isinstance(self.augment, Augment):
+            raise UsageError(f"augment must be a tpuready.Augment or None, not {self.augment!r}")
+
+
+class _Split(NamedTuple):
+    """One call of `split`, and which of its two parts was taken."""
+
+    fraction: float
+    seed: int
+    held_out: bool
+
+
+class _Lost(NamedTuple):
+    """Images that keep their place in the order although they cannot be read, and the one that fills their rows."""
+
+    files: Array
+    filler: int
+    allows_empty: bool
+
+
+class Inventory(NamedTuple):
+    """What a folder held when it was opened, before any split: the images in use, and those that were skipped."""
+
+    class_names: list[str]
+    filenames: list[str]
+    skipped: list[str]
+
+
+class ImageFolder:
+    """A folder of class subfolders, or of unlabelled images, as batches of one fixed shape.
+
+    `size` is a side or (height, width) in pixels, and `batch_size` counts the rows of all hosts together. Images are
+    float32 in [0, 1], or uint8. The last batch is filled with repeated rows, which its mask marks False. `cache_bytes`
+    is the memory for resized images (a quarter of what is free by default); the rest go to a file in `cache_dir`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        size: int | tuple[int, int] = 256,
+        batch_size: int = 32,
+        *,
+        shuffle: bool = True,
+        seed: int = 0,
+        augment: Augment | None = None,
+        color: str = "rgb",
+        dtype: str = "float32",
+        interpolation: str = "bilinear",
+        crop: bool = False,
+        classes: Sequence[str] | None = None,
+        labelled: bool = True,
+        host: int = 0,
+        hosts: int = 1,
+        skip_damaged: bool = False,
+        max_pixels: int = MAX_PIXELS,
+        cache_bytes: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self._schedule = Schedule(batch_size, bool(shuffle), seed, host, hosts)
+        self._output = _Output(augment, dtype)
+        self._threads = None if threads is None else whole("threads", threads, 1)
+        decoder = Decoder(height_and_width("size", size), color, interpolation, bool(crop), max_pixels)
+        self.path = Path(path).expanduser()
+        self._names, labels, self.class_names = list_folder(self.path, classes, labelled)
+        self._labels = np.array(labels, np.int32) if self.class_names else None
+        root = self.path.absolute()  # a later change of directory must not lose the files
+        self._cache = ImageCache([os.path.join(root, name) for name in self._names], decoder, cache_bytes, cache_dir)
+        damaged = find_damaged(self._cache, threads) if skip_damaged else {}
+        self.skipped = {self._names[index]: reason for index, reason in damaged.items()}
+        # Positions in the whole listing, which the parts of a split share along with the cache.
+        self._members = np.delete(np.arange(len(self._names)), list(damaged))
+        self._whole = self._members
+        self._splits: tuple[_Split, ...] = ()
+        self._lost: _Lost | None = None
+        self._next_epoch = 0
+
+    @property
+    def count(self) -> int:
+        """The number of examples, on all hosts together."""
+        return len(self._members)
+
+    @property
+    def filenames(self) -> list[str]:
+        """The examples' paths relative to the folder, in unshuffled order."""
+        return [self._names[index] for index in self._members]
+
+    @property
+    def labels(self) -> Array | None:
+        """The (count,) int32 labels in unshuffled order, or None when there are no classes."""
+        return None if self._labels is None else self._labels[self._members]
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """The (height, width, channels) of every image."""
+        return self._cache.shape
+
+    @property
+    def batch_size(self) -> int:
+        """The rows of a batch on all hosts together."""
+        return self._schedule.batch_size
+
+    @property
+    def host(self) -> int:
+        """The number of the host whose rows these are, from 0."""
+        return self._schedule.host
+
+    @property
+    def hosts(self) -> int:
+        """The number of hosts that share each batch."""
+        return self._schedule.hosts
+
+    def __len__(self) -> int:
+        return self._schedule.length(self.count)
+
+    def __iter__(self) -> Iterator[Batch]:
+        """Go through one epoch: the first at the first call, and the next at each call after it."""
+        self._next_epoch += 1
+        return self.batches(self._next_epoch - 1)
+
+    def __repr__(self) -> str:
+        classes = counted(len(self.class_names), "class", "classes") if self.class_names else "unlabelled"
+        batches = f"{counted(len(self), 'batch', 'batches')} of {(self.batch_size // self.hosts, *self.image_shape)}"
+        return f"<ImageFolder {visible(str(self.path))}: {counted(self.count, 'image')}, {classes}, {batches}>"
+
+    def batches(self, epoch: int = 0, start: int = 0) -> Generator[Batch, None, None]:
+        """Go through one epoch from batch `start` on; the batches depend only on the files, settings and `epoch`."""
+        if whole("start", start) > len(self):
+            raise UsageError(f"start is {start}, but an epoch has only {counted(len(self), 'batch', 'batches')}")
+        return self._prefetch(self._schedule.rows(self.count, whole("epoch", epoch), start))
+
+    def replace(self, **changes: Any) -> Self:
+        """Return the same files with other settings, sharing the cache unless the images must be decoded anew."""
+        other = copy.copy(self)
+        other._next_epoch = 0
+        if "size" in changes:
+            changes["size"] = height_and_width("size", changes["size"])
+        decoding = ("size", "color", "interpolation", "crop")
+        settings = [field.name for part in (Schedule, _Output) for field in fields(part)]
+        for name in changes:
+            one_of("a setting to replace", name, [*settings, *decoding])
+
+        def changed(part: Any) -> Any:
+            return replace(part, **{name: value for name, value in changes.items() if hasattr(part, name)})
+
+        other._schedule, other._output = changed(self._schedule), changed(self._output)
+        cache = self._cache
+        if (decoder := changed(cache.decoder)) != cache.decoder:
+            other._cache = ImageCache(cache.paths, decoder, cache.budget, cache.folder)
+        return other
+
+    def shard(self, host: int, hosts: int) -> Self:
+        """Return one host's `batch_size / hosts` rows of every batch; in order, the hosts' rows make the whole."""
+        return self.replace(host=host, hosts=hosts)
+
+    def split(self, fraction: float, *, seed: int = 0) -> tuple[Self, Self]:
+        """Return (training, validation), with `fraction` of each class held out, neither shuffled nor augmented."""
+        if number("the validation fraction", fraction, 1) == 0:
+            raise UsageError("the validation fraction must be above 0")
+        training, validation = self.replace(), self.replace(shuffle=False, augment=None)
+        training._narrow(_Split(fraction, whole("seed", seed), held_out=False))
+        validation._narrow(_Split(fraction, whole("seed", seed), held_out=True))
+        return training, validation
+
+    def inventory(self) -> Inventory:
+        """Return the files that this folder, and the other parts of its split, are drawn from."""
+        return Inventory(self.class_names, [self._names[index] for index in self._whole], list(self.skipped))
+
+    def restored(self, earlier: Inventory, *, allows_empty: bool = True) -> Self:
+        """Return the order and split of an earlier inventory; images that cannot be read are masked like filling.
+
+        Unless `allows_empty`, a batch that has lost all its images counts another image in their place.
+        """
+        other = self.replace()
+        other._names = list(dict.fromkeys([*self._names, *earlier.filenames]))
+        other.class_names, other.skipped = earlier.class_names, dict.fromkeys(earlier.skipped, "it was left out")
+        if earlier.class_names:
+            numbers = {name: number for number, name in enumerate(earlier.class_names)}
+            other._labels = np.array([numbers.get(name.partition("/")[0], 0) for name in other._names], np.int32)
+        positions = {name: index for index, name in enumerate(other._names)}
+        other._members = other._whole = np.array([positions[name] for name in earlier.filenames], np.intp)
+        other._splits = ()
+        for split in self._splits:
+            other._narrow(split)
+        readable = self._whole if self._lost is None else np.setdiff1d(self._whole, self._lost.files)
+        left = np.intersect1d(other._members, readable)
+        if not len(left):
+            raise FolderError(f"{self.path} has none of {some(other.filenames)} left; put one of them back")
+        other._lost = _Lost(np.setdiff1d(other._whole, readable), int(left[0]), allows_empty)
+        return other
+
+    def fingerprint(self) -> str:
+        """Return a digest of the file list and of every setting that affects batches, but not of the folder's place."""
+        decoder = self._cache.decoder
+        settings = asdict(self._schedule), asdict(self._output), decoder.shape, decoder.interpolation, decoder.crop
+        return hashlib.sha256(json.dumps([settings, self.class_names, self.filenames]).encode()).hexdigest()
+
+    def to_tf_dataset(self, epoch: int = 0) -> Any:
+        """Return a `tf.data.Dataset` of (images, labels, mask) with static shapes, whose every pass is a new epoch."""
+        try:
+            import tensorflow as tf
+        except ImportError as error:
+            raise UsageError("to_tf_dataset needs TensorFlow: pip install 'tpuready[tensorflow]'") from error
+        rows = self.batch_size // self.hosts
+        signature = Batch(
+            tf.TensorSpec((rows, *self.image_shape), self._output.dtype),
+            tf.TensorSpec((rows,), tf.int32) if self.class_names else None,
+            tf.TensorSpec((rows,), tf.bool),
+        )
+        epochs = itertools.count(whole("epoch", epoch))
+
+        def present(batch: Batch) -> tuple[Any, ...]:
+            return tuple(part for part in batch if part is not None)
+
+        dataset = tf.data.Dataset.from_generator(
+            lambda: map(present, self.batches(next(epochs))), output_signature=present(signature)
+        )
+        if not self.class_names:  # a generator cannot yield None, but a map can
+            dataset = dataset.map(lambda images, mask: (images, None, mask))
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(self)))
+
+    def preview(self, path: str | os.PathLike[str], count: int = 32) -> Path:
+        """Save a contact sheet of the first `count` images of the first epoch, as a model would get them."""
+        count = min(whole("count", count, 1), self.count)
+        whole_batches = self.replace(dtype="uint8", host=0, hosts=1)
+        plan = list(itertools.islice(whole_batches._schedule.rows(self.count, 0, 0), self._schedule.length(count)))
+        images = [image for batch in whole_batches._prefetch(iter(plan)) for image in batch.images]
+        names = [self._names[index] for rows in plan for index in self._members[rows.examples]]
+        captions = [name.partition("/")[0] if self.class_names else name for name in names]
+        return save_contact_sheet(path, images[:count], captions[:count])
+
+    def _narrow(self, split: _Split) -> None:
+        labels = np.zeros(self.count, np.int32) if self.labels is None else self.labels
+        held = hold_out(self.filenames, labels, split.fraction, split.seed)
+        self._members = self._members[held == split.held_out]
+        self._splits += (split,)
+
+    def _in_listing(self, rows: Rows) -> Rows:
+        """Number a batch's examples by their position in the whole listing, with filling in place of lost ones."""
+        files = self._members[rows.examples]
+        if self._lost is None:
+            return rows._replace(examples=files)
+        lost = np.isin(files, self._lost.files)
+        mask = rows.mask & ~lost
+        if not mask.any() and not self._lost.allows_empty:
+            mask = rows.mask
+        return Rows(np.where(lost, self._lost.filler, files), mask, rows.draws)
+
+    def _prefetch(self, plan: Iterator[Rows]) -> Generator[Batch, None, None]:
+        workers = Workers(self._threads)
+        started = ((rows, self._start(workers, rows)) for rows in map(self._in_listing, plan))
+        try:
+            waiting = deque(itertools.islice(started, PREFETCH))
+            while waiting:
+                waiting.extend(itertools.islice(started, 1))
+                rows, images = waiting.popleft()
+                labels = None if self._labels is None else self._labels[rows.examples]
+                yield Batch(images.result(), labels, rows.mask)
+        finally:
+            # No waiting: the garbage collector may close an abandoned epoch on one of these very threads.
+            workers.shutdown(wait=False, cancel_futures=True)
+
+    def _start(self, workers: Workers, rows: Rows) -> PendingImages:
+        augment, dtype = self._output.augment, self._output.dtype
+        change = None if augment is None else augmenter(augment, rows.draws, self.image_shape)
+
+        def paint(row: int, image: Array, out: Array) -> None:
+            if change is not None:
+                image = change(row, image)
+            if dtype == "uint8":
+                out[...] = image
+            else:
+                np.divide(image, np.float32(255), out=out)
+
+        return PendingImages(workers, self._cache, rows.examples, paint, dtype)

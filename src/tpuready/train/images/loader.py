@@ -1,0 +1,105 @@
+"""Fill batches on threads."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tpuready.records.units import counted
+from tpuready.train.images.arguments import whole
+from tpuready.train.images.cache import ImageCache
+from tpuready.train.images.decode import Array
+from tpuready.train.images.messages import ImageError, some, warn
+
+PREFETCH = 2  # batches in the making beside the one asked for
+_MOST_THREADS = 16  # past this they mostly wait for the interpreter's lock
+_FEWEST_ROWS = 4  # less work than this does not pay for its hand-over to a thread
+
+# Writes the image for one row of a batch: (row, source image, destination).
+Painter = Callable[[int, Array, Array], None]
+
+
+class Source(Protocol):
+    """Numbered images of one (height, width, channels) shape; see `ImageCache`."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    def prepare(self) -> None: ...
+    def read(self, index: int) -> tuple[Array, int]: ...
+    def is_current(self, index: int, stamp: int | None) -> bool: ...
+
+
+class Workers(ThreadPoolExecutor):
+    """Threads that know their number, by default one for each core that the process may use."""
+
+    def __init__(self, threads: int | None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self.count = min(cores, _MOST_THREADS) if threads is None else whole("threads", threads, 1)
+        super().__init__(self.count, thread_name_prefix="tpuready-images")
+
+
+class PendingImages:
+    """The (rows, height, width, channels) array of one batch, which threads start to fill at once."""
+
+    def __init__(self, workers: Workers, source: Source, indices: Array, paint: Painter, dtype: DTypeLike) -> None:
+        source.prepare()
+        self._source, self._paint = source, paint
+        self._indices: list[int] = indices.tolist()
+        self._images = np.empty((len(indices), *source.shape), dtype)
+        self._stamps: list[int | None] = [None] * len(indices)
+        # Threads share a batch instead of taking one each, so memory does not grow with their number.
+        rows = range(len(indices))
+        share = max(_FEWEST_ROWS, -(-len(rows) // workers.count))
+        self._parts = [workers.submit(self._fill_ahead, rows[start : start + share]) for start in rows[::share]]
+
+    def _fill(self, row: int) -> None:
+        image, self._stamps[row] = self._source.read(self._indices[row])
+        self._paint(row, image, self._images[row])
+
+    def _fill_ahead(self, rows: range) -> None:
+        with suppress(ImageError):  # the file may be half written; `result` tries again, and raises if it must
+            for row in rows:
+                self._fill(row)
+
+    def result(self) -> Array:
+        """Wait for the images, and redo those whose files changed since they were read."""
+        for part in self._parts:
+            part.result()
+        # Checked at the hand-over, so that not even a prefetched batch is stale.
+        for row, (index, stamp) in enumerate(zip(self._indices, self._stamps, strict=True)):
+            if not self._source.is_current(index, stamp):
+                self._fill(row)
+        return self._images
+
+    def cancel(self) -> None:
+        """Drop the work that has not started."""
+        for part in self._parts:
+            part.cancel()
+
+
+def find_damaged(cache: ImageCache, threads: int | None) -> dict[int, str]:
+    """Read every file into the cache, and warn of and return the reason for each one that fails."""
+
+    def fault(index: int) -> str | None:
+        try:
+            cache.read(index)
+        except ImageError as error:
+            return str(error)
+        return None
+
+    damaged: dict[int, str] = {}
+    indices = range(len(cache.paths))
+    with Workers(threads) as workers:
+        for start in indices[::256]:  # in parts, so that Ctrl-C does not wait for the whole folder
+            faults = workers.map(fault, indices[start : start + 256])
+            damaged.update((index, reason) for index, reason in enumerate(faults, start) if reason)
+    if damaged and len(damaged) == len(indices):
+        raise ImageError(f"no image could be read; {damaged[0]}")
+    if damaged:
+        names = some([cache.paths[index] for index in damaged])
+        warn(f"skipped {counted(len(damaged), 'image')} ({names}); `.skipped` says why", stacklevel=3)
+    return damaged

@@ -1,0 +1,82 @@
+"""Which example goes in which row: order, padding, shards and splits, as pure functions of the settings."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tpuready.records.errors import UsageError
+from tpuready.records.units import counted
+from tpuready.train.images.arguments import whole
+from tpuready.train.images.augment import DRAWS
+from tpuready.train.images.decode import Array
+
+
+class Rows(NamedTuple):
+    """One host's rows of a batch: (rows,) example numbers, (rows,) mask, and (rows, DRAWS) numbers in [-1, 1)."""
+
+    examples: Array
+    mask: Array
+    draws: Array
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How examples are dealt into global batches, and which rows of them this host takes."""
+
+    batch_size: int
+    shuffle: bool
+    seed: int
+    host: int
+    hosts: int
+
+    def __post_init__(self) -> None:
+        for name, least in (("batch_size", 1), ("seed", 0), ("host", 0), ("hosts", 1)):
+            object.__setattr__(self, name, whole(name, getattr(self, name), least))
+        if self.host >= self.hosts:
+            raise UsageError(f"host counts from 0 and must be below hosts ({self.hosts}), not {self.host}")
+        if self.batch_size % self.hosts:
+            nearest = -(-self.batch_size // self.hosts) * self.hosts
+            raise UsageError(f"batch_size {self.batch_size} does not divide among {self.hosts} hosts; try {nearest}")
+
+    def length(self, count: int) -> int:
+        """Return the number of batches in an epoch of `count` examples."""
+        return -(-count // self.batch_size)
+
+    def rows(self, count: int, epoch: int, start: int) -> Iterator[Rows]:
+        """Yield this host's rows of every batch from `start` on."""
+        order = self._generator(epoch, 0).permutation(count) if self.shuffle else np.arange(count)
+        share = self.batch_size // self.hosts
+        mine = np.arange(self.host * share, (self.host + 1) * share)
+        for batch in range(start, self.length(count)):
+            real = order[batch * self.batch_size : (batch + 1) * self.batch_size]
+            draws = self._generator(epoch, 1 + batch).uniform(-1, 1, (len(real), DRAWS))
+            # Padding repeats the batch's own rows, augmentation included, which keeps its BatchNorm statistics.
+            source = mine % len(real)
+            yield Rows(real[source], mine < len(real), draws[source])
+
+    def _generator(self, epoch: int, stream: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, stream)))
+
+
+def hold_out(names: Sequence[str], labels: Array, fraction: float, seed: int) -> Array:
+    """Mark `fraction` of every class for validation, as (n,) booleans, and leave each class an image to train on."""
+    sizes = np.bincount(labels)
+    spare = np.maximum(sizes - 1, 0)
+    if not spare.any():
+        raise UsageError(f"cannot split {counted(len(names), 'image')}: no class has more than one")
+    quotas = np.minimum((sizes * fraction).astype(int), spare)
+    # Rounding each class by itself could miss the total by far when classes are many and small.
+    owed = max(1, round(len(names) * fraction)) - quotas.sum()
+    neediest = np.argsort(quotas - sizes * fraction, kind="stable")
+    quotas[neediest[(quotas < spare)[neediest]][:owed]] += 1
+    # Ranked by a hash of the name, so that new files move few old ones across the split.
+    ranks = [hashlib.sha256(b"%d " % seed + os.fsencode(name)).hexdigest()[:16] for name in names]
+    order = np.lexsort((np.array(ranks), labels))
+    place_in_class = np.arange(len(names)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    held = np.empty(len(names), bool)
+    held[order] = place_in_class < np.repeat(quotas, sizes)
+    return held

@@ -1,0 +1,153 @@
+"""The part of a step that both backends share, as pure functions of the variables' values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+from keras import ops
+
+from tpuready.records.errors import UsageError
+from tpuready.train.training.metrics import Metrics
+from tpuready.train.training.models import Models
+from tpuready.train.training.objective import Examples, Objective, Terms, read_terms
+from tpuready.train.training.real_rows import over_real_rows
+from tpuready.train.training.rows import Rows, map_arrays
+from tpuready.train.training.runner import Cores
+
+# Layers are often seeded 1, 2, 3: the streams of cores and batches must lie far from those.
+_SEED_STRIDE = 1_000_003
+
+
+class Outcome(NamedTuple):
+    """The result of the forward pass on one core."""
+
+    losses: dict[str, Any]
+    """For each optimizer, this core's part of the mean loss; the parts of all cores add up to the mean."""
+    updates: dict[int, Any]
+    """New values of variables that the pass assigned, by their index."""
+    totals: list[Any]
+    """The running sums of the terms followed by the count, then the metrics' state."""
+    sums: Any
+    """The sum of each term over this batch."""
+
+
+class Computation:
+    """Models, an objective and metrics. `values` always matches `models.variables`."""
+
+    def __init__(self, models: Models, objective: Objective | None, metrics: Metrics) -> None:
+        self.models = models
+        self.objective = objective
+        self.metrics = metrics
+        self.names: list[str] = []
+        """The logged terms, `loss` first; empty until `build`."""
+
+    def build(self, rows: Rows) -> None:
+        """Trace the objective once, so that models and metrics create their variables and the terms have names."""
+        terms = self._terms(rows, training=False)
+        if missing := [name for name in self.models.optimizers if name not in terms.values]:
+            raise UsageError(f"the objective must return a loss named {missing[0]!r}; it has {list(terms.values)}")
+        if "loss" in terms.values and "loss" not in self.models.optimizers:
+            raise UsageError("with an optimizer for each model, 'loss' is their sum; give your term another name")
+        self.metrics.build(rows.y, terms.predictions, rows.mask)
+        self.names = ["loss", *(name for name in terms.values if name != "loss")]
+
+    def start(self) -> list[Any]:
+        """Return the totals before the first batch."""
+        return [np.zeros(len(self.names) + 1, np.float32), *self.metrics.start()]
+
+    def forward(self, values: Sequence[Any], totals: Sequence[Any], rows: Rows, cores: Cores, number: Any) -> Outcome:
+        """Run the objective: in training if `number` is None, else on that batch of an evaluation."""
+        with self._scope(values, rows, cores, number) as (scope, updates):
+            terms = self._terms(rows, training=number is None)
+        real = ops.cast(rows.mask, "float32")
+        count = cores.sum(ops.sum(real if terms.counted is None else real * _per_row(terms.counted)))
+        sums = {
+            name: ops.sum(ops.where(rows.mask, _per_row(value, rows.weight), 0.0))
+            for name, value in terms.values.items()
+        }
+        losses = {}
+        for name, penalty in self._penalties(values, scope.losses).items():
+            losses[name] = ops.divide_no_nan(sums[name], count) + penalty / cores.count
+            sums[name] += penalty * count / cores.count
+        sums["loss"] = sum(sums[name] for name in losses)
+        summed = cores.sum(ops.stack([sums[name] for name in self.names]))
+        state = self.metrics.update(totals[1:], rows.y, terms.predictions, rows.mask, cores)
+        return Outcome(losses, updates, [totals[0] + ops.concatenate([summed, count[None]]), *state], summed)
+
+    def predict(self, model: int, values: Sequence[Any], rows: Rows, cores: Cores, number: Any) -> Any:
+        """Return the outputs of one model, with half-precision ones widened to float32."""
+        with self._scope(values, rows, cores, number):
+            outputs = self.models.members[model](rows.x, training=False)
+        return map_arrays(lambda output: ops.cast(output, "float32") if _is_half(output) else output, outputs)
+
+    def logs(self, totals: Sequence[Any]) -> dict[str, Any]:
+        """Return the means and metrics of everything added to `totals`."""
+        means = ops.divide_no_nan(totals[0][:-1], totals[0][-1])
+        return {name: means[index] for index, name in enumerate(self.names)} | self.metrics.results(totals[1:])
+
+    def faults(self, sums: Any, changed: Mapping[int, Any]) -> Any:
+        """Return int32 flags, 1 for not finite: one for each term, then one for each variable."""
+        # A sum is not finite if any element is not, and it is cheaper than testing each.
+        checks = [
+            ops.sum(ops.cast(changed[index], "float32")) if index in changed else ops.zeros((), "float32")
+            for index in range(len(self.models.variables))
+        ]
+        return ops.cast(ops.logical_not(ops.isfinite(ops.concatenate([sums, ops.stack(checks)]))), "int32")
+
+    def _terms(self, rows: Rows, training: bool) -> Terms:
+        if self.objective is None:
+            raise UsageError("this trainer can only predict; give it a loss or an objective")
+        size = int(rows.mask.shape[0])
+        return read_terms(self.objective(Examples(rows.x, rows.y, training, self.models.seed, size)), size)
+
+    @contextmanager
+    def _scope(self, values: Sequence[Any], rows: Rows, cores: Cores, number: Any) -> Iterator[tuple[Any, Any]]:
+        """Give the variables `values` and this core its own random numbers; on exit, fill in what was assigned."""
+        variables = self.models.variables
+        # Evaluation may not advance the training's random state, yet each batch needs new numbers.
+        stream = cores.index + (0 if number is None else (number + 1) * cores.count)
+        shifts = {
+            index: ops.cast(stream, variables[index].dtype) * ops.array([_SEED_STRIDE, 0], variables[index].dtype)
+            for index in self.models.seed_indices
+        }
+        shifted = [value + shifts[index] if index in shifts else value for index, value in enumerate(values)]
+        scope = keras.StatelessScope(list(zip(variables, shifted, strict=True)), True, initialize_variables=False)
+        before = [scope.get_current_value(variable) for variable in variables]
+        updates: dict[int, Any] = {}
+        with scope, over_real_rows(self.models.layers(), rows.mask, cores):
+            yield scope, updates
+        if number is None and set(scope.state_mapping) - self.models.known_ids():
+            raise UsageError(
+                "the objective changes state that belongs to none of the trainer's models; "
+                "pass it every model that you call, and draw random numbers with seed=batch.seed"
+            )
+        for index, variable in enumerate(variables):
+            if (value := scope.get_current_value(variable)) is not before[index]:
+                updates[index] = value - shifts[index] if index in shifts else value
+
+    def _penalties(self, values: Sequence[Any], added: Sequence[Any]) -> dict[str, Any]:
+        """Return each optimizer's regularization, from weights and from `add_loss`."""
+        if added and len(self.models.optimizers) > 1:
+            raise UsageError("with several optimizers, return add_loss and activity terms from the objective instead")
+        variables, penalties = self.models.variables, {}
+        for name, indices in self.models.trained.items():
+            parts = [variables[index].regularizer(values[index]) for index in indices if variables[index].regularizer]
+            penalties[name] = sum((ops.sum(ops.cast(part, "float32")) for part in [*parts, *added]), 0.0)
+        return penalties
+
+
+def _per_row(values: Any, weight: Any = None) -> Any:
+    """Weigh `values` (batch, ...) by `weight` (batch,) or (batch, time), and average each row."""
+    values = ops.cast(values, "float32")
+    if weight is not None:
+        weight = ops.cast(weight, "float32")
+        if len(weight.shape) > len(values.shape):
+            weight = _per_row(weight)
+        values *= ops.reshape(weight, tuple(weight.shape) + (1,) * (len(values.shape) - len(weight.shape)))
+    return ops.mean(values, axis=tuple(range(1, len(values.shape)))) if len(values.shape) > 1 else values
+
+
+def _is_half(tensor: Any) -> bool:
+    return keras.backend.standardize_dtype(tensor.dtype) in ("bfloat16", "float16")

@@ -1,0 +1,140 @@
+"""Steps as `jax.jit` functions over a batch that is split across cores, with every variable on every core."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import keras
+import numpy as np
+from jax import numpy as jnp
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from tpuready.train.training.computation import Computation, Outcome
+from tpuready.train.training.hardware import Hardware
+from tpuready.train.training.rows import Rows, map_arrays, stack
+from tpuready.train.training.runner import Cores, Result
+
+
+class JaxRunner:
+    """The runner for JAX. Steps reuse the memory of their inputs, so it holds the values between them."""
+
+    def __init__(self, computation: Computation, hardware: Hardware) -> None:
+        self._computation = computation
+        self._models = computation.models
+        self._several_hosts = hardware.hosts > 1
+        mesh = Mesh(np.array(hardware.devices), ("rows",))
+        whole = self._whole = NamedSharding(mesh, PartitionSpec())
+        split = self._split = NamedSharding(mesh, PartitionSpec("rows"))
+        stacked = self._stacked = NamedSharding(mesh, PartitionSpec(None, "rows"))
+        self._values: list[Any] = []
+        self._last_seen: list[Any] = []
+        self._unwritten = False
+
+        def train_step(state: Any, totals: Any, rows: Rows) -> Any:
+            state, totals, faults = self._step(state, totals, rows)
+            return state, Result(totals, computation.logs(totals), jnp.append(1, faults))
+
+        def train_steps(state: Any, totals: Any, group: Rows, count: Any) -> Any:
+            def advance(carry: Any) -> Any:
+                done, state, totals, _ = carry
+                return done + 1, *self._step(state, totals, map_arrays(lambda array: array[done], group))
+
+            healthy = jnp.zeros(len(computation.names) + len(self._models.variables), "int32")
+            done, state, totals, faults = jax.lax.while_loop(
+                lambda carry: (carry[0] < count) & ~carry[3].any(), advance, (0, state, totals, healthy)
+            )
+            return state, Result(totals, computation.logs(totals), jnp.append(done, faults))
+
+        def test_step(values: Any, totals: Any, rows: Rows, number: Any) -> Any:
+            totals = computation.forward(values, totals, rows, Cores(), number).totals
+            return totals, computation.logs(totals)
+
+        def predict_step(model: int, values: Any, rows: Rows, number: Any) -> Any:
+            return computation.predict(model, values, rows, Cores(), number)
+
+        jit = partial(jax.jit, out_shardings=whole)
+        self._train_step = jit(train_step, in_shardings=(whole, whole, split), donate_argnums=0)
+        self._train_steps = jit(train_steps, in_shardings=(whole, whole, stacked, whole), donate_argnums=0)
+        self._test_step = jit(test_step, in_shardings=(whole, whole, split, whole))
+        self._predict_step = jit(predict_step, in_shardings=(whole, split, whole), static_argnums=0)
+
+    def trace(self, function: Callable[[Rows], None], rows: Rows) -> None:
+        jax.eval_shape(function, rows)
+
+    def read_variables(self) -> None:
+        seen = [variable.value for variable in (*self._models.variables, *self._models.slots())]
+        if len(seen) != len(self._last_seen):
+            self._values = self.place(seen)
+        else:
+            for index, value in enumerate(seen):
+                if value is not self._last_seen[index]:
+                    [self._values[index]] = self.place([value])
+        self._last_seen = seen
+
+    def write_variables(self) -> None:
+        if not self._unwritten:
+            return
+        variables = [*self._models.variables, *self._models.slots()]
+        for variable, value in zip(variables, self._values, strict=True):
+            # A copy on one core lets a single host save or call the model without waiting for the others.
+            variable.assign(value.addressable_data(0) if self._several_hosts else value)
+        self._last_seen = [variable.value for variable in variables]
+        self._unwritten = False
+
+    def place(self, arrays: Sequence[Any]) -> list[Any]:
+        if self._several_hosts:
+            return self._from_hosts([np.array(array) for array in arrays], self._whole)
+        # Never an alias: a step gives its inputs' memory away.
+        return jax.device_put([np.array(array) for array in arrays], self._whole)
+
+    def train(self, group: Sequence[Rows], length: int, totals: Any) -> Result:
+        if length == 1:
+            self._values, result = self._train_step(self._values, totals, self._from_hosts(group[0], self._split))
+        else:
+            stacked = self._from_hosts(stack(group, length), self._stacked)
+            self._values, result = self._train_steps(self._values, totals, stacked, np.int32(len(group)))
+        self._unwritten = True
+        return result
+
+    def evaluate(self, rows: Rows, number: int, totals: Any) -> tuple[Any, Any]:
+        values = self._values[: len(self._models.variables)]
+        return self._test_step(values, totals, self._from_hosts(rows, self._split), np.int32(number))
+
+    def predict(self, model: int, rows: Rows, number: int) -> tuple[Any, Any]:
+        values = self._values[: len(self._models.variables)]
+        outputs = self._predict_step(model, values, self._from_hosts(rows, self._split), np.int32(number))
+        return outputs, multihost_utils.process_allgather(rows.mask, tiled=True) if self._several_hosts else rows.mask
+
+    def _from_hosts(self, nest: Any, sharding: Any) -> Any:
+        if not self._several_hosts:
+            return nest
+        return map_arrays(partial(jax.make_array_from_process_local_data, sharding), nest)
+
+    def _step(self, state: list[Any], totals: Any, rows: Rows) -> tuple[list[Any], Any, Any]:
+        """Take one step; `state` is the models' values followed by the optimizers'."""
+        count = len(self._models.variables)
+        values, remaining = state[:count], iter(state[count:])
+        trained: dict[int, Any] = {}
+        new_slots = []
+        # Each optimizer traces the same forward pass, and XLA keeps one copy of it.
+        for name, optimizer in self._models.optimizers.items():
+            slots = [next(remaining) for _ in optimizer.variables]
+            indices = self._models.trained[name]
+            weights = [values[index] for index in indices]
+            gradients, outcome = jax.grad(self._loss, has_aux=True)(weights, name, slots, values, totals, rows)
+            weights, slots = optimizer.stateless_apply(slots, gradients, weights)
+            trained.update(zip(indices, weights, strict=True))
+            new_slots += slots
+        changed = outcome.updates | trained
+        values = [changed.get(index, value) for index, value in enumerate(values)]
+        return values + new_slots, outcome.totals, self._computation.faults(outcome.sums, changed)
+
+    def _loss(self, weights: Any, name: str, slots: Any, values: Any, totals: Any, rows: Rows) -> tuple[Any, Outcome]:
+        own = dict(zip(self._models.trained[name], weights, strict=True))
+        values = [own.get(index, value) for index, value in enumerate(values)]
+        outcome = self._computation.forward(values, totals, rows, Cores(), None)
+        optimizer = self._models.optimizers[name]
+        with keras.StatelessScope(list(zip(optimizer.variables, slots, strict=True))):
+            return optimizer.scale_loss(outcome.losses[name]), outcome

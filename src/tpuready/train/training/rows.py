@@ -1,0 +1,128 @@
+"""A batch of one fixed shape: real rows, then repeats of them, and a mask that tells them apart."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tpuready.records.errors import UsageError
+
+
+class Rows(NamedTuple):
+    """Inputs, targets and weights, each an array or a nest of arrays with the same first axis, and a boolean mask."""
+
+    x: Any
+    y: Any
+    weight: Any
+    mask: Any
+
+
+def map_arrays(function: Callable[..., Any], *nests: Any) -> Any:
+    """Apply `function` to the matching arrays of nests of dicts, lists and tuples; None stays None."""
+    first = nests[0]
+    if first is None:
+        return None
+    if isinstance(first, Mapping):
+        return {key: map_arrays(function, *(nest[key] for nest in nests)) for key in first}
+    if isinstance(first, list | tuple):
+        parts = [map_arrays(function, *matching) for matching in zip(*nests, strict=True)]
+        return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
+    return function(*nests)
+
+
+def arrays_in(nest: Any) -> list[Any]:
+    """List the arrays of a nest."""
+    found: list[Any] = []
+    map_arrays(found.append, nest)
+    return found
+
+
+def as_rows(x: Any, y: Any = None, weight: Any = None, mask: Any = None) -> Rows:
+    """Check and convert what the user gave, without copying arrays."""
+    x, y, weight = (_as_arrays(name, nest) for name, nest in (("x", x), ("y", y), ("sample_weight", weight)))
+    lengths = [len(array) for array in arrays_in((x, y, weight))]
+    if not arrays_in(x):
+        raise UsageError("x holds no array")
+    if len(set(lengths)) > 1:
+        raise UsageError(f"x, y and sample_weight must have the same number of rows, but they have {lengths}")
+    return Rows(x, y, weight, np.ones(lengths[0], bool) if mask is None else np.asarray(mask, bool))
+
+
+def unpack(batch: Any) -> Rows:
+    """Read a batch given as `x`, `(x,)`, `(x, y)`, `(x, y, sample_weight)`, `(x, y, mask)` or an ImageFolder's."""
+    if is_image_batch(batch):
+        return as_rows(batch.images, batch.labels, mask=batch.mask)
+    if not isinstance(batch, list | tuple):
+        return as_rows(batch)
+    if not 1 <= len(batch) <= 3:
+        raise UsageError(f"a batch must be x, (x, y) or (x, y, sample_weight), but this one has {len(batch)} parts")
+    rows = as_rows(*batch)
+    # As `ImageFolder.to_tf_dataset` gives its mask. Read as a weight, it would leave the filling in every count.
+    if isinstance(rows.weight, np.ndarray) and rows.weight.dtype == bool and rows.weight.ndim == 1:
+        return Rows(rows.x, rows.y, None, rows.weight)
+    return rows
+
+
+def is_image_batch(batch: Any) -> bool:
+    """Say whether this is a batch of an ImageFolder."""
+    return hasattr(batch, "images") and hasattr(batch, "mask")
+
+
+def fill(rows: Rows, size: int, host: int = 0, hosts: int = 1) -> Rows:
+    """Return one host's equal part of `rows` filled up to `size` with masked repeats.
+
+    Repeats, unlike zeros, cannot turn a loss into NaN or upset a layer that looks across the batch.
+    """
+    count = len(rows.mask)
+    if count != size or hosts > 1:
+        positions = np.arange(size).reshape(hosts, -1)[host]
+        rows = take(rows, positions % count)
+        rows = rows._replace(mask=rows.mask & (positions < count))
+    return map_arrays(_narrowed, rows)
+
+
+def take(rows: Rows, indices: Any) -> Rows:
+    """Return the rows at `indices`."""
+    return map_arrays(lambda array: array[indices], rows)
+
+
+def stack(group: Sequence[Rows], length: int) -> Rows:
+    """Stack batches on a new first axis of `length`; the last is repeated to fill it."""
+    return map_arrays(lambda *arrays: np.stack(arrays), *group, *[group[-1]] * (length - len(group)))
+
+
+def round_up(size: int, multiple: int) -> int:
+    """Return the smallest multiple of `multiple` that is at least `size`."""
+    return -(-size // multiple) * multiple
+
+
+def with_class_weights(rows: Rows, class_weight: Mapping[int, float]) -> Rows:
+    """Weigh each row by its class, given as a number or one-hot; a class that is not listed weighs 1."""
+    if not isinstance(rows.y, np.ndarray) or rows.y.ndim > 2 or rows.weight is not None:
+        raise UsageError("class_weight needs one label for each row, and no sample weights")
+    labels = rows.y.argmax(axis=1) if rows.y.ndim == 2 and rows.y.shape[1] > 1 else rows.y.reshape(-1)
+    return rows._replace(weight=np.array([class_weight.get(int(label), 1.0) for label in labels], np.float32))
+
+
+def _as_arrays(name: str, nest: Any) -> Any:
+    def convert(value: Any) -> Any:
+        array = np.asarray(value)
+        if array.dtype.kind in "OSU":
+            raise UsageError(f"{name} must be dense arrays of numbers, but it holds {array.dtype.name} values")
+        if array.ndim == 0:
+            raise UsageError(f"{name} has no batch axis; a dataset must be batched first")
+        return array
+
+    return convert(nest) if _is_plain_list(nest) else map_arrays(convert, nest)
+
+
+def _is_plain_list(nest: Any) -> bool:
+    """Tell a list of numbers, or of such lists, from a list of a model's inputs."""
+    return isinstance(nest, list) and bool(nest) and (np.isscalar(nest[0]) or _is_plain_list(nest[0]))
+
+
+def _narrowed(array: Any) -> Any:
+    """Narrow to 32 bits, as Keras and JAX would, so that both backends see one dtype."""
+    if array.dtype == np.float64:
+        return array.astype(np.float32)
+    return array.astype(np.int32) if array.dtype == np.int64 else array

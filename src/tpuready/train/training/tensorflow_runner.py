@@ -1,0 +1,146 @@
+"""Steps as `strategy.run` inside a `tf.function`, with static shapes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from tpuready.records.errors import UsageError
+from tpuready.train.training.computation import Computation
+from tpuready.train.training.hardware import Hardware
+from tpuready.train.training.rows import Rows, map_arrays, stack
+from tpuready.train.training.runner import Cores, Result
+
+
+class TensorFlowRunner:
+    """The runner for TensorFlow. The Keras variables are the strategy's own, so they are always current."""
+
+    def __init__(self, computation: Computation, hardware: Hardware) -> None:
+        self._computation = computation
+        self._models = computation.models
+        self._strategy = strategy = hardware.strategy
+
+        def train_once(totals: Any, rows: Rows) -> Result:
+            totals, faults = self._on_first(strategy.run(self.train_step, (totals, self._split(rows))))
+            return Result(totals, computation.logs(totals), tf.concat([[1], faults], 0))
+
+        def train_group(totals: Any, group: Rows, count: Any) -> Result:
+            def advance(done: Any, totals: Any, _: Any) -> Any:
+                rows = map_arrays(lambda array: array[done], group)
+                return done + 1, *self._on_first(strategy.run(self.train_step, (totals, self._split(rows))))
+
+            healthy = tf.zeros(len(computation.names) + len(self._models.variables), tf.int32)
+            done, totals, faults = tf.while_loop(
+                lambda done, _, faults: (done < count) & (tf.reduce_max(faults) == 0),
+                advance,
+                (0, totals, healthy),
+                parallel_iterations=1,
+            )
+            return Result(totals, computation.logs(totals), tf.concat([[done], faults], 0))
+
+        def evaluate(totals: Any, rows: Rows, number: Any) -> Any:
+            def test_step(totals: Any, rows: Rows, number: Any) -> Any:
+                return computation.forward(self._values(), totals, rows, _cores(), number).totals
+
+            totals = self._on_first(strategy.run(test_step, (totals, self._split(rows), number)))
+            return totals, computation.logs(totals)
+
+        def predict(model: int, rows: Rows, number: Any) -> Any:
+            def predict_step(rows: Rows, number: Any) -> Any:
+                return computation.predict(model, self._values(), rows, _cores(), number)
+
+            outputs = strategy.experimental_local_results(strategy.run(predict_step, (self._split(rows), number)))
+            return map_arrays(lambda *parts: tf.concat(parts, 0), *outputs)
+
+        # Without AutoGraph, as on JAX: the same objective then means the same on both, and errors keep their text.
+        self._train_step, self._train_steps, self._test_step, self._predict_step = (
+            tf.function(step, autograph=False) for step in (train_once, train_group, evaluate, predict)
+        )
+
+    def trace(self, function: Callable[[Rows], None], rows: Rows) -> None:
+        specs = map_arrays(lambda array: tf.TensorSpec(array.shape, array.dtype), rows)
+        tf.function(function, autograph=False).get_concrete_function(specs)
+
+    def read_variables(self) -> None:
+        if tf.distribute.get_strategy() is not self._strategy:
+            raise UsageError("connect() chose other devices after this trainer was made; build the model again")
+        if not tf.distribute.has_strategy():
+            return
+        for variable in (*self._models.variables, *self._models.slots()):
+            if not self._strategy.extended.variable_created_in_scope(variable.value):
+                raise UsageError(f"{variable.path} was made before tpuready.connect(); on TensorFlow, connect first")
+
+    def write_variables(self) -> None:
+        """Do nothing: steps assign the variables."""
+
+    def place(self, arrays: Sequence[Any]) -> list[Any]:
+        return [tf.constant(array) for array in arrays]
+
+    def train(self, group: Sequence[Rows], length: int, totals: Any) -> Result:
+        if length == 1:
+            return self._train_step(totals, group[0])
+        return self._train_steps(totals, stack(group, length), tf.constant(len(group)))
+
+    def evaluate(self, rows: Rows, number: int, totals: Any) -> tuple[Any, Any]:
+        return self._test_step(totals, rows, tf.constant(number))
+
+    def predict(self, model: int, rows: Rows, number: int) -> tuple[Any, Any]:
+        return self._predict_step(model, rows, tf.constant(number)), rows.mask
+
+    def _split(self, rows: Rows) -> Any:
+        parts = map_arrays(lambda array: _Parts(tf.split(array, self._strategy.num_replicas_in_sync)), rows)
+        return self._strategy.experimental_distribute_values_from_function(
+            lambda context: map_arrays(lambda part: part.tensors[context.replica_id_in_sync_group], parts)
+        )
+
+    def _on_first(self, result: Any) -> Any:
+        return self._strategy.experimental_local_results(result)[0]
+
+    def _values(self) -> list[Any]:
+        return [tf.convert_to_tensor(variable.value) for variable in self._models.variables]
+
+    def train_step(self, totals: Any, rows: Rows) -> tuple[Any, Any]:
+        """Take one core's step. Profiles and reports show this name."""
+        models, cores, values = self._models, _cores(), self._values()
+        weights = {name: [values[index] for index in indices] for name, indices in models.trained.items()}
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(weights)
+            outcome = self._computation.forward(values, totals, rows, cores, None)
+            losses = {name: optimizer.scale_loss(outcome.losses[name]) for name, optimizer in models.optimizers.items()}
+        # All gradients come before any update, or one model's gradient could see the other's new weights.
+        gradients = {name: tape.gradient(losses[name], weights[name], unconnected_gradients="zero") for name in losses}
+        with tf.control_dependencies(tf.nest.flatten(gradients, expand_composites=True)):
+            for index, value in outcome.updates.items():
+                models.variables[index].assign(value)
+        for name, optimizer in models.optimizers.items():
+            optimizer.apply(_for_optimizer(gradients[name], optimizer, cores), models.trained_by(name))
+        trained = {index: models.variables[index].value for indices in models.trained.values() for index in indices}
+        return outcome.totals, self._computation.faults(outcome.sums, outcome.updates | trained)
+
+
+class _Parts:
+    """One tensor for each core, hidden from functions that walk a nest."""
+
+    def __init__(self, tensors: list[Any]) -> None:
+        self.tensors = tensors
+
+
+def _cores() -> Cores:
+    context = tf.distribute.get_replica_context()
+    if context.num_replicas_in_sync == 1:
+        return Cores()
+    return Cores(
+        context.num_replicas_in_sync, context.replica_id_in_sync_group, lambda value: context.all_reduce("sum", value)
+    )
+
+
+def _for_optimizer(gradients: list[Any], optimizer: Any, cores: Cores) -> list[Any]:
+    """Return this core's gradients such that the optimizer, which clips and then sums, clips the whole gradient."""
+    gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]  # An embedding's is sparse.
+    inner = getattr(optimizer, "inner_optimizer", optimizer)
+    if cores.count > 1 and inner.gradient_accumulation_steps:
+        raise UsageError("Keras cannot accumulate gradients across cores on TensorFlow; use the JAX backend")
+    if cores.count == 1 or not (inner.clipnorm or inner.global_clipnorm or inner.clipvalue):
+        return gradients
+    # The first core gets the sum and the others get zeros, which no clipping changes.
+    return [total * tf.cast(cores.index == 0, total.dtype) for total in cores.sum(gradients)]
