@@ -1,5 +1,6 @@
-"""Whether a set of packages can drive a TPU together, judged from their versions alone."""
+"""Whether this machine's packages can drive a TPU together, and which parts of `check` work here."""
 
-from tpuready.doctor.pip_lines import install_findings, installs
+from tpuready.scan import conflicts
+from tpuready.scan.pip_lines import install_findings, installs
 
-__all__ = ["install_findings", "installs"]
+__all__ = ["conflicts", "install_findings", "installs"]

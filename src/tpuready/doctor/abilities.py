@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuready.compiler import choice
-from tpuready.doctor.conflicts import Conflict, install_tf_keras
-from tpuready.doctor.machine import Setup
 from tpuready.guard import Guard, Policy
 from tpuready.records.errors import UsageError
+from tpuready.scan.conflicts import Conflict, install_tf_keras
+from tpuready.scan.packages import Setup
 
 _GET_TENSORFLOW = 'install it with `pip install "tpuready[tensorflow]"`'
 

@@ -3,9 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
@@ -13,35 +11,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from tpuready.scan.packages import PACKAGES, Setup
 from tpuready.train.training.machine import has_tpu_chips
-
-TENSORFLOWS = ("tensorflow-tpu", "tensorflow", "tensorflow-cpu", "tf-nightly")
-PACKAGES = (*TENSORFLOWS, "keras", "tf-keras", "jax", "jaxlib", "libtpu", "libtpu-nightly")
-
-
-@dataclass(frozen=True)
-class Setup:
-    """Packages by normalised name, and what else decides whether they work."""
-
-    versions: Mapping[str, Version]
-    asks: Mapping[tuple[str, str], SpecifierSet] = field(default_factory=dict)
-    """What the first package requires of the second, for use on a TPU."""
-    complete: bool = True
-    """False if packages that are not listed may be there all the same."""
-    has_tpu: bool = False
-    legacy_keras: bool = False
-    keras_backend: str | None = None
-    windows: bool = False
-    """Commands are for Windows's Command Prompt."""
-
-    @property
-    def tensorflow(self) -> str | None:
-        """The name of the distribution that provides TensorFlow."""
-        return next((name for name in TENSORFLOWS if name in self.versions), None)
-
-    def lacks(self, package: str) -> bool:
-        """Say whether the package is known to be absent."""
-        return self.complete and package not in self.versions
 
 
 def this_machine() -> Setup:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from tpuready.doctor.abilities import Ability
-from tpuready.doctor.conflicts import Conflict
-from tpuready.doctor.machine import Setup
 from tpuready.program import Sources
 from tpuready.records.findings import Finding
 from tpuready.records.units import counted
 from tpuready.report.diagnostic import finding_lines
 from tpuready.report.layout import Line, paragraph, table
+from tpuready.scan.conflicts import Conflict
+from tpuready.scan.packages import Setup
 
 
 def conflict_json(conflict: Conflict) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""What a program's text alone tells: removed names, pip lines and its framework."""
+"""What text and version numbers alone tell: removed names, pip lines, conflicts and the framework."""

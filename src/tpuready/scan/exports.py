@@ -74,6 +74,6 @@ def _members(module: str) -> dict[str, str] | None:
 def _home(package: str) -> Path | None:
     try:
         spec = find_spec(package) if package else None
-    except ValueError:  # a stand-in module without a spec
+    except ValueError:  # a made-up module without a spec
         return None
     return Path(spec.origin).parent if spec and spec.origin else None

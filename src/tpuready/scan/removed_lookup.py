@@ -9,6 +9,7 @@ from packaging.version import InvalidVersion, Version
 
 from tpuready.records.findings import Severity
 from tpuready.scan import exports
+from tpuready.scan.keras_aliases import as_keras
 from tpuready.scan.removed_names import KEYWORDS, MEMBERS, NAMES, Kind, Removed
 
 _DISTRIBUTIONS = {"tensorflow": ("tensorflow", "tensorflow-cpu", "tensorflow-tpu", "tf-nightly")}
@@ -48,10 +49,10 @@ def installed(package: str) -> Version | None:
 
 def gone_name(name: str, legacy: bool) -> Gone | None:
     """Judge a dotted name; with `legacy`, Keras means tf_keras."""
-    if name.startswith("tensorflow.compat.v2.") and _as_keras(name) == name and exports.exists(name):
+    if name.startswith("tensorflow.compat.v2.") and as_keras(name) == name and exports.exists(name):
         return None  # it has a few names of its own, such as enable_v2_behavior
     name = name.replace("tensorflow.compat.v2.", "tensorflow.")
-    plain = _as_keras(name)
+    plain = as_keras(name)
     if plain.startswith("keras."):
         return _gone_from_keras(name, plain, _keras_of(name, legacy))
     package = name.partition(".")[0]
@@ -77,9 +78,9 @@ def gone_keyword(callee: str, keyword: str, legacy: bool) -> Gone | None:
     """Judge a keyword argument of a call."""
     owner, _, last = callee.rpartition(".")
     is_method = owner == "?" or _is_kind(owner, "model")
-    if not (is_method or _as_keras(callee).startswith("keras.")) or not (package := _keras_of(callee, legacy)):
+    if not (is_method or as_keras(callee).startswith("keras.")) or not (package := _keras_of(callee, legacy)):
         return None
-    target = f".{last}" if is_method else _as_keras(callee).removeprefix("keras.")
+    target = f".{last}" if is_method else as_keras(callee).removeprefix("keras.")
     for entry in KEYWORDS:
         severity = entry.keras_3 if package == "keras" else entry.tf_keras
         if severity and keyword in entry.names and re.fullmatch(entry.callee, target):
@@ -87,11 +88,6 @@ def gone_keyword(callee: str, keyword: str, legacy: bool) -> Gone | None:
             message = f"`{last}` {verb} `{keyword}=` in {_release(package)}"
             return Gone(keyword, message, entry.help, entry.replacement, severity, ("TypeError", "ValueError"))
     return None
-
-
-def _as_keras(name: str) -> str:
-    name = re.sub(r"^tensorflow\.(?=(losses|metrics|optimizers|initializers)\b)", "keras.", name)
-    return re.sub(r"^(tensorflow\.(compat\.v[12]\.)?keras|tf_keras)\b", "keras", name)
 
 
 def _keras_of(name: str, legacy: bool) -> str | None:
@@ -102,7 +98,7 @@ def _keras_of(name: str, legacy: bool) -> str | None:
 
 
 def _is_kind(owner: str, kind: Kind) -> bool:
-    return bool(re.fullmatch(_KINDS[kind], _as_keras(owner)))
+    return bool(re.fullmatch(_KINDS[kind], as_keras(owner)))
 
 
 def _may_be_ours(owner: str) -> bool:
@@ -121,7 +117,7 @@ def _is_gone(entry: Removed, name: str, package: str) -> bool:
 
 
 def _listed(entry: Removed, name: str, package: str, replacement: str | None = None) -> Gone:
-    below = _as_keras(name).removeprefix(entry.name)
+    below = as_keras(name).removeprefix(entry.name)
     replacement = replacement or (entry.replacement and entry.replacement + below * name.endswith(below))
     advice = entry.help
     if replacement and not entry.replacement:
@@ -167,7 +163,7 @@ def _gone_from_keras(name: str, plain: str, package: str | None) -> Gone | None:
 
 def _tensorflow_1(name: str) -> Gone | None:
     old = name.replace("tensorflow.", "tensorflow.compat.v1.", 1)
-    gap = (exports.first_missing(name) or name) if _as_keras(name) == name else name
+    gap = (exports.first_missing(name) or name) if as_keras(name) == name else name
     if not exports.exists(gap.replace("tensorflow.", "tensorflow.compat.v1.", 1)):
         return None
     same = exports.twin(old, tuple(f"tensorflow.{home}" for home in _TF2_HOMES))

@@ -123,7 +123,7 @@ _KERAS = (
     Removed("keras.optimizers.legacy", "the optimizers are in `keras.optimizers`", since="3", in_tf_keras=True),
     Removed(
         "keras.preprocessing.image.ImageDataGenerator",
-        "import it from `tpuready.compat`, or from `tensorflow.keras.preprocessing.image`, which keeps it",
+        "import it from `tensorflow.keras.preprocessing.image`, which keeps it, or from `tpuready.compat`",
         "tensorflow.keras.preprocessing.image.ImageDataGenerator",
         in_tf_keras=True,
     ),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from tpuready.doctor.machine import TENSORFLOWS, Setup
 from tpuready.records.findings import Severity
+from tpuready.scan.packages import TENSORFLOWS, Setup
 
 LAST_TENSORFLOW_TPU = Version("2.20.0")
 ITS_LIBTPU = Version("0.0.14")

@@ -1,7 +1,7 @@
 import pytest
 
-from tpuready.doctor import install_findings, installs
 from tpuready.program import from_cells
+from tpuready.scan.pip_lines import install_findings, installs
 
 
 def notebook(*cells):

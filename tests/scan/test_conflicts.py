@@ -5,8 +5,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from tpuready.doctor.abilities import abilities
-from tpuready.doctor.conflicts import conflicts
-from tpuready.doctor.machine import Setup
+from tpuready.scan.conflicts import conflicts
+from tpuready.scan.packages import Setup
 
 
 def machine(packages, **settings):
