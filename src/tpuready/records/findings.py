@@ -1,27 +1,18 @@
 """What a check concludes: findings, steps, what went unchecked, and the verdict."""
 
-from collections.abc import Mapping
+import contextlib
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from tpuready.records.codes import Code, Trait
+from tpuready.records.gaps import GapCode, GapTrait
+from tpuready.records.location import Location as Location
+from tpuready.records.tensors import Shape as Shape
+from tpuready.records.tensors import Stage as Stage
+from tpuready.records.tensors import TensorInfo as TensorInfo
+
 Severity = Literal["error", "warning", "note"]
 Verdict = Literal["blocked", "suspect", "inconclusive", "ready"]
-Shape = tuple[int | None, ...] | None
-"""A tensor's dimensions; None stands for an unknown dimension, or for an unknown rank."""
-
-
-@dataclass(frozen=True)
-class Location:
-    """A place in the user's source. Lines and cells count from 1, columns are characters and count from 0."""
-
-    path: str
-    line: int
-    cell: int | None = None
-    column: int | None = field(default=None, compare=False)
-    end_column: int | None = field(default=None, compare=False)
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.line}" if self.cell is None else f"{self.path}:cell {self.cell}:{self.line}"
 
 
 @dataclass(frozen=True)
@@ -47,16 +38,15 @@ class Finding:
     goes_wrong: bool = False
     """A warning about a result that was seen to be wrong, not only slow: it makes the verdict `suspect`."""
     fixable: bool = False
-    facts: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    facts: Any = field(default_factory=dict, compare=False)
     """The values behind the message, for repairs. They are not part of any report format."""
 
+    def __post_init__(self) -> None:
+        with contextlib.suppress(ValueError):  # a caller's own code stays a string
+            object.__setattr__(self, "code", Code(self.code))
 
-@dataclass(frozen=True)
-class TensorInfo:
-    """A tensor's shape and dtype."""
-
-    shape: Shape
-    dtype: str
+    def has(self, trait: Trait) -> bool:
+        return isinstance(self.code, Code) and trait in self.code.traits
 
 
 @dataclass(frozen=True)
@@ -108,20 +98,19 @@ class Step:
 class Unchecked:
     """Something that the check could not, or chose not to, look at."""
 
-    code: str
+    code: GapCode
     message: str
     fatal: bool = False
     """It keeps the verdict from being `ready`."""
-
-
-@dataclass(frozen=True)
-class Stage:
-    """The tensors at one stage on the way through a step: data set, global batch, per-core batch or a layer."""
-
-    step: str
-    name: str
-    tensors: tuple[TensorInfo, ...]
     location: Location | None = None
+    """The line that it is about, such as the one at which the program stopped."""
+
+    def __post_init__(self) -> None:
+        with contextlib.suppress(ValueError):  # a caller's own code stays a string
+            object.__setattr__(self, "code", GapCode(self.code))
+
+    def has(self, trait: GapTrait) -> bool:
+        return isinstance(self.code, GapCode) and trait in self.code.traits
 
 
 @dataclass(frozen=True)

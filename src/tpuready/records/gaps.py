@@ -1,10 +1,27 @@
 """The codes of what a check did not look at. Reports list them under `unchecked`, so a value never changes."""
 
 import enum
+from typing import Self
+
+
+class GapTrait(enum.Enum):
+    """What a gap means for the proof of a repair."""
+
+    STOP = enum.auto()
+    """It stands for a statement at which the program stopped."""
+    FROM_PROGRAM = enum.auto()
+    """The program gave cause for it. A fatal gap without this trait is a failure of the check itself."""
 
 
 class GapCode(enum.StrEnum):
     """Why something went unchecked."""
+
+    traits: frozenset[GapTrait]
+
+    def __new__(cls, value: str, *traits: GapTrait) -> Self:
+        member = str.__new__(cls, value)
+        member._value_, member.traits = value, frozenset(traits)
+        return member
 
     # Left out on purpose, to keep a check short or harmless.
     CUT = "cut"
@@ -14,25 +31,25 @@ class GapCode(enum.StrEnum):
     SHELL = "shell"
     HOSTS = "hosts"
     QUICK = "quick"
-    EAGER = "eager"
+    EAGER = "eager", GapTrait.FROM_PROGRAM
     # Not on this machine.
     MADE_UP = "stand-in"
-    MADE_UP_DATA_FAILED = "stand-in-data"
+    MADE_UP_DATA_FAILED = "stand-in-data", GapTrait.FROM_PROGRAM
     SAMPLE = "sample"
-    MISSING_DATA = "missing-data"
-    MISSING_PACKAGE = "missing-package"
+    MISSING_DATA = "missing-data", GapTrait.STOP, GapTrait.FROM_PROGRAM
+    MISSING_PACKAGE = "missing-package", GapTrait.STOP, GapTrait.FROM_PROGRAM
     BACKEND = "backend"
     CLOSED_COMPILER = "closed-compiler"
     GUARD = "guard"
     # The program did not get to its end, or to a step.
-    STOPPED = "stopped"
+    STOPPED = "stopped", GapTrait.STOP, GapTrait.FROM_PROGRAM
     NOT_REACHED = "not-reached"
     NO_STEP = "no-step"
     # The check itself could not go on, or could not decide.
     COMPILER = "compiler"
     MEMORY = "memory"
-    UNSUPPORTED = "unsupported"
-    UNSUPPORTED_VERSION = "unsupported-version"
+    UNSUPPORTED = "unsupported", GapTrait.STOP, GapTrait.FROM_PROGRAM
+    UNSUPPORTED_VERSION = "unsupported-version", GapTrait.STOP, GapTrait.FROM_PROGRAM
     TIMEOUT = "timeout"
     TOO_SLOW = "too-slow"
     INTERRUPTED = "interrupted"

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tpuready.records.compiling import Module
-from tpuready.records.findings import Location, Shape, Stage, TensorInfo
+from tpuready.records.location import Location
+from tpuready.records.tensors import Shape, Stage, TensorInfo
 
 Stack = tuple[Location, ...]
 """The user's own frames, outermost first."""
@@ -25,12 +26,15 @@ class Gap:
     """Something the rehearsal did not do as the real run would."""
 
     code: str
+    """A `GapCode`, or its value."""
     message: str
     deviation: Deviation | None = None
     remedy: str = ""
     """What to do if a later failure may come from this."""
     fatal: bool = False
     """The check cannot call the program ready."""
+    location: Location | None = None
+    """The line that it is about. `fix` compares two checks by it."""
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from tpuready import doctor
 from tpuready.program import Program, syntax_errors
 from tpuready.records.compiling import Answer
 from tpuready.records.findings import Finding, Location, Report, Step, Unchecked, Verdict
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Ended, Gap, Lowered, NotTaken, Raised, Refused, Stages
 from tpuready.records.units import counted
 from tpuready.rules import (
@@ -60,7 +61,7 @@ def conclude(
     """Return the report on a program, given first, and its sibling modules."""
     if not evidence.of(Lowered) and not evidence.of(Refused) and pytorch.is_pytorch(programs):
         # Every other finding and gap would give advice for another framework.
-        unchecked = (Unchecked("unsupported", pytorch.NOT_REHEARSED, fatal=True),)
+        unchecked = (Unchecked(GapCode.UNSUPPORTED, pytorch.NOT_REHEARSED, fatal=True),)
         return Report("inconclusive", evidence.tpu.name, compiler, unchecked=unchecked, reason=pytorch.NOT_REHEARSED)
     results = judge(evidence)
     scanned = removed_api.scan(programs, legacy_keras=legacy_keras, ran=lambda place: _ran(evidence, place))
@@ -188,13 +189,15 @@ def _verdict(findings: Sequence[Finding], gaps: Sequence[Gap], steps: Sequence[S
 
 def _skipped(program: Program) -> Iterator[Unchecked]:
     for skipped in program.skipped:
-        yield Unchecked("shell", f"{skipped.location} was not run: {skipped.text.splitlines()[0][:120]}")
+        yield Unchecked(GapCode.SHELL, f"{skipped.location} was not run: {skipped.text.splitlines()[0][:120]}")
 
 
 def _unchecked(gaps: Sequence[Gap]) -> Iterator[Unchecked]:
     """Yield the gaps, with those that merely repeat a planned cut counted rather than listed."""
     cuts = list(dict.fromkeys(gap.message for gap in gaps if gap.code == "cut"))
-    yield from (Unchecked(gap.code, gap.message, gap.fatal) for gap in gaps if gap.code != "cut" and gap.message)
-    yield from (Unchecked("cut", message) for message in cuts[:_MOST_OF_A_KIND])
+    for gap in gaps:
+        if gap.code != GapCode.CUT and gap.message:
+            yield Unchecked(GapCode(gap.code), gap.message, gap.fatal, gap.location)
+    yield from (Unchecked(GapCode.CUT, message) for message in cuts[:_MOST_OF_A_KIND])
     if more := cuts[_MOST_OF_A_KIND:]:
-        yield Unchecked("cut", f"and {counted(len(more), 'other cut')}")
+        yield Unchecked(GapCode.CUT, f"and {counted(len(more), 'other cut')}")
