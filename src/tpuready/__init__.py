@@ -1,26 +1,85 @@
 """Find out on a laptop what will fail on a TPU, and train in a way that cannot."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from tpuready import moved_modules
 
 __version__ = "0.1.0"
 
-# Public names load on first use, so that the command line starts without NumPy or a framework.
-_HOMES = {
-    "Augment": "tpuready.train.images",
-    "ImageFolder": "tpuready.train.images",
-    "Trainer": "tpuready.train.training.trainer",
-    "check": "tpuready.checking",
-    "connect": "tpuready.train.training.hardware",
-    "sample_images": "tpuready.train.recipes.samples",
-}
-__all__ = sorted(_HOMES)
+__all__ = [
+    "Augment",
+    "Batch",
+    "Finding",
+    "GapCode",
+    "Hardware",
+    "ImageFolder",
+    "LiveTensor",
+    "Location",
+    "MemoryParts",
+    "Related",
+    "Report",
+    "Severity",
+    "Shape",
+    "Stage",
+    "Step",
+    "TensorInfo",
+    "Trainer",
+    "Unchecked",
+    "UsageError",
+    "Verdict",
+    "check",
+    "connect",
+    "sample_images",
+]
 
+if TYPE_CHECKING:
+    from tpuready.checking import check
+    from tpuready.records.errors import UsageError
+    from tpuready.records.findings import (
+        Finding,
+        LiveTensor,
+        Location,
+        MemoryParts,
+        Related,
+        Report,
+        Severity,
+        Shape,
+        Stage,
+        Step,
+        TensorInfo,
+        Unchecked,
+        Verdict,
+    )
+    from tpuready.records.gaps import GapCode
+    from tpuready.train.images import Augment, Batch, ImageFolder
+    from tpuready.train.recipes.samples import sample_images
+    from tpuready.train.training.hardware import Hardware, connect
+    from tpuready.train.training.trainer import Trainer
+else:
+    # Public names load on first use, so that the command line starts without NumPy or a framework.
+    # Type checkers must not see `__getattr__`, or they would accept any misspelled name.
+    _HOMES = {
+        "Augment": "train.images",
+        "Batch": "train.images",
+        "GapCode": "records.gaps",
+        "Hardware": "train.training.hardware",
+        "ImageFolder": "train.images",
+        "Trainer": "train.training.trainer",
+        "UsageError": "records.errors",
+        "check": "checking",
+        "connect": "train.training.hardware",
+        "sample_images": "train.recipes.samples",
+    }
+    _HOME_OF_THE_REST = "records.findings"
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    def __getattr__(name: str) -> Any:
+        if name in __all__:
+            home = _HOMES.get(name, _HOME_OF_THE_REST)
+            return getattr(import_module(f"tpuready.{home}"), name)
+        if f"tpuready.{name}" in moved_modules.MOVED:
+            return import_module(f"tpuready.{name}")
         raise AttributeError(f"module 'tpuready' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -30,3 +89,6 @@ def load_ipython_extension(shell: Any) -> None:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
+
+
+moved_modules.install()
