@@ -174,3 +174,11 @@ def test_sarif_points_into_the_notebooks_file(tmp_path, indent):
     line = result["locations"][0]["physicalLocation"]["region"]["startLine"]
     assert "culprit" in path.read_text().split("\n")[line - 1]
     assert result["message"]["text"].startswith("cell 3, line 2: ")
+
+
+def test_text_is_never_read_as_markup():
+    text = r"[bold]x[/bold] [/] :smile: \[red] [link=a]b"
+    report = replace(REPORT, findings=(replace(FINDING, message=text),))
+    assert text in to_text(report, SOURCES)
+    assert text in to_text(report, SOURCES, colour=True)
+    assert text in to_html(report, SOURCES)

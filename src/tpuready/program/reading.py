@@ -1,7 +1,5 @@
 """From a file to a program, with one clear line for each way in which a file can be unusable."""
 
-import codecs
-import json
 import os
 import re
 import stat
@@ -9,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.util import decode_source
 from pathlib import Path
-from typing import Any
 
+from tpuready.program import notebook_file
 from tpuready.program.model import Cell, Program, Skipped
 from tpuready.program.translation import translate
 from tpuready.records.errors import UsageError
@@ -19,9 +17,9 @@ from tpuready.records.units import bytes_text
 MAX_CODE_BYTES = 4 * 2**20
 MAX_NOTEBOOK_BYTES = 256 * 2**20  # saved outputs make notebooks far larger than their code
 
-_NOTEBOOK_START = re.compile(rb'\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
+_NOTEBOOK_START = re.compile(r'\{\s*"(cells|metadata|nbformat|nbformat_minor|worksheets)"\s*:')
 _MARKDOWN_SUFFIXES = (".md", ".markdown", ".myst", ".mystnb", ".mnb", ".rmd", ".qmd")
-_FRONT_MATTER = re.compile(rb"---[ \t]*[\r\n]+[\w-]+:")
+_FRONT_MATTER = re.compile(r"---[ \t]*[\r\n]+[\w-]+:")
 
 
 def load(path: str | Path) -> Program:
@@ -79,7 +77,7 @@ def _read(path: str) -> tuple[bytes, bool]:
             raise UsageError(f"{path} is not a regular file; save the program to a file first")
         with open(path, "rb") as file:
             head = file.read(4096)
-            start = head.removeprefix(codecs.BOM_UTF8).lstrip()
+            start = head.decode("utf-8-sig", "replace").lstrip()
             _refuse_placeholder(path, start)
             is_notebook = path.lower().endswith(".ipynb") or bool(_NOTEBOOK_START.match(start))
             if not _NOTEBOOK_START.match(start):
@@ -89,34 +87,32 @@ def _read(path: str) -> tuple[bytes, bool]:
                 raise UsageError(
                     f"{path} is {bytes_text(status.st_size)}; the limit for a {kind} is {bytes_text(limit)}"
                 )
-            data = head + file.read()
+            rest = file.read()
     except FileNotFoundError:
         raise UsageError(f"{path} does not exist") from None
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}") from None
-    if not data.removeprefix(codecs.BOM_UTF8).strip():
+    if not start and not rest.strip():
         raise UsageError(f"{path} is empty")
-    return data, is_notebook
+    return head + rest, is_notebook
 
 
-def _refuse_placeholder(path: str, start: bytes) -> None:
-    if start.lower().startswith((b"<!doctype html", b"<html")):
+def _refuse_placeholder(path: str, start: str) -> None:
+    if start.lower().startswith(("<!doctype html", "<html")):
         raise UsageError(f"{path} is a saved web page, not a program; download the raw file instead")
-    if start.startswith(b"version https://git-lfs."):
+    if start.startswith("version https://git-lfs."):
         raise UsageError(f"{path} is a Git LFS pointer, not a program; fetch the file with `git lfs pull`")
 
 
-def _refuse_markdown(path: str, start: bytes) -> None:
+def _refuse_markdown(path: str, start: str) -> None:
     if path.lower().endswith(_MARKDOWN_SUFFIXES) or _FRONT_MATTER.match(start):
         tool = "quarto convert" if path.lower().endswith(".qmd") else "jupytext --to ipynb"
         raise UsageError(f"{path} is Markdown, not a script or .ipynb file; convert it first with `{tool}`")
 
 
 def _script_text(path: str, data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise UsageError(f"{path} is saved as UTF-16, which Python cannot run; save it as UTF-8")
     if b"\0" in data:
-        raise UsageError(f"{path} is a binary file, not a Python script or notebook")
+        raise UsageError(f"{path} is a binary file or UTF-16 text, which Python cannot run; save a script as UTF-8")
     try:
         return decode_source(re.sub(rb"\r\n?", b"\n", data))
     except UnicodeDecodeError as error:
@@ -126,45 +122,8 @@ def _script_text(path: str, data: bytes) -> str:
         raise UsageError(f"{path} cannot be decoded ({error}); save it as UTF-8") from None
 
 
-def _notebook_cells(path: str, data: bytes) -> list[tuple[int | None, str]]:
-    # Not nbformat: it validates outputs and ids, which do not matter here and are often blemished.
-    try:
-        notebook = json.loads(data, strict=False)
-    except json.JSONDecodeError as error:
-        cause = (
-            "it has unresolved merge conflicts"
-            if "\n<<<<<<< " in error.doc
-            else f"its JSON breaks at line {error.lineno}"
-        )
-        raise UsageError(f"{path} is a damaged notebook: {cause}") from None
-    except (ValueError, RecursionError):
-        raise UsageError(f"{path} is not a notebook: it is binary, or text that is not UTF-8") from None
-    language = _field(notebook, "metadata", "kernelspec", "language") or _field(
-        notebook, "metadata", "language_info", "name"
-    )
-    if isinstance(language, str) and "python" not in language.lower():
-        raise UsageError(f"{path} is a notebook in {language!r}; only Python can be checked")
-    cells = _field(notebook, "cells")
-    if isinstance(sheets := _field(notebook, "worksheets"), list) and cells is None:
-        cells = [cell for sheet in sheets if isinstance(_field(sheet, "cells"), list) for cell in sheet["cells"]]
-    if not isinstance(cells, list):
-        raise UsageError(f"{path} is a damaged notebook: it has no list of cells")
-    code: list[tuple[int | None, str]] = []
-    for number, cell in enumerate(cells, 1):
-        if not isinstance(kind := _field(cell, "cell_type"), str):
-            raise UsageError(f"{path} is a damaged notebook: cell {number} has no type")
-        if kind == "code":
-            source = cell.get("source") or cell.get("input") or ""
-            parts = source if isinstance(source, list) else [source]
-            if not all(isinstance(part, str) for part in parts):
-                raise UsageError(f"{path} is a damaged notebook: the source of cell {number} is not text")
-            code.append((number, "".join(parts)))
-    if (size := sum(len(text) for _, text in code)) > MAX_CODE_BYTES:
+def _notebook_cells(path: str, data: bytes) -> list[tuple[int, str]]:
+    cells = notebook_file.code_cells(path, data)
+    if (size := sum(len(text) for _, text in cells)) > MAX_CODE_BYTES:
         raise UsageError(f"{path} holds {bytes_text(size)} of code; the limit is {bytes_text(MAX_CODE_BYTES)}")
-    return code
-
-
-def _field(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+    return cells

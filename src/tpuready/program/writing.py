@@ -11,16 +11,15 @@ import re
 import shutil
 import tempfile
 import tokenize
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import AnyStr
 
+from tpuready.program import notebook_file
 from tpuready.program.model import Program
 from tpuready.records.errors import UsageError
 
 _LINE = r"([^\r\n]*)(\r\n|\r|\n|\Z)"
-_GAP = re.compile(r"[\s,:]*")
-_JSON = json.JSONDecoder(strict=False)
 
 
 def rendered(data: bytes, old: Program, new: Program) -> bytes:
@@ -111,59 +110,29 @@ def _script(data: bytes, old: str, new: str) -> bytes:
     return data[: len(data) - len(body)] + merged
 
 
-def _members(text: str, start: int) -> Iterator[tuple[object, int, int]]:
-    """Yield each key and value of the JSON object or array at `start` in turn, with its span."""
-    at = start + 1
-    while text[at := _past_gap(text, at)] not in "]}":
-        value, end = _JSON.raw_decode(text, at)
-        yield value, at, end
-        at = end
-
-
-def _past_gap(text: str, at: int) -> int:
-    gap = _GAP.match(text, at)
-    return gap.end() if gap else at
-
-
-def _fields(text: str, start: int) -> dict[object, tuple[object, int, int]]:
-    members = list(_members(text, start)) if text[start] == "{" else []
-    return {key: value for (key, _, _), value in zip(members[::2], members[1::2], strict=True)}
-
-
-def _cell_starts(text: str, start: int) -> Iterator[int]:
-    fields = _fields(text, start)
-    if isinstance(fields.get("cells", (None,))[0], list):
-        yield from (at for _, at, _ in _members(text, fields["cells"][1]))
-    elif "worksheets" in fields:
-        for _, at, _ in _members(text, fields["worksheets"][1]):
-            yield from _cell_starts(text, at)
-
-
 def _notebook(data: bytes, changes: dict[int | None, tuple[str, str]]) -> bytes:
     # A mark at the start is decoded as a character, so that it is written back in its own byte order.
     encoding = json.detect_encoding(data).removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):
         encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
     text = data.decode(encoding, "surrogatepass")
-    for number, at in reversed(list(enumerate(_cell_starts(text, text.index("{")), 1))):
+    for number, (_, start, end) in reversed(notebook_file.stored_sources(text).items()):
         if number in changes:
-            fields = _fields(text, at)
-            _, start, end = next(fields[key] for key in ("source", "input") if fields.get(key, (None,))[0])
             text = text[:start] + _source(text[start:end], *changes[number]) + text[end:]
     return text.encode(encoding, "surrogatepass")
 
 
 def _source(stored: str, old: str, new: str) -> str:
     """Spell a cell's new source in the layout of the stored one: a string, or a list of lines."""
-    raw = "".join(_JSON.decode(stored))
+    raw = "".join(json.loads(stored, strict=False))
     body = raw.removeprefix("\ufeff")
     merged = raw[: len(raw) - len(body)] + _merged(re.findall(_LINE, body), old, new, str)
     if not stored.startswith("["):
         return json.dumps(merged, ensure_ascii=stored.isascii())
-    items = list(_members(stored, 0))
+    items = list(notebook_file.members(stored, 0))
     spelled = {value: stored[start:end] for value, start, end in items}
-    opening, closing = stored[: items[0][1]], stored[items[-1][2] :]
-    between = stored[items[0][2] : items[1][1]] if len(items) > 1 else "," + (opening[1:] or " ")
+    opening, closing = stored[: items[0].start], stored[items[-1].end :]
+    between = stored[items[0].end : items[1].start] if len(items) > 1 else "," + (opening[1:] or " ")
     lines = [line + end for line, end in re.findall(_LINE, merged) if line + end]
     parts = (spelled.get(line) or json.dumps(line, ensure_ascii=stored.isascii()) for line in lines)
     return opening + between.join(parts) + closing if lines else "[]"

@@ -7,6 +7,9 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
+from rich.color import ColorSystem, parse_rgb_hex
+from rich.style import Style
+from rich.terminal_theme import TerminalTheme
 
 WIDTH = 100
 
@@ -14,14 +17,18 @@ Span = tuple[str, str]
 """Text, and the name of its style or an empty string."""
 Line = list[Span]
 
-_STYLES = {  # terminal code, CSS
-    "error": ("1;31", "font-weight:bold;color:#d93025"),
-    "warning": ("1;33", "font-weight:bold;color:#b06000"),
-    "note": ("1;36", "font-weight:bold;color:#12859b"),
-    "good": ("1;32", "font-weight:bold;color:#188038"),
-    "frame": ("1;34", "color:#4c7fd0"),
-    "strong": ("1", "font-weight:bold"),
+_STYLES = {
+    "": Style.null(),
+    "error": Style(bold=True, color="red"),
+    "warning": Style(bold=True, color="yellow"),
+    "note": Style(bold=True, color="cyan"),
+    "good": Style(bold=True, color="green"),
+    "frame": Style(bold=True, color="blue"),
+    "strong": Style(bold=True),
 }
+# Shades of the terminal's eight colours that can be read on a light page and on a dark one.
+_PAGE_COLOURS = ("000000", "d93025", "188038", "b06000", "4c7fd0", "a142f4", "12859b", "ffffff")
+_PAGE_THEME = TerminalTheme((255, 255, 255), (0, 0, 0), [parse_rgb_hex(colour) for colour in _PAGE_COLOURS])
 _REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 
@@ -58,26 +65,22 @@ def table(rows: Sequence[Sequence[str]], indent: str) -> list[Line]:
 
 def paint(lines: Iterable[Line], colour: bool = False) -> str:
     """Join lines for a terminal."""
-    return "\n".join(
-        "".join(
-            f"\x1b[{_STYLES[style][0]}m{visible(text)}\x1b[0m" if colour and style else visible(text)
-            for text, style in line
-        ).rstrip()
-        for line in lines
-    )
+    system = ColorSystem.STANDARD if colour else None
+    rows = []
+    for line in lines:
+        # Rich's Console is left out, because it would read users' text as markup and wrap it again.
+        spans = [_STYLES[style].render(visible(text), color_system=system) for text, style in line]
+        rows.append("".join(spans).rstrip())
+    return "\n".join(rows)
 
 
 def paint_html(lines: Iterable[Line]) -> str:
     """Join lines as one preformatted block that suits light and dark themes."""
-    body = "\n".join(
-        "".join(
-            f'<span style="{_STYLES[style][1]}">{_escaped(text)}</span>' if style else _escaped(text)
-            for text, style in line
-        )
-        for line in lines
-    )
+    body = "\n".join("".join(map(_html, line)) for line in lines)
     return f'<pre class="tpuready" style="line-height:1.3;overflow-x:auto;white-space:pre">{body}</pre>'
 
 
-def _escaped(text: str) -> str:
-    return html.escape(visible(text))
+def _html(span: Span) -> str:
+    text, style = span
+    escaped = html.escape(visible(text))
+    return f'<span style="{_STYLES[style].get_html_style(_PAGE_THEME)}">{escaped}</span>' if style else escaped

@@ -1,18 +1,15 @@
 """The SARIF 2.1.0 form of a report, for code scanning services and editors."""
 
-import json
 import os
-import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from tpuready import __version__
 from tpuready.catalogue.entries import CODES
+from tpuready.program import notebook_file
 from tpuready.records.findings import Finding, Location, Report
 from tpuready.report.data import to_json
-
-_SOURCE_KEY = re.compile(r'(?<!\\)"source"\s*:\s*')
 
 
 def to_sarif(report: Report) -> dict[str, Any]:
@@ -99,11 +96,9 @@ def _location(location: Location) -> dict[str, Any]:
 def _line_in_notebook(location: Location) -> int:
     """Return the line of the notebook's file that holds the location, or 1 if it cannot be found."""
     try:
-        text = Path(location.path).read_text(encoding="utf-8-sig")
-        # Each `source` key gets a neighbour that holds its offset, which the JSON parser would not tell.
-        notebook = json.loads(_SOURCE_KEY.sub(lambda key: f'"offset": {key.end()}, {key[0]}', text), strict=False)
-        offset = notebook["cells"][(location.cell or 1) - 1]["offset"]
-    except (OSError, ValueError, LookupError, TypeError):
+        text = Path(location.path).read_text(encoding="utf-8")
+        offset = notebook_file.stored_sources(text)[location.cell or 1].start
+    except (OSError, ValueError, LookupError):
         return 1
     one_string_a_line = text[offset : offset + 2] == "[\n"
     return text.count("\n", 0, offset) + 1 + (location.line if one_string_a_line else 0)
