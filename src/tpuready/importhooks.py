@@ -8,7 +8,6 @@ from types import ModuleType
 from typing import Any
 
 Callback = Callable[[ModuleType], None]
-_waiting: dict[str, list[Callback]] = {}
 
 
 def after_import(name: str, callback: Callback) -> None:
@@ -16,26 +15,32 @@ def after_import(name: str, callback: Callback) -> None:
     if sys.modules.get(name) is not None:
         callback(sys.modules[name])
         return
-    _waiting.setdefault(name, []).append(callback)
-    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+    finder = next((finder for finder in sys.meta_path if isinstance(finder, _Finder)), None)
+    if finder is None:
+        finder = _Finder()
+        sys.meta_path.insert(0, finder)
+    finder.waiting.setdefault(name, []).append(callback)
 
 
 class _Finder(MetaPathFinder):
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Callback]] = {}
+
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in _waiting:
+        if name not in self.waiting:
             return None
         for finder in sys.meta_path:
             if finder is not self and hasattr(finder, "find_spec") and (spec := finder.find_spec(name, path, target)):
                 if spec.loader is not None:
-                    spec.loader = _NotifyingLoader(spec.loader)
+                    spec.loader = _NotifyingLoader(spec.loader, self.waiting)
                 return spec
         return None
 
 
 class _NotifyingLoader(Loader):
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: Loader, waiting: dict[str, list[Callback]]) -> None:
         self._loader = loader
+        self._waiting = waiting
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -49,5 +54,5 @@ class _NotifyingLoader(Loader):
         if module.__spec__ is not None:
             module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        for callback in _waiting.pop(name, ()):
+        for callback in self._waiting.pop(name, ()):
             callback(sys.modules.get(name, module))
