@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tpuready.guard import kinds, stand_ins, tensorflow_io
+from tpuready.guard import kinds, proxies, tensorflow_io
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the settings are Linux's")
@@ -31,7 +31,7 @@ def test_without_symbolic_links_a_check_still_starts(world, monkeypatch):
         raise OSError("A required privilege is not held by the client")
 
     monkeypatch.setattr(kinds, "candidates", lambda: ["redirect", "copy"])
-    monkeypatch.setattr(stand_ins.raw, "symlink", forbidden)
+    monkeypatch.setattr(proxies.raw, "symlink", forbidden)
     with world.guard() as guard:
         monkeypatch.undo()
         assert guard.kind == "copy"

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuready.checking.stack_dump import innermost
-from tpuready.guard import full_disk, memory, scratch
+from tpuready.guard import full_disk, memory, trees
 from tpuready.records.findings import Location
 from tpuready.records.units import bytes_text, parse_bytes
 
@@ -67,7 +67,7 @@ def test_the_size_of_the_scratch_leaves_out_what_links_lead_to(world):
     (world.outside / "large").write_bytes(os.urandom(4 * MIB))
     (world.home / "link").symlink_to(world.outside)
     (world.home / "written").write_bytes(os.urandom(MIB))
-    assert MIB <= scratch.size(str(world.home)) < 2 * MIB
+    assert MIB <= trees.size(str(world.home)) < 2 * MIB
 
 
 def raised_from(cause):

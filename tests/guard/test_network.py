@@ -7,7 +7,7 @@ import urllib.error
 import pytest
 
 from tpuready.guard import refusals
-from tpuready.guard.plan import State
+from tpuready.guard.config import State
 from tpuready.offline import NO_METADATA
 
 

@@ -8,7 +8,7 @@ __all__ = ["Guard", "Policy"]
 if TYPE_CHECKING:
     from tpuready.guard.launch import Guard, Policy
 else:
-    # The keeper and the child import this package too, and start faster without the parent's side.
+    # The supervisor and the child import this package too, and start faster without the parent's side.
     def __getattr__(name: str) -> type:
         if name not in __all__:
             raise AttributeError(f"module 'tpuready.guard' has no attribute {name!r}")

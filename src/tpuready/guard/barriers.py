@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tpuready.guard import notes, refusals, sqlite
+from tpuready.guard.patching import Function
 from tpuready.guard.python_io import WRITE_FLAGS
 from tpuready.guard.subprocesses import BOOTSTRAP
 from tpuready.guard.system import path_of
 from tpuready.guard.view import View
+from tpuready.patching import Patcher
 
 _STARTS = ("os.system", "os.spawn", "os.startfile")
 _CHANGES = ("os.chmod", "os.chown", "os.chflags", "os.utime", "os.setxattr", "os.removexattr")
@@ -19,7 +21,7 @@ _SENDS = ("socket.connect", "socket.sendto", "socket.sendmsg")
 _LOOK_UPS = ("socket.getaddrinfo", "socket.gethostbyname", "socket.gethostbyaddr")
 
 
-def install(view: View, allow_network: bool) -> None:
+def install(view: View, patcher: Patcher, allow_network: bool) -> None:
     """Watch Python's audit events for the rest of this process."""
     writes = _Writes(view)
 
@@ -52,7 +54,7 @@ def install(view: View, allow_network: bool) -> None:
             checks[event](*args)
 
     sys.addaudithook(hook)
-    _watch_servers(view)
+    _watch_servers(view, patcher)
 
 
 class _Writes:
@@ -91,11 +93,11 @@ class _Writes:
             raise refusals.refuse(refusals.WRITE)
 
 
-def _watch_servers(view: View) -> None:
+def _watch_servers(view: View, patcher: Patcher) -> None:
     """Note the ports that the program serves, which all its processes may reach; keep its socket files in the view."""
-    original = socket.socket.bind
 
-    def bind(server: socket.socket, address: Any) -> None:
+    @patcher.around(socket.socket, "bind")
+    def bind(original: Function, server: socket.socket, address: Any) -> None:
         if not isinstance(address, tuple) and (path := os.fsdecode(address))[:1] not in ("", "\0"):
             # The name stays as it is, because the one in the view may be too long for a socket.
             view.entry(path)
@@ -103,8 +105,6 @@ def _watch_servers(view: View) -> None:
         original(server, address)
         if isinstance(address, tuple):
             notes.add(view.scratch, notes.PORTS, str(server.getsockname()[1]))
-
-    socket.socket.bind = bind  # type: ignore[method-assign,assignment]
 
 
 def _refuse_subprocess(*_: object) -> None:

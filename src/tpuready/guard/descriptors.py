@@ -32,12 +32,12 @@ class Descriptors:
         candidates = [self._opened.get(descriptor), *self._opened.values()]
         return next((path for known, path in filter(None, candidates) if os.path.samestat(known, status)), place)
 
-    def own(self, descriptor: int) -> None:
+    def copy_up(self, descriptor: int) -> None:
         """Turn a descriptor of a real file into one of its copy, so that its mode, owner and times can be changed."""
         if not self._view.exposes_descriptor(descriptor):
             return
         mode = raw.fstat(descriptor).st_mode
-        copy = self._view.own(self.name(descriptor))
+        copy = self._view.copy_up(self.name(descriptor))
         if not exists(copy) or not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
             raise refusals.refuse(refusals.WRITE)
         replacement = raw.open(copy, os.O_RDONLY | getattr(os, "O_BINARY", 0))

@@ -6,9 +6,10 @@ import os
 import sys
 
 from tpuready.guard import moves, notes, refusals
-from tpuready.guard.patching import Patches
-from tpuready.guard.plan import STATE_VARIABLE, State
+from tpuready.guard.config import STATE_VARIABLE, State
+from tpuready.guard.patching import LibraryPatches
 from tpuready.guard.view import View
+from tpuready.patching import Patcher
 
 
 @functools.cache
@@ -17,14 +18,15 @@ def activate() -> None:
     state, view = _state(), _view()
     if state is None:
         return
+    patcher = Patcher()
     if view is None:
-        moves.install()
+        moves.install(patcher)
         return
     from tpuready.guard import barriers, native, python_io, subprocesses, tensorflow_io
 
-    patches = Patches(functools.partial(leave_note, notes.UNPATCHED))
+    patches = LibraryPatches(patcher, functools.partial(leave_note, notes.UNPATCHED))
     python_io.install(view)
-    barriers.install(view, state.allow_network)
+    barriers.install(view, patcher, state.allow_network)
     subprocesses.install(view, state)
     native.install(view, patches)
     tensorflow_io.install(view, patches)

@@ -5,7 +5,7 @@ import runpy
 import sys
 
 from tpuready.guard import inside, notes
-from tpuready.guard.plan import STATE_VARIABLE
+from tpuready.guard.config import STATE_VARIABLE
 from tpuready.offline import NO_METADATA
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Self
 
 from tpuready.guard import full_disk, kinds, notes
-from tpuready.guard.plan import STATE_VARIABLE, Plan, State
+from tpuready.guard.config import STATE_VARIABLE, State, SupervisorConfig
 from tpuready.guard.scratch import Scratch
 from tpuready.guard.view import View
 from tpuready.offline import NO_METADATA
@@ -21,7 +21,7 @@ from tpuready.records.errors import UsageError
 if sys.platform == "win32":
     from tpuready.guard.windows import JobProcess
 else:
-    from tpuready.guard.process import Keeper
+    from tpuready.guard.process import SupervisorProcess
 
 _TEMPORARY_VARIABLES = ("TMPDIR", "TEMP", "TMP")
 
@@ -68,7 +68,7 @@ class Guard:
     @property
     def scratch(self) -> str:
         """The folder that takes the program's writes."""
-        return self._plan.scratch
+        return self._config.scratch
 
     def unpatched(self) -> list[str]:
         """List the functions that the program's libraries should have and do not, so that they are not redirected."""
@@ -84,17 +84,17 @@ class Guard:
             raise RuntimeError("a guard starts one child, inside its `with` block")
         self._can_start = False
         command = [sys.executable, "-P", "-m", module]
-        state = State(self.kind, self._plan.scratch, self._policy.allow_network, self._plan.mark)
+        state = State(self.kind, self._config.scratch, self._policy.allow_network, self._config.mark)
         env = {**env, **NO_METADATA, STATE_VARIABLE: json.dumps(state)}
         if self.kind != "namespaces":
             env.update(dict.fromkeys(_TEMPORARY_VARIABLES, View(state.scratch).temporary), PYTHONDONTWRITEBYTECODE="1")
         if sys.platform == "win32":
-            child = JobProcess(command, env, self._plan.folder)
+            child = JobProcess(command, env, self._config.folder)
             self._cleanup.callback(child.stop)
             return child
         else:  # noqa: RET505 (mypy follows a platform test only through its else)
-            self._keeper.run(command, env)
-            return self._keeper
+            self._supervisor.run(command, env)
+            return self._supervisor
 
     def _set_up(self, kind: str, cleanup: contextlib.ExitStack) -> None:
         if sys.platform == "linux" and kind == "landlock":
@@ -108,11 +108,12 @@ class Guard:
         places = [real(place) for place in (policy.program.parent, home, tempfile.gettempdir(), "/tmp", "/var/tmp")]
         if kind != "namespaces":
             folder = View(scratch, has_links=kind != "copy").create(folder, maps)
-        self._plan = Plan(kind, scratch, folder, places, maps, policy.allow_network, f"run-{os.urandom(12).hex()}")
+        mark = f"run-{os.urandom(12).hex()}"
+        self._config = SupervisorConfig(kind, scratch, folder, places, maps, policy.allow_network, mark)
         if sys.platform != "win32":
-            self._keeper = Keeper(self._plan)
-            cleanup.callback(self._keeper.stop)
-            self._keeper.await_ready()
+            self._supervisor = SupervisorProcess(self._config)
+            cleanup.callback(self._supervisor.stop)
+            self._supervisor.await_ready()
 
 
 def _validate(policy: Policy) -> None:

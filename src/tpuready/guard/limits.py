@@ -13,8 +13,8 @@ from typing import Self
 
 import psutil
 
-from tpuready.guard import full_disk, memory, scratch
-from tpuready.guard.plan import IN_MEMORY
+from tpuready.guard import full_disk, memory, scratch, trees
+from tpuready.guard.config import IN_MEMORY
 from tpuready.records.units import bytes_text
 
 _SHARE_OF_FREE_MEMORY = 0.8
@@ -118,12 +118,12 @@ class Watch:
     def _scratch_bytes(self) -> int:
         if self._is_hidden:
             return self._disk_usage()[0]
-        return scratch.size(self._folder) + sum(_nameless_bytes(self._processes.guarded()).values())
+        return trees.size(self._folder) + sum(_nameless_bytes(self._processes.guarded()).values())
 
     def _disk_usage(self) -> tuple[int, int]:
         """Give the bytes that are used and free where the program's writes go."""
         with contextlib.suppress(OSError, IndexError):
-            # The keeper's child stays in the mirror's working directory, and so shows a file system that only it has.
+            # The supervisor's child stays in the working directory, and so shows a file system that only it has.
             place = f"/proc/{self._processes.guarded()[1].pid}/cwd" if self._is_hidden else self._folder
             usage = shutil.disk_usage(place)
             return usage.used, usage.free
@@ -139,7 +139,7 @@ def _nameless_bytes(processes: list[psutil.Process]) -> dict[tuple[int, int], in
                 with contextlib.suppress(OSError):
                     status = descriptor.stat()
                     if stat.S_ISREG(status.st_mode) and not status.st_nlink:
-                        sizes[status.st_dev, status.st_ino] = scratch.allocated(status)
+                        sizes[status.st_dev, status.st_ino] = trees.allocated(status)
     return sizes
 
 

@@ -1,18 +1,18 @@
-"""What `os.scandir` returns in the view: entries under the name that the program gave, with no stand-in showing."""
+"""What `os.scandir` returns in the view: entries under the name that the program gave, with no proxy showing."""
 
 import os
 from collections.abc import Iterator
 from typing import Any, Self
 
 
-class Entry:
+class ViewEntry:
     """The equivalent of `os.DirEntry`."""
 
     def __init__(self, entry: os.DirEntry[str], given: Any, folder: str, has_links: bool) -> None:
         self.name: Any = os.fsencode(entry.name) if isinstance(given, bytes) else entry.name
         self.path: Any = os.path.join(given, self.name)
         self._entry = entry
-        # Links and pointers are asked about through the redirected functions, which see through stand-ins.
+        # Links and pointers are asked about through the redirected functions, which see through proxies.
         self._link = os.path.join(folder, entry.name) if entry.is_symlink() or not has_links else None
 
     def __fspath__(self) -> Any:
@@ -44,16 +44,16 @@ class Entry:
         return os.path.isfile(self._link) and (follow_symlinks or not self.is_symlink())
 
 
-class Listing:
+class ScandirIterator:
     """The equivalent of the iterator that `os.scandir` returns."""
 
-    def __init__(self, entries: list[Entry]) -> None:
-        self._entries: Iterator[Entry] = iter(entries)
+    def __init__(self, entries: list[ViewEntry]) -> None:
+        self._entries: Iterator[ViewEntry] = iter(entries)
 
     def __iter__(self) -> Self:
         return self
 
-    def __next__(self) -> Entry:
+    def __next__(self) -> ViewEntry:
         return next(self._entries)
 
     def __enter__(self) -> Self:

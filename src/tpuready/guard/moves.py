@@ -1,4 +1,4 @@
-"""Let renames succeed in the mirror, where an overlay refuses to move an existing folder or to cross to another."""
+"""Let renames succeed inside namespaces, where an overlay refuses to move an existing folder or to cross to another."""
 
 import contextlib
 import errno
@@ -10,12 +10,13 @@ from typing import Any
 from tpuready.guard.linux import mount_table
 from tpuready.guard.patching import Function, replace_builtins
 from tpuready.importhooks import after_import
+from tpuready.patching import Patcher
 
 
-def install() -> None:
+def install(patcher: Patcher) -> None:
     """Make Python's and TensorFlow's renames fall back to copying."""
     replace_builtins({rename: functools.partial(_rename_or_move, rename) for rename in (os.rename, os.replace)})
-    after_import("tensorflow.python.lib.io._pywrap_file_io", _patch_tensorflow)
+    after_import("tensorflow.python.lib.io._pywrap_file_io", functools.partial(_patch_tensorflow, patcher))
 
 
 def _rename_or_move(original: Function, /, src: Any, dst: Any, **folders: int | None) -> None:
@@ -45,16 +46,13 @@ def _move(src: str, dst: str) -> None:
         os.unlink(src)
 
 
-def _patch_tensorflow(file_system: Any) -> None:
-    if (original := getattr(file_system, "RenameFile", None)) is None:
-        return  # Nothing real is at stake: a rename that fails in the mirror is explained as the guard's.
-
-    def rename_file(src: Any, target: Any, overwrite: bool) -> None:
+def _patch_tensorflow(patcher: Patcher, file_system: Any) -> None:
+    # Optional, because nothing real is at stake: a rename that fails for an overlay is explained as the guard's.
+    @patcher.around(file_system, "RenameFile", optional=True)
+    def rename_file(original: Function, src: Any, target: Any, overwrite: bool) -> None:
         try:
             original(src, target, overwrite)
         except Exception as error:
             if os.strerror(errno.EXDEV) not in str(error):
                 raise
             os.rename(src, target)
-
-    file_system.RenameFile = rename_file

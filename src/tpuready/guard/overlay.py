@@ -9,8 +9,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 
 from tpuready.guard import linux
+from tpuready.guard.config import IN_MEMORY
 from tpuready.guard.paths import below, within
-from tpuready.guard.plan import IN_MEMORY
 
 assert sys.platform == "linux"
 

@@ -1,4 +1,4 @@
-"""Replace functions, and rewrite the paths that are passed to them."""
+"""What the guard adds to the patcher: built-in functions, paths of any type, and libraries that load later."""
 
 import functools
 import inspect
@@ -10,6 +10,7 @@ from importlib.machinery import PathFinder
 from typing import Any
 
 from tpuready.importhooks import after_import
+from tpuready.patching import Patcher
 
 Function = Callable[..., Any]
 Translate = Callable[[str], str]
@@ -63,54 +64,47 @@ def argument(args: tuple[Any, ...] | list[Any], kwargs: Mapping[str, Any], index
 
 
 def rewrite(owner: Any, attribute: str, index: int, name: str, change: Callable[[Any], Any]) -> None:
-    """Make an optional function pass one of its arguments through `change`; `Patches` is for those that must exist."""
-    if (original := getattr(owner, attribute, None)) is None:
-        return
-
-    @functools.wraps(original, updated=() if isinstance(original, type) else functools.WRAPPER_UPDATES)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if index < len(args):
-            args = (*args[:index], change(args[index]), *args[index + 1 :])
-        elif name in kwargs:
-            kwargs[name] = change(kwargs[name])
-        return original(*args, **kwargs)
-
-    if isinstance(original, type):
-        # Keep static methods, such as cv2.VideoWriter.fourcc, within reach.
-        vars(wrapper).update({name: getattr(original, name) for name in dir(original) if not name.startswith("_")})
-    # Its source would otherwise be rewritten by TensorFlow's AutoGraph, which knows this mark.
-    wrapper.autograph_info__ = None  # type: ignore[attr-defined]
-    setattr(owner, attribute, wrapper)
+    """Make an optional function pass one of its arguments through `change`."""
+    Patcher().change_argument(owner, attribute, index, name, change, optional=True)
 
 
-class Patches:
-    """Patches modules as they load, and reports each target that a library's version lacks."""
+class LibraryPatches:
+    """Patches libraries as they load. A target that a library's version lacks is reported, and the program goes on."""
 
-    def __init__(self, report: Callable[[str], None]) -> None:
+    def __init__(self, patcher: Patcher, report: Callable[[str], None]) -> None:
+        self._patcher = patcher
         self._report = report
         self._modules: set[str] = set()
 
-    def apply(self, module: str, target: str, patch: Callable[[Any], object]) -> None:
-        """Call `patch` with the module; it raises AttributeError if `target` is not as it expects."""
+    def apply(self, module: str, target: str, patch: Callable[[Patcher, Any], object]) -> None:
+        """Call `patch` with the patcher and the module; it raises AttributeError if `target` is not as it expects."""
 
         def attempt(loaded: Any) -> None:
             try:
-                patch(loaded)
+                patch(self._patcher, loaded)
             except AttributeError:
                 self._report(f"{module}.{target}")
 
         self._modules.add(module)
         after_import(module, attempt)
 
-    def rewrite(self, module: str, function: str, index: int, name: str, change: Callable[[Any], Any]) -> None:
-        """Make a module's function, or a method such as `Writer.__init__`, pass one argument through `change`."""
+    def around(self, module: str, function: str, wrapper: Function) -> None:
+        """Replace a module's function, or a method such as `Writer.__init__`, as `Patcher.around` does."""
 
-        def patch(loaded: Any) -> None:
-            holder, _, attribute = function.rpartition(".")
-            owner = getattr(loaded, holder) if holder else loaded
+        def patch(patcher: Patcher, loaded: Any) -> None:
+            owner, attribute = _owner_of(loaded, function)
+            patcher.around(owner, attribute)(wrapper)
+
+        self.apply(module, function, patch)
+
+    def change_argument(self, module: str, function: str, index: int, name: str, change: Callable[[Any], Any]) -> None:
+        """Make a module's function or a method pass one argument through `change`."""
+
+        def patch(patcher: Patcher, loaded: Any) -> None:
+            owner, attribute = _owner_of(loaded, function)
             if not _takes(getattr(owner, attribute), index, name):
                 self._report(f"{module}.{function}")
-            rewrite(owner, attribute, index, name, change)
+            patcher.change_argument(owner, attribute, index, name, change)
 
         self.apply(module, function, patch)
 
@@ -123,6 +117,11 @@ class Patches:
                     self._report(module)
 
         after_import(package, check)
+
+
+def _owner_of(module: Any, function: str) -> tuple[Any, str]:
+    holder, _, attribute = function.rpartition(".")
+    return getattr(module, holder) if holder else module, attribute
 
 
 def _takes(function: Any, index: int, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""tpuready's handle on the keeper, which stands for the child."""
+"""tpuready's handle on the supervisor, which stands for the child."""
 
 import contextlib
 import json
@@ -9,28 +9,28 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tpuready.guard.plan import READY, Plan
+from tpuready.guard.config import READY, SupervisorConfig
 
 assert sys.platform != "win32"
 
-_BOOTSTRAP = "import sys; sys.path.append(sys.argv[2]); from tpuready.guard.keeper import main; main()"
+_BOOTSTRAP = "import sys; sys.path.append(sys.argv[2]); from tpuready.guard.supervisor import main; main()"
 _SECONDS_TO_CLEAN_UP = 30
 
 
-class Keeper(subprocess.Popen[bytes]):
+class SupervisorProcess(subprocess.Popen[bytes]):
     """A process with the child's streams, signals and exit status."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, config: SupervisorConfig) -> None:
         lifeline, orders, report = os.pipe(), os.pipe(), os.pipe()
         self._lifeline = os.fdopen(lifeline[1], "wb", buffering=0)
         self._orders = os.fdopen(orders[1], "wb")
         self._report = os.fdopen(report[0], "rb")
-        plan = plan._replace(lifeline=lifeline[0], orders=orders[0], report=report[1])
-        theirs = (plan.lifeline, plan.orders, plan.report)
+        config = config._replace(lifeline=lifeline[0], orders=orders[0], report=report[1])
+        theirs = (config.lifeline, config.orders, config.report)
         flags = "-ISB" if sys.dont_write_bytecode else "-IS"
         try:
             super().__init__(
-                [sys.executable, flags, "-c", _BOOTSTRAP, json.dumps(plan), str(Path(__file__).parents[2])],
+                [sys.executable, flags, "-c", _BOOTSTRAP, json.dumps(config), str(Path(__file__).parents[2])],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -64,7 +64,7 @@ class Keeper(subprocess.Popen[bytes]):
                 self._lifeline.write(b"\n")
 
     def stop(self) -> None:
-        """Kill the child and its descendants, and wait for the keeper to finish."""
+        """Kill the child and its descendants, and wait for the supervisor to finish."""
         try:
             self.kill()
             self.wait(_SECONDS_TO_CLEAN_UP)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tpuready.guard.descriptors import Descriptors
-from tpuready.guard.listing import Entry, Listing
+from tpuready.guard.listing import ScandirIterator, ViewEntry
 from tpuready.guard.patching import Function, Translate, argument, replace_builtins, translated
 from tpuready.guard.view import View
 
@@ -100,11 +100,11 @@ class _Files:
     def change(self, original: Function, /, path: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(path, int):
             return self.change_open_file(original, path, *args, **kwargs)
-        translate = functools.partial(self._view.own, follow=_follows(original, kwargs))
+        translate = functools.partial(self._view.copy_up, follow=_follows(original, kwargs))
         return self._call(original, translate, path, *args, **kwargs)
 
     def change_open_file(self, original: Function, /, fd: int, *args: Any, **kwargs: Any) -> Any:
-        self._descriptors.own(fd)
+        self._descriptors.copy_up(fd)
         return original(fd, *args, **kwargs)
 
     def enter_open_folder(self, _: Function, /, fd: Any) -> None:
@@ -112,7 +112,7 @@ class _Files:
 
     def truncate(self, original: Function, /, path: Any, length: int) -> None:
         # A descriptor must be open for writing, and so is one of a copy.
-        self._call(original, self._view.own, path, length)
+        self._call(original, self._view.copy_up, path, length)
 
     def name(self, original: Function, /, path: Any, *args: Any, **kwargs: Any) -> Any:
         is_removal = original.__name__ in ("unlink", "remove")
@@ -123,11 +123,11 @@ class _Files:
         return self._call(original, translate, self._folder_of(path), **kwargs)
 
     def _working_directory(self, path: str) -> str:
-        return self._view.own(path) if os.path.isdir(path) else self._view.read(path)
+        return self._view.copy_up(path) if os.path.isdir(path) else self._view.read(path)
 
     def _entry(self, path: str) -> str:
         """Give an entry that is a true folder where it looks like one, so that the system's checks apply."""
-        return self._view.own(path) if os.path.isdir(path) and not os.path.islink(path) else self._view.entry(path)
+        return self._view.copy_up(path) if os.path.isdir(path) and not os.path.islink(path) else self._view.entry(path)
 
     def _folder_of(self, path: Any) -> Any:
         return self._descriptors.name(path) if isinstance(path, int) else os.curdir if path is None else path
@@ -142,7 +142,7 @@ class _Files:
         self, original: Function, /, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None, **_: Any
     ) -> None:
         with _named(src, dst):
-            original(self._place(src, self._view.own, src_dir_fd), self._place(dst, self._view.entry, dst_dir_fd))
+            original(self._place(src, self._view.copy_up, src_dir_fd), self._place(dst, self._view.entry, dst_dir_fd))
 
     def symlink(self, original: Function, /, src: Any, dst: Any, *args: Any, dir_fd: Any = None, **kwargs: Any) -> None:
         target = translated(src, lambda path: self._view.shadow(path) if os.path.isabs(path) else path)
@@ -156,7 +156,7 @@ class _Files:
     def _listed(self, path: str) -> str:
         place = self._view.read(path)
         # The view's copy of the folder that holds the scratch leaves the scratch out.
-        return self._view.own(path) if place == os.path.dirname(self._view.scratch) else place
+        return self._view.copy_up(path) if place == os.path.dirname(self._view.scratch) else place
 
     def listdir(self, original: Function, /, path: Any = None) -> Any:
         return self._call(original, self._listed, self._folder_of(path))
@@ -166,7 +166,7 @@ class _Files:
         given = "" if isinstance(path, int) else os.fspath(folder)
         absolute = os.path.join(os.getcwd(), os.fsdecode(folder))
         with _named(folder), original(translated(os.fsdecode(folder), self._listed)) as entries:
-            return Listing([Entry(entry, given, absolute, self._view.has_links) for entry in entries])
+            return ScandirIterator([ViewEntry(entry, given, absolute, self._view.has_links) for entry in entries])
 
     def open_descriptor(self, original: Function, /, path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
         if flags & WRITE_FLAGS:

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterator
 
 from tpuready.guard import notes
-from tpuready.guard.plan import State
+from tpuready.guard.config import State
 
 _ELSEWHERE = "run the check on Linux with user namespaces enabled"
 NETWORK = "The check runs without a network; pass --allow-network, or serve the data from a local folder with --map."

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from tpuready.guard.patching import Function, translated
 from tpuready.guard.view import View
+from tpuready.patching import Patcher
 
 _FUNCTION = "tpuready_path"
 _MAY_NAME_FILES = re.compile(r"\b(attach|vacuum)\b", re.IGNORECASE)
@@ -22,7 +23,7 @@ _URI = re.compile(r"file:(?://(?:localhost)?(?=/))?(?P<path>[^?#]*)(?P<query>[^#
 _DRIVE_IN_URI = re.compile(r"^/(?=[A-Za-z]:)")
 
 
-def patch(view: View, native: Any) -> None:
+def patch(view: View, patcher: Patcher, native: Any) -> None:
     """Replace the classes of the module `_sqlite3` by subclasses, from which the program's own then derive."""
     locate, connect = functools.partial(_locate, view), native.connect
 
@@ -79,7 +80,9 @@ def patch(view: View, native: Any) -> None:
         return connect(*args, **kwargs)
 
     for module in filter(None, (native, sys.modules.get("sqlite3.dbapi2"), sys.modules.get("sqlite3"))):
-        vars(module).update(Connection=Connection, Cursor=Cursor, connect=connect_in_view)
+        for name, value in (("Connection", Connection), ("Cursor", Cursor), ("connect", connect_in_view)):
+            # The two Python modules lack the names while they are still importing `_sqlite3`.
+            patcher.add(module, name, value)
 
 
 def is_redirected(connection: object) -> bool:
@@ -105,7 +108,7 @@ def _locate(view: View, database: str) -> str:
     if uri and re.search(r"[?&]immutable=1(&|$)", uri["query"]):  # SQLite then neither writes nor locks it
         return Path(view.read(path)).as_uri() + uri["query"]
     # The journal lies beside the file that a link leads to.
-    place = view.own_family(view.write(path))
+    place = view.copy_up_prefix(view.write(path))
     return Path(place).as_uri() + uri["query"] if uri else place
 
 

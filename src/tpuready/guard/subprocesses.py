@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from tpuready.guard import refusals
+from tpuready.guard.config import State
 from tpuready.guard.patching import Function, replace_builtins, translated
-from tpuready.guard.plan import State
 from tpuready.guard.view import View
 
 # The guard's modules are imported without the working directory on the path, where files could shadow them.
@@ -107,7 +107,9 @@ class _Starts:
         close, keep, folder, *others = args
         found = next((path for path in candidates if os.path.isfile(path)), candidates[0])
         executable, command = self._guarded(found, command)
-        return original(command, [os.fsencode(executable)], close, keep, translated(folder, self._view.own), *others)
+        return original(
+            command, [os.fsencode(executable)], close, keep, translated(folder, self._view.copy_up), *others
+        )
 
     def execute(self, original: Function, /, path: Any, argv: Any, *args: Any, **kwargs: Any) -> Any:
         if actions := kwargs.get("file_actions"):
@@ -133,5 +135,5 @@ class _Starts:
             shell = re.fullmatch(r'(.*cmd\.exe) /c "(.*)"', line, re.IGNORECASE | re.DOTALL)
             command = [shell[1], "/c", shell[2]] if shell else windows.split_command(line)
             executable, command = self._guarded(application or command[0], command)
-            line, folder = subprocess.list2cmdline(command), translated(folder, self._view.own)
+            line, folder = subprocess.list2cmdline(command), translated(folder, self._view.copy_up)
             return original(application and executable, line, *others, folder, startup)

@@ -68,7 +68,10 @@ def path_of(descriptor: int) -> str | None:
 
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
-    """Wait until no other process holds the lock on a file, and hold it."""
+    """Wait until no other process holds the lock on a file, and hold it.
+
+    filelock cannot serve here: it calls `os.open`, whose redirect is what takes this lock.
+    """
     descriptor = raw.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     try:
         _lock(descriptor)

@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from tpuready.guard import refusals
-from tpuready.guard.patching import Patches, Translate, translated
+from tpuready.guard.patching import Function, LibraryPatches, Translate, translated
 from tpuready.guard.paths import within
 from tpuready.guard.view import View
 
@@ -41,17 +41,17 @@ PATHS: dict[str, list[tuple[str, int, str, str]]] = {
         ("read_file", 0, "filename", "read"),
         ("restore_v2", 0, "prefix", "read"),
         ("write_file", 0, "filename", "replace"),
-        ("save_v2", 0, "prefix", "family"),
-        ("merge_v2_checkpoints", 0, "checkpoint_prefixes", "family"),
-        ("merge_v2_checkpoints", 1, "destination_prefix", "family"),
+        ("save_v2", 0, "prefix", "prefix"),
+        ("merge_v2_checkpoints", 0, "checkpoint_prefixes", "prefix"),
+        ("merge_v2_checkpoints", 1, "destination_prefix", "prefix"),
     ],
     "ops.gen_dataset_ops": [
         ("tf_record_dataset", 0, "filenames", "read"),
         ("tf_record_dataset_v2", 0, "filenames", "read"),
         ("text_line_dataset", 0, "filenames", "read"),
         ("fixed_length_record_dataset_v2", 0, "filenames", "read"),
-        ("cache_dataset", 1, "filename", "family"),
-        ("cache_dataset_v2", 1, "filename", "family"),
+        ("cache_dataset", 1, "filename", "prefix"),
+        ("cache_dataset_v2", 1, "filename", "prefix"),
     ],
     "ops.gen_experimental_dataset_ops": [
         ("csv_dataset_v2", 0, "filenames", "read"),
@@ -63,7 +63,7 @@ PATHS: dict[str, list[tuple[str, int, str, str]]] = {
     ],
     "ops.gen_lookup_ops": [("initialize_table_from_text_file_v2", 1, "filename", "read")],
     "ops.gen_summary_ops": [("create_summary_file_writer", 1, "logdir", "write")],
-    "client._pywrap_events_writer": [("EventsWriter", 0, "file_prefix", "family")],
+    "client._pywrap_events_writer": [("EventsWriter", 0, "file_prefix", "prefix")],
     "training.py_checkpoint_reader": [("CheckpointReader", 0, "filename", "read")],
     "saved_model.save": [("save_and_return_nodes", 1, "export_dir", "tree")],
     "saved_model.fingerprinting": [("read_fingerprint", 0, "export_dir", "read")],
@@ -73,22 +73,24 @@ PATHS: dict[str, list[tuple[str, int, str, str]]] = {
 _REMOTE = "^(gs|s3|hdfs|az|http|https)://"
 
 
-def install(view: View, patches: Patches) -> None:
+def install(view: View, patches: LibraryPatches) -> None:
     """Patch each of TensorFlow's modules as it loads, before the others import names from it."""
     paths = _Paths(view)
-    patches.apply(FILE_SYSTEM, "WritableFile", paths.patch_writing)
-    patches.apply(FILE_SYSTEM, "CopyFile", paths.patch_copying)
-    patches.apply(FILE_SYSTEM, "DeleteRecursively", paths.patch_deleting)
-    patches.apply(FILE_SYSTEM, "GetMatchingFiles", paths.patch_globbing)
-    patches.apply("tensorflow.python.ops.gen_io_ops", "matching_files", paths.patch_matching)
-    patches.rewrite("tensorflow.python.ops.gen_logging_ops", "print_v2", 1, "output_stream", paths.output_stream)
+    patches.around(FILE_SYSTEM, "WritableFile", paths.writable_file)
+    patches.around(FILE_SYSTEM, "CopyFile", paths.copy_file)
+    patches.around(FILE_SYSTEM, "DeleteRecursively", paths.delete_recursively)
+    patches.around(FILE_SYSTEM, "GetMatchingFiles", paths.get_matching_files)
+    patches.around("tensorflow.python.ops.gen_io_ops", "matching_files", paths.matching_files)
+    patches.change_argument(
+        "tensorflow.python.ops.gen_logging_ops", "print_v2", 1, "output_stream", paths.output_stream
+    )
     for module, functions in PATHS.items():
         for function, index, name, use in functions:
             change = functools.partial(paths.change, use)
-            patches.rewrite(f"tensorflow.python.{module}", function, index, name, change)
+            patches.change_argument(f"tensorflow.python.{module}", function, index, name, change)
             if module.startswith("ops.gen_") and use != "read":  # the same operation in tf.raw_ops
                 raw_op = function.title().replace("_", "").replace("Tf", "TF")
-                patches.rewrite(f"tensorflow.python.{module}", raw_op, index, name, change)
+                patches.change_argument(f"tensorflow.python.{module}", raw_op, index, name, change)
     patches.expect("tensorflow")
 
 
@@ -123,62 +125,36 @@ class _Paths:
             "write": view.write,
             "replace": functools.partial(view.write, keep=False),
             "entry": view.entry,
-            "family": view.own_family,
-            "tree": view.own_tree,
+            "prefix": view.copy_up_prefix,
+            "tree": view.copy_up_tree,
         }
 
-    def patch_writing(self, module: Any) -> None:
-        writable = module.WritableFile
+    def writable_file(self, original: Function, filename: Any, mode: str | bytes) -> Any:
+        return original(self.change("write" if "a" in os.fsdecode(mode) else "replace", filename), mode)
 
-        def writable_file(filename: Any, mode: str | bytes) -> Any:
-            return writable(self.change("write" if "a" in os.fsdecode(mode) else "replace", filename), mode)
+    def copy_file(self, original: Function, src: Any, target: Any, overwrite: bool) -> None:
+        if os.path.isdir(target):
+            target = os.path.join(target, os.path.basename(src))
+        original(src, self.change("write", target), overwrite)
 
-        module.WritableFile = writable_file
+    def delete_recursively(self, original: Function, dirname: Any) -> None:
+        # TensorFlow's own would follow the proxies, and empty the real folders.
+        place = self.change("entry", dirname)
+        if os.path.islink(place) or os.path.isfile(place):
+            os.unlink(place)
+        elif os.path.isdir(place):
+            shutil.rmtree(place)
+        else:
+            original(place)
 
-    def patch_copying(self, module: Any) -> None:
-        copy = module.CopyFile
+    def get_matching_files(self, original: Function, pattern: Any) -> list[Any]:
+        viewed = self.change("list", pattern)
+        return [path if viewed == pattern else translated(path, self._view.logical) for path in original(viewed)]
 
-        def copy_file(src: Any, target: Any, overwrite: bool) -> None:
-            if os.path.isdir(target):
-                target = os.path.join(target, os.path.basename(src))
-            copy(src, self.change("write", target), overwrite)
-
-        module.CopyFile = copy_file
-
-    def patch_deleting(self, module: Any) -> None:
-        delete = module.DeleteRecursively
-
-        def delete_recursively(dirname: Any) -> None:
-            # TensorFlow's own would follow the stand-ins, and empty the real folders.
-            place = self.change("entry", dirname)
-            if os.path.islink(place) or os.path.isfile(place):
-                os.unlink(place)
-            elif os.path.isdir(place):
-                shutil.rmtree(place)
-            else:
-                delete(place)
-
-        module.DeleteRecursively = delete_recursively
-
-    def patch_globbing(self, module: Any) -> None:
-        matching = module.GetMatchingFiles
-
-        def get_matching_files(pattern: Any) -> list[Any]:
-            viewed = self.change("list", pattern)
-            return [path if viewed == pattern else translated(path, self._view.logical) for path in matching(viewed)]
-
-        module.GetMatchingFiles = get_matching_files
-
-    def patch_matching(self, module: Any) -> None:
-        """Patch the op that lists files, so that the names keep the form of the pattern."""
-        original = module.matching_files
-
-        @functools.wraps(original)
-        def matching_files(pattern: Any, name: str | None = None) -> Any:
-            found = original(self.change("list", pattern), name)
-            return sys.modules["tensorflow"].strings.regex_replace(found, *out_of_view(self._view.root, self._drive))
-
-        module.matching_files = matching_files
+    def matching_files(self, original: Function, pattern: Any, name: str | None = None) -> Any:
+        """Run the op that lists files, so that the names keep the form of the pattern."""
+        found = original(self.change("list", pattern), name)
+        return sys.modules["tensorflow"].strings.regex_replace(found, *out_of_view(self._view.root, self._drive))
 
     def output_stream(self, stream: str) -> str:
         """Translate where `tf.print` writes."""
@@ -195,7 +171,7 @@ class _Paths:
         if os.path.isfile(path):
             return self._view.read(path)
         if os.path.exists(f"{path}.index") and within(self._view.read(os.path.dirname(path) or "."), self._view.root):
-            return self._view.own_family(path)
+            return self._view.copy_up_prefix(path)
         return self._shadow(path)
 
     def _translate(self, use: str, path: str) -> str:

@@ -1,9 +1,9 @@
 """A copy-on-write view of the file system that needs no help from the kernel.
 
-The view is a tree in the scratch folder with the layout of the real one. Whatever is unchanged is a *stand-in*: a
-symbolic link to the real file or folder. Before a write, each folder on the way is *owned*, that is, replaced by a
-folder of stand-ins, and the file by a copy. Real links are re-aimed into the view, so only stand-ins point out of it.
-Where symbolic links are forbidden, `stand_ins` has a substitute.
+The view is a tree in the scratch folder with the layout of the real one. Whatever is unchanged is a *proxy*: a
+symbolic link to the real file or folder. A write first *copies up* its path, as an overlay file system does: each
+folder on the way is replaced by a folder of proxies, and the file by a copy. Real links are re-aimed into the view, so
+only proxies point out of it. Where symbolic links are forbidden, `proxies` has a substitute.
 """
 
 import _io
@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping
 
 from tpuready.guard import refusals
 from tpuready.guard.paths import below, within
-from tpuready.guard.stand_ins import Links, Pointers
+from tpuready.guard.proxies import Links, Pointers
 from tpuready.guard.system import exists, is_folder, link_target, locked, path_of, raw
 
 _MOST_LINKS = 40
@@ -38,7 +38,7 @@ class View:
         self.has_links = has_links
         self.root = os.path.join(scratch, "root")
         self.temporary = self.shadow(os.path.abspath("/.tmp"))
-        self._stand_ins = Links() if has_links else Pointers()
+        self._proxies = Links() if has_links else Pointers()
         self._lock = threading.RLock()
         self._is_locked = False
 
@@ -47,15 +47,15 @@ class View:
         anchor = os.path.abspath(os.sep)
         if os.name == "nt":
             raw.mkdir(self.root)
-        self._stand_ins.make(anchor, self.shadow(anchor))
-        os.makedirs(self.own(self.temporary), exist_ok=True)
+        self._proxies.make(anchor, self.shadow(anchor))
+        os.makedirs(self.copy_up(self.temporary), exist_ok=True)
         for target in sorted(maps):
             entry = self.entry(target)
             os.makedirs(os.path.dirname(entry), exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 raw.unlink(entry)
-            self._stand_ins.make(maps[target], entry)
-        top = self.own(folder)
+            self._proxies.make(maps[target], entry)
+        top = self.copy_up(folder)
         if self.has_links:
             self._prepare(top)
         return self.shadow(folder)
@@ -81,7 +81,7 @@ class View:
         """Give the file or folder that now holds the content of a path."""
         place = self._walk(path, follow)[1]
         if within(place, self.root) and not exists(place):
-            # A folder is missing for a moment while another thread or process takes it over.
+            # A folder is missing for a moment while another thread or process copies it up.
             with self._exclusively():
                 return self._walk(path, follow)[1]
         return place
@@ -92,37 +92,37 @@ class View:
         if within(logical, self.scratch) or _belongs_to_kernel(logical):
             raise refusals.refuse(refusals.WRITE, path)
         with self._exclusively():
-            self._own_ancestors(logical)
+            self._copy_up_ancestors(logical)
         return self.shadow(logical)
 
-    def own(self, path: str, keep: bool = True, follow: bool = True) -> str:
+    def copy_up(self, path: str, keep: bool = True, follow: bool = True) -> str:
         """Give a file or folder that can be changed; unless `keep`, a file starts empty."""
         entry = self.entry(self._walk(path, follow)[0])
-        self._own(entry, keep)
+        self._copy_up(entry, keep)
         return entry
 
     def write(self, path: str, keep: bool = True) -> str:
         """Give a file that can be opened for writing."""
         file = _file_behind(path)
-        return path if file is None else self.own(file, keep)
+        return path if file is None else self.copy_up(file, keep)
 
-    def own_family(self, prefix: str) -> str:
-        """Own the files whose names continue `prefix`, such as a checkpoint's shards or a database's journal."""
+    def copy_up_prefix(self, prefix: str) -> str:
+        """Copy up the files whose names continue `prefix`, such as a checkpoint's shards or a database's journal."""
         folder, name = os.path.split(prefix)
-        folder = self.own(folder or os.curdir)
+        folder = self.copy_up(folder or os.curdir)
         for sibling in raw.listdir(folder) if is_folder(folder) else ():
             if sibling.startswith((f"{name}.", f"{name}-", f"{name}_temp")):
-                self.own_tree(os.path.join(folder, sibling))
+                self.copy_up_tree(os.path.join(folder, sibling))
         return self.write(prefix) if name else os.path.join(folder, "")
 
-    def own_tree(self, path: str, files: bool = True) -> str:
+    def copy_up_tree(self, path: str, files: bool = True) -> str:
         """Give a folder in which everything can be changed; without `files`, they can only be replaced or removed."""
-        top = self.own(path)
+        top = self.copy_up(path)
         folders, seen = [top], {top}
         for folder in folders:
             for name in raw.listdir(folder) if is_folder(folder) else ():
                 entry = os.path.join(folder, name)
-                if (files or is_folder(entry)) and (inner := self.own(entry)) not in seen:
+                if (files or is_folder(entry)) and (inner := self.copy_up(entry)) not in seen:
                     seen.add(inner)
                     folders.append(inner)
         return top
@@ -141,7 +141,7 @@ class View:
         return not within(place, self.root) and is_folder(os.path.dirname(place) if follow else place)
 
     def is_real(self, path: str) -> bool:
-        """Say whether this very path names a real file or folder, or a stand-in for one."""
+        """Say whether this very path names a real file or folder, or a proxy for one."""
         if not within(os.path.abspath(path), self.root):
             return self.exposes(path, follow=False)
         place = self.read(path, follow=False)
@@ -179,7 +179,7 @@ class View:
             logical, place = (os.path.join(parent, name) for parent in trail[-1])
             if logical == self.scratch or _belongs_to_kernel(logical):
                 return (os.path.join(logical, *reversed(names)),) * 2
-            if (real := self._stands_for(place)) is not None:
+            if (real := self._behind_proxy(place)) is not None:
                 place = real
             elif (names or follow) and (target := link_target(place)) is not None:
                 if (links := links + 1) > _MOST_LINKS:
@@ -196,23 +196,23 @@ class View:
         top = self.shadow(drive + os.sep)
         if drive and not exists(top):
             os.makedirs(os.path.dirname(top), exist_ok=True)
-            self._stand_ins.make(drive + os.sep, top)
+            self._proxies.make(drive + os.sep, top)
         names = [name for name in reversed(rest.split(os.sep)) if name not in ("", os.curdir)]
-        return [(drive + os.sep, self._stands_for(top) or top)], names
+        return [(drive + os.sep, self._behind_proxy(top) or top)], names
 
-    def _stands_for(self, place: str) -> str | None:
-        target = self._stand_ins.target(place) if within(place, self.root) else None
+    def _behind_proxy(self, place: str) -> str | None:
+        target = self._proxies.target(place) if within(place, self.root) else None
         return target if target and os.path.isabs(target) and not within(target, self.root) else None
 
-    def _own_ancestors(self, logical: str) -> None:
+    def _copy_up_ancestors(self, logical: str) -> None:
         parent, name = os.path.split(logical)
         if name:
-            self._own_ancestors(parent)
-            self._own(self.shadow(parent), keep=False, needed=name, only_folder=True)
+            self._copy_up_ancestors(parent)
+            self._copy_up(self.shadow(parent), keep=False, needed=name, only_folder=True)
 
-    def _own(self, entry: str, keep: bool, needed: str = "", only_folder: bool = False) -> None:
+    def _copy_up(self, entry: str, keep: bool, needed: str = "", only_folder: bool = False) -> None:
         with self._exclusively():
-            if (real := self._stands_for(entry)) is None:
+            if (real := self._behind_proxy(entry)) is None:
                 return
             status = raw.stat(real)
             if only_folder and not stat.S_ISDIR(status.st_mode):
@@ -245,7 +245,7 @@ class View:
             if self.has_links and (target := link_target(source)) is not None:
                 raw.symlink(self.shadow(target) if os.path.isabs(target) else target, entry, is_folder(source))
             elif source != self.scratch:
-                self._stand_ins.make(source, entry)
+                self._proxies.make(source, entry)
 
     def _copy_small_files(self, folder: str) -> None:
         """Replace pointers by copies, modules first, since `import` and unknown native code cannot see through them."""
@@ -253,7 +253,7 @@ class View:
         for name in raw.listdir(folder):
             entry = os.path.join(folder, name)
             with contextlib.suppress(OSError):
-                status = raw.stat(self._stands_for(entry) or entry)
+                status = raw.stat(self._behind_proxy(entry) or entry)
                 if stat.S_ISREG(status.st_mode):
                     files.append((not name.endswith(".py"), status.st_size, entry))
         bytes_left = _BYTES_TO_PREPARE
@@ -261,24 +261,24 @@ class View:
             if size <= bytes_left:
                 bytes_left -= size
                 with contextlib.suppress(PermissionError):
-                    self._own(entry, keep=True)
+                    self._copy_up(entry, keep=True)
 
     def _prepare(self, top: str) -> None:
-        """Own the small files and folders near the top, so that native code which is not redirected can write them."""
+        """Copy up the small files and folders near the top, so that any native code can write them."""
         folders, entries_left, bytes_left = [top], _ENTRIES_TO_PREPARE, _BYTES_TO_PREPARE
         for folder in folders:
             for name in sorted(raw.listdir(folder))[:_ENTRIES_TO_PREPARE]:
                 entry = os.path.join(folder, name)
-                if name.startswith(".") or (real := self._stands_for(entry)) is None or _belongs_to_kernel(real):
+                if name.startswith(".") or (real := self._behind_proxy(entry)) is None or _belongs_to_kernel(real):
                     continue
                 with contextlib.suppress(OSError):
                     status = raw.stat(real)
                     if stat.S_ISREG(status.st_mode) and status.st_size <= bytes_left:
                         bytes_left -= status.st_size
-                        self._own(entry, keep=True)
+                        self._copy_up(entry, keep=True)
                     elif stat.S_ISDIR(status.st_mode) and (count := len(raw.listdir(real))) < entries_left:
                         entries_left -= count + 1
-                        self._own(entry, keep=True)
+                        self._copy_up(entry, keep=True)
                         folders.append(entry)
 
 

@@ -1,4 +1,4 @@
-"""What tpuready tells the keeper and the child; both cross as JSON lists."""
+"""What tpuready tells the supervisor and the child; both cross as JSON lists."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ IN_MEMORY = "in-memory"  # this name in the scratch folder says that the writes 
 STATE_VARIABLE = "TPUREADY_GUARD_STATE"
 
 
-class Plan(NamedTuple):
-    """What the keeper is to set up, and its ends of three pipes."""
+class SupervisorConfig(NamedTuple):
+    """What the supervisor is to set up, and its ends of three pipes."""
 
     kind: str
     scratch: str

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from tpuready.guard import linux, orphans, scratch
-from tpuready.guard.plan import READY, Plan
+from tpuready.guard import linux, orphans, trees
+from tpuready.guard.config import READY, SupervisorConfig
 
 assert sys.platform != "win32"
 
@@ -19,17 +19,17 @@ _FORWARDED = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "T
 
 
 def main() -> NoReturn:
-    """Carry out the plan in the first argument, then end the way the child ended."""
-    plan = Plan(*json.loads(sys.argv[1]))
-    for descriptor in (plan.lifeline, plan.orders, plan.report):
+    """Set up the guard that the first argument describes, then end the way the child ended."""
+    config = SupervisorConfig(*json.loads(sys.argv[1]))
+    for descriptor in (config.lifeline, config.orders, config.report):
         os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     signal.pthread_sigmask(signal.SIG_BLOCK, _FORWARDED)
     try:
-        status = _keep_in_namespaces(plan) if plan.kind == "namespaces" else _keep_in_view(plan)
+        status = _run_in_namespaces(config) if config.kind == "namespaces" else _run_in_view(config)
     except OSError as error:
-        _give_up(plan, error)
-    scratch.remove(plan.scratch)
+        _give_up(config, error)
+    trees.remove(config.scratch)
     code = os.waitstatus_to_exitcode(status)
     if code < 0:
         if -code != signal.SIGKILL:
@@ -38,52 +38,52 @@ def main() -> NoReturn:
     os._exit(code)
 
 
-def _keep_in_namespaces(plan: Plan) -> int:
+def _run_in_namespaces(config: SupervisorConfig) -> int:
     if sys.platform != "linux":
         raise OSError("namespaces need Linux")
     from tpuready.guard import namespaces, overlay
 
-    namespaces.enter(plan.allow_network)
+    namespaces.enter(config.allow_network)
     # The first process of a namespace cannot die of its own signal, so it passes the child's status on by pipe.
     reader, writer = os.pipe()
 
     def init() -> None:
-        overlay.enter(plan.scratch, plan.folder, plan.places, plan.maps)
-        status = _supervise(_fork(plan, lambda: _become_child(plan)), plan)
+        overlay.enter(config.scratch, config.folder, config.places, config.maps)
+        status = _supervise(_fork(config, lambda: _become_child(config)), config)
         os.write(writer, b"%d" % status)
 
-    first = _fork(plan, init)
+    first = _fork(config, init)
     os.close(writer)
-    status = _supervise(first, plan)
+    status = _supervise(first, config)
     return int(os.read(reader, 16) or status)
 
 
-def _keep_in_view(plan: Plan) -> int:
+def _run_in_view(config: SupervisorConfig) -> int:
     def confine() -> None:
-        os.chdir(plan.folder)
-        if sys.platform == "linux" and plan.kind == "landlock":
+        os.chdir(config.folder)
+        if sys.platform == "linux" and config.kind == "landlock":
             from tpuready.guard import landlock
 
-            landlock.restrict(plan.scratch, plan.allow_network)
-        _become_child(plan)
+            landlock.restrict(config.scratch, config.allow_network)
+        _become_child(config)
 
     adopts_orphans = False
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
             adopts_orphans = True
-    child = _fork(plan, confine)
-    status = _supervise(child, plan)
+    child = _fork(config, confine)
+    status = _supervise(child, config)
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
     if adopts_orphans:
         orphans.kill_adopted()
     else:
-        orphans.kill_marked(plan.mark)
+        orphans.kill_marked(config.mark)
     return status
 
 
-def _fork(plan: Plan, work: Callable[[], None]) -> int:
+def _fork(config: SupervisorConfig, work: Callable[[], None]) -> int:
     if pid := os.fork():
         return pid
     try:
@@ -92,24 +92,24 @@ def _fork(plan: Plan, work: Callable[[], None]) -> int:
             linux.prctl(linux.PR_SET_PDEATHSIG, signal.SIGKILL)
         work()
     except BaseException as error:
-        _give_up(plan, error)
+        _give_up(config, error)
     os._exit(0)
 
 
-def _give_up(plan: Plan, error: BaseException) -> NoReturn:
+def _give_up(config: SupervisorConfig, error: BaseException) -> NoReturn:
     reason = (str(error) or repr(error)).encode(errors="replace")
     try:
-        os.write(plan.report, reason)
+        os.write(config.report, reason)
     except OSError:
         os.write(2, reason)
     finally:
         os._exit(1)
 
 
-def _become_child(plan: Plan) -> None:
-    os.write(plan.report, READY)
-    os.close(plan.report)
-    with open(plan.orders, "rb") as pipe:
+def _become_child(config: SupervisorConfig) -> None:
+    os.write(config.report, READY)
+    os.close(config.report)
+    with open(config.orders, "rb") as pipe:
         orders = pipe.readline()
     if orders:
         command, env = json.loads(orders)
@@ -117,11 +117,11 @@ def _become_child(plan: Plan) -> None:
         os.execve(command[0], command, env)
 
 
-def _supervise(child: int, plan: Plan) -> int:
+def _supervise(child: int, config: SupervisorConfig) -> int:
     """Wait for a process, passing signals on and killing it when tpuready says so or dies."""
     # Whoever reads these pipes must see their end as soon as the child closes them.
-    os.close(plan.report)
-    os.close(plan.orders)
+    os.close(config.report)
+    os.close(config.orders)
     nowhere = os.open(os.devnull, os.O_RDWR)
     for descriptor in (0, 1, 2):
         os.dup2(nowhere, descriptor)
@@ -133,14 +133,14 @@ def _supervise(child: int, plan: Plan) -> int:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     events = select.poll()
     events.register(signals, select.POLLIN)
-    events.register(plan.lifeline, select.POLLIN)
+    events.register(config.lifeline, select.POLLIN)
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:
             return status
         for descriptor, _ in () if pid else events.poll():
-            if descriptor == plan.lifeline:
-                events.unregister(plan.lifeline)
+            if descriptor == config.lifeline:
+                events.unregister(config.lifeline)
                 os.kill(child, signal.SIGKILL)
             else:
                 for number in _FORWARDED.intersection(os.read(signals, 256)):

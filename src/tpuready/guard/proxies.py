@@ -15,7 +15,7 @@ class Links:
     """Symbolic links, through which any native code can read."""
 
     def make(self, real: str, entry: str) -> None:
-        """Create a stand-in."""
+        """Create a proxy."""
         raw.symlink(real, entry, os.name == "nt" and is_folder(real))
 
     def target(self, entry: str) -> str | None:
