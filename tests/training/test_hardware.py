@@ -13,7 +13,7 @@ from tpuready.train.training.hardware import Hardware, choose_devices, cluster_o
 
 @pytest.fixture
 def environment(monkeypatch):
-    """An empty stand-in for the environment, on a machine with no chips and no GPU plugin."""
+    """An empty environment, on a machine with no chips and no GPU plugin."""
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(machine, "has_tpu_chips", lambda: False)
     monkeypatch.setattr(machine, "_jax_has_plugins", lambda: False)

@@ -15,7 +15,7 @@ from tpuready.records.errors import UsageError
 from tpuready.records.units import counted
 from tpuready.train.images.arguments import one_of, whole
 from tpuready.train.images.decode import Array
-from tpuready.train.images.loader import PREFETCH, PendingImages, Source, Workers
+from tpuready.train.images.loader import PREFETCH, ImageSource, PendingImages, Workers
 
 if TYPE_CHECKING:
     from tpuready.compat.generator import ImageDataGenerator
@@ -55,7 +55,7 @@ class _Job(NamedTuple):
 class Iterator(KerasDataset):
     """Batches by index, as `model.fit` reads them, or without end through `next`."""
 
-    _source: Source
+    _source: ImageSource
     _members: Array  # each example's number in the source
     _working_dtype: Any
 
@@ -98,7 +98,7 @@ class Iterator(KerasDataset):
         start, stop = self.split or (0, 1)
         return slice(int(start * count), int(stop * count))
 
-    def _read_from(self, source: Source, members: Array, working_dtype: Any) -> None:
+    def _read_from(self, source: ImageSource, members: Array, working_dtype: Any) -> None:
         self._source, self._members, self._working_dtype = source, members, working_dtype
         self.n = len(members)
         if self.last_batch == "drop" and 0 < self.n < self.batch_size:

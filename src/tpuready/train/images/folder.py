@@ -24,7 +24,7 @@ from tpuready.train.images.index import list_folder
 from tpuready.train.images.loader import PREFETCH, PendingImages, Workers, find_damaged
 from tpuready.train.images.messages import FolderError, some
 from tpuready.train.images.preview import save_contact_sheet
-from tpuready.train.images.schedule import Rows, Schedule, hold_out
+from tpuready.train.images.schedule import BatchIndices, Schedule, hold_out
 
 
 class Batch(NamedTuple):
@@ -269,9 +269,9 @@ class ImageFolder:
         """Save a contact sheet of the first `count` images of the first epoch, as a model would get them."""
         count = min(whole("count", count, 1), self.count)
         whole_batches = self.replace(dtype="uint8", host=0, hosts=1)
-        plan = list(itertools.islice(whole_batches._schedule.rows(self.count, 0, 0), self._schedule.length(count)))
-        images = [image for batch in whole_batches._prefetch(iter(plan)) for image in batch.images]
-        names = [self._names[index] for rows in plan for index in self._members[rows.examples]]
+        batches = list(itertools.islice(whole_batches._schedule.rows(self.count, 0, 0), self._schedule.length(count)))
+        images = [image for batch in whole_batches._prefetch(iter(batches)) for image in batch.images]
+        names = [self._names[index] for rows in batches for index in self._members[rows.examples]]
         captions = [name.partition("/")[0] if self.class_names else name for name in names]
         return save_contact_sheet(path, images[:count], captions[:count])
 
@@ -281,7 +281,7 @@ class ImageFolder:
         self._members = self._members[held == split.held_out]
         self._splits += (split,)
 
-    def _in_listing(self, rows: Rows) -> Rows:
+    def _in_listing(self, rows: BatchIndices) -> BatchIndices:
         """Number a batch's examples by their position in the whole listing, with filling in place of lost ones."""
         files = self._members[rows.examples]
         if self._lost is None:
@@ -290,11 +290,11 @@ class ImageFolder:
         mask = rows.mask & ~lost
         if not mask.any() and not self._lost.allows_empty:
             mask = rows.mask
-        return Rows(np.where(lost, self._lost.filler, files), mask, rows.draws)
+        return BatchIndices(np.where(lost, self._lost.filler, files), mask, rows.draws)
 
-    def _prefetch(self, plan: Iterator[Rows]) -> Generator[Batch, None, None]:
+    def _prefetch(self, batches: Iterator[BatchIndices]) -> Generator[Batch, None, None]:
         workers = Workers(self._threads)
-        started = ((rows, self._start(workers, rows)) for rows in map(self._in_listing, plan))
+        started = ((rows, self._start(workers, rows)) for rows in map(self._in_listing, batches))
         try:
             waiting = deque(itertools.islice(started, PREFETCH))
             while waiting:
@@ -306,7 +306,7 @@ class ImageFolder:
             # No waiting: the garbage collector may close an abandoned epoch on one of these very threads.
             workers.shutdown(wait=False, cancel_futures=True)
 
-    def _start(self, workers: Workers, rows: Rows) -> PendingImages:
+    def _start(self, workers: Workers, rows: BatchIndices) -> PendingImages:
         augment, dtype = self._output.augment, self._output.dtype
         change = None if augment is None else augmenter(augment, rows.draws, self.image_shape)
 

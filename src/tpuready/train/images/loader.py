@@ -23,7 +23,7 @@ _FEWEST_ROWS = 4  # less work than this does not pay for its hand-over to a thre
 Painter = Callable[[int, Array, Array], None]
 
 
-class Source(Protocol):
+class ImageSource(Protocol):
     """Numbered images of one (height, width, channels) shape; see `ImageCache`."""
 
     @property
@@ -45,7 +45,7 @@ class Workers(ThreadPoolExecutor):
 class PendingImages:
     """The (rows, height, width, channels) array of one batch, which threads start to fill at once."""
 
-    def __init__(self, workers: Workers, source: Source, indices: Array, paint: Painter, dtype: DTypeLike) -> None:
+    def __init__(self, workers: Workers, source: ImageSource, indices: Array, paint: Painter, dtype: DTypeLike) -> None:
         source.prepare()
         self._source, self._paint = source, paint
         self._indices: list[int] = indices.tolist()
@@ -103,3 +103,6 @@ def find_damaged(cache: ImageCache, threads: int | None) -> dict[int, str]:
         names = some([cache.paths[index] for index in damaged])
         warn(f"skipped {counted(len(damaged), 'image')} ({names}); `.skipped` says why", stacklevel=3)
     return damaged
+
+
+Source = ImageSource  # its name in release 0.1.0

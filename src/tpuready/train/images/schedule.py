@@ -15,7 +15,7 @@ from tpuready.train.images.augment import DRAWS
 from tpuready.train.images.decode import Array
 
 
-class Rows(NamedTuple):
+class BatchIndices(NamedTuple):
     """One host's rows of a batch: (rows,) example numbers, (rows,) mask, and (rows, DRAWS) numbers in [-1, 1)."""
 
     examples: Array
@@ -46,7 +46,7 @@ class Schedule:
         """Return the number of batches in an epoch of `count` examples."""
         return -(-count // self.batch_size)
 
-    def rows(self, count: int, epoch: int, start: int) -> Iterator[Rows]:
+    def rows(self, count: int, epoch: int, start: int) -> Iterator[BatchIndices]:
         """Yield this host's rows of every batch from `start` on."""
         order = self._generator(epoch, 0).permutation(count) if self.shuffle else np.arange(count)
         share = self.batch_size // self.hosts
@@ -56,7 +56,7 @@ class Schedule:
             draws = self._generator(epoch, 1 + batch).uniform(-1, 1, (len(real), DRAWS))
             # Padding repeats the batch's own rows, augmentation included, which keeps its BatchNorm statistics.
             source = mine % len(real)
-            yield Rows(real[source], mine < len(real), draws[source])
+            yield BatchIndices(real[source], mine < len(real), draws[source])
 
     def _generator(self, epoch: int, stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, stream)))
@@ -80,3 +80,6 @@ def hold_out(names: Sequence[str], labels: Array, fraction: float, seed: int) ->
     held = np.empty(len(names), bool)
     held[order] = place_in_class < np.repeat(quotas, sizes)
     return held
+
+
+Rows = BatchIndices  # its name in release 0.1.0

@@ -114,7 +114,7 @@ class Engine:
             callbacks.hooks.on_predict_batch_end(number, {"outputs": outputs})
             return outputs
 
-        # Not a `for` loop, which a rehearsal may cut short: the caller relies on the result's length.
+        # `tpuready check` shortens the `for` loops of this package, but `predict` must return every row.
         parts = list(itertools.starmap(outputs_for, enumerate(itertools.islice(source.batches(), steps))))
         callbacks.bar.on_predict_end()
         callbacks.hooks.on_predict_end()

@@ -22,7 +22,7 @@ from tpuready.train.training.sources import Source
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitArguments:
     """The arguments of one call of `fit`."""
 
     source: Source
@@ -45,9 +45,9 @@ class Plan:
 class Fitting:
     """One call of `fit`."""
 
-    def __init__(self, engine: Engine, plan: Plan, callbacks: Callbacks) -> None:
-        self._engine, self._plan, self._callbacks = engine, plan, callbacks
-        self._position = Position(epoch=plan.initial_epoch, step=engine.steps)
+    def __init__(self, engine: Engine, arguments: FitArguments, callbacks: Callbacks) -> None:
+        self._engine, self._arguments, self._callbacks = engine, arguments, callbacks
+        self._position = Position(epoch=arguments.initial_epoch, step=engine.steps)
         self._saved_step: int | None = None
         self._unchecked: tuple[Result, Sequence[Rows], int, int] | None = None
 
@@ -64,7 +64,7 @@ class Fitting:
                 first = self._position.epoch - len(self._position.history)
                 for epoch, logs in enumerate(self._position.history, first):
                     history.on_epoch_end(epoch, logs)
-            for epoch in range(self._position.epoch, 0 if self._position.stopped else self._plan.epochs):
+            for epoch in range(self._position.epoch, 0 if self._position.stopped else self._arguments.epochs):
                 self._epoch(epoch, resumed if self._position.batch else None)
                 if self._position.stopped:
                     break
@@ -74,7 +74,7 @@ class Fitting:
         return history
 
     def _epoch(self, epoch: int, begun: Checkpoint | None) -> None:
-        engine, plan, callbacks = self._engine, self._plan, self._callbacks
+        engine, arguments, callbacks = self._engine, self._arguments, self._callbacks
         callbacks.hooks.on_epoch_begin(epoch)
         callbacks.bar.on_epoch_begin(epoch)
         totals = engine.zero
@@ -86,8 +86,8 @@ class Fitting:
             logs = self._steps(epoch, totals)
         finally:
             engine.runner.write_variables()
-        if plan.validation is not None:
-            found = engine.evaluate(plan.validation, plan.validation_steps, callbacks)
+        if arguments.validation is not None:
+            found = engine.evaluate(arguments.validation, arguments.validation_steps, callbacks)
             if not math.isfinite(found["loss"]):
                 raise self._stopped(f"step {engine.steps}: 'val_loss' is not finite")
             logs |= {f"val_{name}": value for name, value in found.items()}
@@ -100,14 +100,14 @@ class Fitting:
         self._save(self._position, engine.zero)
 
     def _steps(self, epoch: int, totals: Any) -> dict[str, Any]:
-        engine, plan, callbacks = self._engine, self._plan, self._callbacks
+        engine, arguments, callbacks = self._engine, self._arguments, self._callbacks
         watched, due = callbacks.watch_batches("train"), self._next_save()
         for first, group, more in self._groups(epoch):
             last, before = first + len(group) - 1, engine.steps
             if watched:
                 callbacks.hooks.on_train_batch_begin(first)
                 engine.runner.read_variables()
-            result = engine.train(group, plan.steps_per_execution, totals)
+            result = engine.train(group, arguments.steps_per_execution, totals)
             totals = result.totals
             # Checking a step only after the next has started keeps the device busy.
             self._check()
@@ -121,7 +121,7 @@ class Fitting:
             if more and engine.steps >= due:
                 self._check()
                 engine.runner.write_variables()
-                batch = last + 1 if plan.source.resumable else 0
+                batch = last + 1 if arguments.source.resumable else 0
                 self._save(replace(self._position, epoch=epoch, batch=batch, step=engine.steps), totals)
                 due = self._next_save()
         self._check()
@@ -129,13 +129,13 @@ class Fitting:
 
     def _groups(self, epoch: int) -> Iterator[tuple[int, list[Rows], bool]]:
         """Yield the batches of each dispatch, with the first one's number and whether the epoch is known to go on."""
-        plan, start = self._plan, self._position.batch
-        batches = plan.source.epoch(plan.first_pass + epoch, start, plan.steps_per_epoch)
-        if (class_weight := plan.class_weight) is not None:
+        arguments, start = self._arguments, self._position.batch
+        batches = arguments.source.epoch(arguments.first_pass + epoch, start, arguments.steps_per_epoch)
+        if (class_weight := arguments.class_weight) is not None:
             batches = (with_class_weights(rows, class_weight) for rows in batches)
-        length = plan.steps_per_epoch or plan.source.length or math.inf
-        groups = iter(lambda: list(itertools.islice(batches, plan.steps_per_execution)), [])
-        numbered = zip(itertools.count(start, plan.steps_per_execution), groups, strict=False)
+        length = arguments.steps_per_epoch or arguments.source.length or math.inf
+        groups = iter(lambda: list(itertools.islice(batches, arguments.steps_per_execution)), [])
+        numbered = zip(itertools.count(start, arguments.steps_per_execution), groups, strict=False)
         return ((first, group, first + len(group) < length) for first, group in numbered)
 
     def _check(self) -> None:
@@ -151,40 +151,41 @@ class Fitting:
         self._callbacks.bar.on_train_batch_end(last, shown)
 
     def _stopped(self, problem: str) -> FloatingPointError:
-        if self._plan.checkpoints is not None and self._saved_step is not None:
-            problem += f"; the last good checkpoint, of step {self._saved_step}, is in {self._plan.checkpoints.folder}"
+        checkpoints = self._arguments.checkpoints
+        if checkpoints is not None and self._saved_step is not None:
+            problem += f"; the last good checkpoint, of step {self._saved_step}, is in {checkpoints.folder}"
         return FloatingPointError(problem)
 
     def _next_save(self) -> float:
-        every = self._plan.checkpoint_every
+        every = self._arguments.checkpoint_every
         return math.inf if every is None else (self._engine.steps // every + 1) * every
 
     def _save(self, position: Position, totals: Any) -> None:
-        if self._plan.checkpoints is None:
+        if self._arguments.checkpoints is None:
             return
         self._saved_step = position.step
         if self._engine.hardware.host == 0:
             counters, arrays = self._callbacks.state()
             arrays |= {group: [v.numpy() for v in variables] for group, variables in self._variables().items()}
-            self._plan.checkpoints.save(
-                Checkpoint(self._plan.settings, position, arrays | {"totals": totals}, counters)
+            self._arguments.checkpoints.save(
+                Checkpoint(self._arguments.settings, position, arrays | {"totals": totals}, counters)
             )
 
     def _resume(self, stack: ExitStack) -> Checkpoint | None:
         """Load the newest checkpoint, if there is one. Only host 0 reads, so hosts need share no disk."""
-        engine, plan = self._engine, self._plan
-        if (checkpoints := plan.checkpoints) is None:
+        engine, arguments = self._engine, self._arguments
+        if (checkpoints := arguments.checkpoints) is None:
             return None
 
         def claim() -> Checkpoint | None:
             stack.enter_context(checkpoints.claimed())
             found = checkpoints.latest()
             if found is not None:
-                require_same(found.settings, plan.settings, checkpoints.folder)
-                if (found.position.epoch, found.position.batch) > (plan.epochs, 0):
-                    raise UsageError(f"the run in {checkpoints.folder} is already past epoch {plan.epochs}")
-            if plan.images is not None:
-                record(checkpoints, plan.images)
+                require_same(found.settings, arguments.settings, checkpoints.folder)
+                if (found.position.epoch, found.position.batch) > (arguments.epochs, 0):
+                    raise UsageError(f"the run in {checkpoints.folder} is already past epoch {arguments.epochs}")
+            if arguments.images is not None:
+                record(checkpoints, arguments.images)
             return found
 
         found = on_first_host(engine.hardware, claim)
@@ -205,3 +206,6 @@ class Fitting:
 
     def _variables(self) -> dict[str, list[Any]]:
         return {"models": self._engine.models.variables, "optimizers": self._engine.models.slots()}
+
+
+Plan = FitArguments  # its name in release 0.1.0

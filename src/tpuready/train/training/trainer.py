@@ -15,7 +15,7 @@ from tpuready.train.training.callbacks import Callbacks
 from tpuready.train.training.checkpoints import Checkpoints
 from tpuready.train.training.computation import Computation
 from tpuready.train.training.engine import Engine
-from tpuready.train.training.fitting import Fitting, Plan
+from tpuready.train.training.fitting import FitArguments, Fitting
 from tpuready.train.training.hardware import connected
 from tpuready.train.training.hosts import on_first_host
 from tpuready.train.training.lost_images import as_begun, stored_images
@@ -114,7 +114,7 @@ class Trainer:
                 "model": describe_models(models.layers(), models.variables),
                 "data": source.fingerprint(),
             }
-        plan = Plan(
+        arguments = FitArguments(
             source=source,
             initial_epoch=initial_epoch,
             epochs=epochs,
@@ -131,8 +131,8 @@ class Trainer:
             images=x.inventory() if isinstance(x, ImageFolder) else None,
         )
         hooks = self._callbacks(callbacks, verbose, epochs, steps_per_epoch or source.length)
-        history = Fitting(self._engine, plan, hooks).run()
-        self._epochs_run = plan.first_pass + epochs
+        history = Fitting(self._engine, arguments, hooks).run()
+        self._epochs_run = arguments.first_pass + epochs
         return history
 
     def evaluate(
