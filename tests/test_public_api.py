@@ -108,11 +108,10 @@ def test_a_misspelled_module_below_a_released_path_is_not_found():
         importlib.import_module("tpuready.images.foldre")
 
 
-def test_a_pickle_that_names_the_released_paths_loads():
-    finding = tpuready.Finding("removed-api", "error", "gone", "", tpuready.Location("a.py", 1))
-    objects = (tpuready.Report("blocked", "v5e-8", None, (finding,)), tpuready.Augment(rotation=20))
-    # Protocol 2 ends a module's name with a newline, so the name can be changed in place.
-    stored = pickle.dumps(objects, 2).replace(b"tpuready.records.", b"tpuready.").replace(b".train.", b".")
-    assert b"tpuready.findings\n" in stored
-    assert b"tpuready.images.augment\n" in stored
-    assert pickle.loads(stored) == objects
+def test_a_pickle_that_release_0_1_0_wrote_loads():
+    report, augment = pickle.loads((Path(__file__).parent / "report/report-0.1.0.pickle").read_bytes())
+    finding = tpuready.Finding(tpuready.Code.REMOVED_API, "error", "gone", "", tpuready.Location("a.py", 1))
+    step = tpuready.Step("train_step", (tpuready.TensorInfo((8, 4), "float32"),), True, 100, 200)
+    gap = tpuready.Unchecked(tpuready.GapCode.CUT, "short")
+    assert report == tpuready.Report("blocked", "v5e-8", None, (finding,), (step,), (gap,))
+    assert augment == tpuready.Augment(rotation=20)

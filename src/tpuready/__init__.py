@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Augment",
     "Batch",
+    "Code",
     "Finding",
     "GapCode",
     "Hardware",
@@ -35,6 +36,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from tpuready.checking import check
+    from tpuready.records.codes import Code
     from tpuready.records.errors import UsageError
     from tpuready.records.findings import (
         Finding,
@@ -62,6 +64,7 @@ else:
     _HOMES = {
         "Augment": "train.images",
         "Batch": "train.images",
+        "Code": "records.codes",
         "GapCode": "records.gaps",
         "Hardware": "train.training.hardware",
         "ImageFolder": "train.images",
