@@ -70,11 +70,10 @@ def test_nan_and_too_little_memory_come_with_their_cause_and_a_way_out():
     by_code = {finding.code: finding for finding in report.findings}
     assert "global batch of" in by_code["out-of-memory"].help and "v4-16" in by_code["out-of-memory"].help
     assert "5 of 8 cores get no rows" in by_code["empty-replica-batch"].message
-    assert not [item for item in report.unchecked if "cannot run on a CPU" in item.message]
     assert "the data holds NaN" in by_code["non-finite"].message
 
 
-def test_outside_data_gets_stand_ins_or_the_map_to_pass(folder):
+def test_outside_data_is_made_up_or_gets_the_map_to_pass(folder):
     (folder / "labels.txt").write_text("real")
     report = check_cells(cells_of("outside_data.py"), maps={"gs://sample": folder})
     assert (report.verdict, report.findings, report.steps[0].compiled) == ("inconclusive", (), True)

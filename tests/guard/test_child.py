@@ -45,8 +45,9 @@ def test_a_record_that_death_cut_off_is_not():
 def test_a_record_that_cannot_be_sent_is_tpureadys_own_fault():
     code = """
 from tpuready.records.observations import Gap
-from tpuready.rehearsal import channel
-channel.open_pipes()
+from tpuready.rehearsal.channel import Channel
+channel = Channel()
+channel.job()
 channel.emit(Gap("cut", {"a set"}))
 """
     with child_running(code) as child:

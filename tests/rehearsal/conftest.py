@@ -1,26 +1,36 @@
 import ast
-import collections
-import types
 
 import pytest
 
-from tpuready.rehearsal import channel, frames, instrument, loops, sampling
+from tpuready.program import from_cells
+from tpuready.records import tpus
+from tpuready.rehearsal import instrument
+from tpuready.rehearsal.frames import SourceFile
+from tpuready.rehearsal.job import Job
+from tpuready.rehearsal.session import Session
 
 
 @pytest.fixture
-def rehearse(monkeypatch):
-    """Run source text as the rehearsal would, in this process; return its names and what was observed."""
+def new_session():
+    """Make a session in this process. What it emits is collected in `session.seen`."""
 
-    def run(source, **names):
+    def make(**settings):
         seen = []
-        monkeypatch.setattr(channel, "job", types.SimpleNamespace(legacy_keras=False), raising=False)
-        monkeypatch.setattr(channel, "emit", seen.append)
-        monkeypatch.setattr(channel, "_said", set())
-        monkeypatch.setattr(loops, "_pickers", collections.defaultdict(sampling.Picker))
-        monkeypatch.setattr(loops, "_spent", collections.defaultdict(float))
-        tree = ast.parse(source)
-        monkeypatch.setattr(frames, "sources", {"train.py": frames.Source("train.py", None, tree)})
-        exec(compile(instrument.instrumented(tree), "train.py", "exec"), names)
-        return names, seen
+        session = Session(Job(from_cells("train.py", ["pass"]), tpus.find("v5e-8"), **settings), seen.append)
+        session.seen = seen
+        return session
+
+    return make
+
+
+@pytest.fixture
+def rehearse(new_session):
+    """Run source text as the rehearsal would; return its names and what was observed."""
+
+    def run(source, session=None, **names):
+        session, tree = session or new_session(), ast.parse(source)
+        session.code.sources["train.py"] = SourceFile("train.py", None, tree)
+        exec(compile(instrument.instrumented(session, tree), "train.py", "exec"), names)
+        return names, session.seen
 
     return run

@@ -3,20 +3,26 @@ import os
 
 import pytest
 
-from tpuready.rehearsal import addresses, frames
+from tpuready.rehearsal import addresses
 
 CONNECT = "def connect(): TPUClusterResolver()\n"
 
 
 @pytest.fixture
-def reported(rehearse, monkeypatch):
+def reported(rehearse, new_session, monkeypatch):
     """Return the kind of each report on a program, with the line of the handler that would hide it."""
     plain = type(os.environ)
     for name in ("COLAB_TPU_ADDR", "TPU_NAME"):
         monkeypatch.setenv(name, "")
         monkeypatch.delenv(name)
-    addresses.install()
-    yield lambda source: [(seen.kind, seen.fallback and seen.fallback.line) for seen in rehearse(source, os=os)[1]]
+
+    def run(source, later_cells=(), **settings):
+        session = new_session(**settings)
+        session.code.cells += map(ast.parse, later_cells)
+        addresses.install(session)
+        return [(seen.kind, seen.fallback and seen.fallback.line) for seen in rehearse(source, session, os=os)[1]]
+
+    yield run
     os.environ.__class__ = plain
 
 
@@ -39,9 +45,8 @@ def test_an_address_is_reported_and_supplied_unless_the_program_has_another_way(
     assert reported(source) == expected
 
 
-def test_a_resolver_in_a_later_cell_needs_the_address_too(reported, monkeypatch):
-    monkeypatch.setattr(frames, "cells", [ast.parse(CONNECT)])
-    assert reported("assert 'COLAB_TPU_ADDR' in os.environ") == [("demand", None)]
+def test_a_resolver_in_a_later_cell_needs_the_address_too(reported):
+    assert reported("assert 'COLAB_TPU_ADDR' in os.environ", later_cells=[CONNECT]) == [("demand", None)]
 
 
 PROBE = "if 'COLAB_TPU_ADDR' in os.environ: TPUClusterResolver('grpc://' + os.environ['COLAB_TPU_ADDR'])\n"
@@ -103,6 +108,6 @@ def test_a_name_that_reaches_a_resolver_is_a_route(reported, route):
         ("try: a = os.environ['COLAB_TPU_ADDR']\nexcept KeyError: TPUClusterResolver('local')", []),
     ],
 )
-def test_a_route_counts_only_where_it_is_taken_without_the_address(reported, monkeypatch, source, expected):
-    monkeypatch.setattr(frames, "cells", [ast.parse(STUBS + source)])
-    assert reported(STUBS + source) == expected
+def test_a_route_counts_only_where_it_is_taken_without_the_address(reported, source, expected):
+
+    assert reported(STUBS + source, later_cells=[STUBS + source]) == expected

@@ -1,23 +1,30 @@
 import itertools
+import pickle
+import time
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tpuready.rehearsal import loops, sampling
+from tpuready.rehearsal import budgets, loops, sampling
 from tpuready.rehearsal.frameworks.keras import abridging
 
 reusing = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
 @pytest.fixture
-def stepped(rehearse):
+def stepped(rehearse, new_session):
     """Return what `step` was called with, and the codes of the gaps."""
 
     def run(source, **names):
-        calls = []
-        _, seen = rehearse(source, step=lambda value=None: (calls.append(value), loops.stepped()), **names)
+        calls, session = [], new_session()
+
+        def step(value=None):
+            calls.append(value)
+            session.part(loops.Loops).stepped()
+
+        _, seen = rehearse(source, session, step=step, **names)
         return calls, {gap.code for gap in seen}
 
     return run
@@ -66,17 +73,56 @@ while len(total) > {stop}: total.pop()
 
 @reusing
 @given(st.integers(1, 300), st.integers(1, 16), st.data())
-def test_the_last_batch_and_a_batch_with_nan_always_get_a_step(stepped, count, size, data):
+def test_the_last_batch_and_a_batch_with_nan_always_get_a_step(stepped, new_session, count, size, data):
     rows = np.full((count, 2), 0.5)
     rows[data.draw(st.integers(0, count - 1))] = np.nan
     batches = [rows[start : start + size] for start in range(0, count, size)]
+    allowance = budgets.Allowance(new_session(), budgets.UNKNOWN_DATA, "reading")
     for kept in (
         stepped("for x in data: step(x)", data=iter(batches))[0],
-        [batch for (batch,) in sampling.sample(([batch] for batch in batches), seconds=60).kept],
+        [batch for (batch,) in sampling.sample(([batch] for batch in batches), allowance).kept],
     ):
         assert kept[-1] is batches[-1]
         assert any(np.isnan(batch).any() for batch in kept)
         assert len(kept) <= 5
+
+
+@pytest.fixture
+def slow_batches(monkeypatch):
+    """Return 300 batches, one of the last with NaN, each of which takes so many seconds by the clock."""
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+
+    def batches(seconds):
+        for number in range(300):
+            now[0] += seconds
+            yield [np.full((4, 2), np.nan if number == 280 else number + 0.5)]
+
+    return batches
+
+
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_the_same_batches_get_a_step_on_a_fast_machine_and_a_busy_one(stepped, new_session, slow_batches, in_a_loop):
+    def chosen(seconds):
+        if in_a_loop:
+            return stepped("for x in data: step(x)", data=slow_batches(seconds))[0]
+        allowance = budgets.Allowance(new_session(), budgets.KNOWN_DATA, "reading")
+        return sampling.sample(slow_batches(seconds), allowance).kept
+
+    for seconds in (0.001, 0.006, 0.2):
+        np.testing.assert_equal([batch[0][0, 0] for batch in chosen(seconds)], [0.5, 1.5, 2.5, np.nan, 299.5])
+
+
+def test_data_that_is_too_slow_for_its_budget_keeps_the_program_from_being_ready(new_session, slow_batches):
+    session = new_session()
+    found = sampling.sample(slow_batches(5), budgets.Allowance(session, budgets.KNOWN_DATA, "reading the data"))
+    assert not found.complete
+    assert [(gap.code, gap.fatal) for gap in session.seen] == [("too-slow", True)]
+
+
+def test_a_function_that_is_sent_to_a_worker_runs_its_loops_whole(new_session):
+    there = pickle.loads(pickle.dumps(new_session().part(loops.Loops)))
+    assert list(there.each(range(50), False)) == list(range(50)) and there.turns().again()
 
 
 @given(st.integers(1, 300), st.integers(1, 64), st.data())

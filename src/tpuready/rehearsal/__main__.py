@@ -1,61 +1,49 @@
 """The child's entry point. The job arrives on standard input, and observations leave on standard output."""
 
 import gc
-import importlib
 import os
 import threading
 import time
 
 from tpuready.guard import inside
-from tpuready.importhooks import after_import
 from tpuready.records.observations import Position
-from tpuready.rehearsal import addresses, channel, data, frames, resizing
-from tpuready.rehearsal.patching import contained, supported
+from tpuready.rehearsal import addresses, data, frameworks
+from tpuready.rehearsal.channel import Channel
 from tpuready.rehearsal.runner import Runner
-
-_PATCHES = {
-    "os": "tpuready.rehearsal.frameworks.jax.settings",
-    "jax": "tpuready.rehearsal.frameworks.jax",
-    "tensorflow": "tpuready.rehearsal.frameworks.tensorflow",
-    "keras": "tpuready.rehearsal.frameworks.keras.version3",
-    "tf_keras": "tpuready.rehearsal.frameworks.keras.version2",
-}
+from tpuready.rehearsal.session import Session
+from tpuready.rehearsal.steps.pipeline import Pipeline
 
 
-def _patch_on_import(framework: str, patches: str) -> None:
-    def install(module: object) -> None:
-        with supported(framework, getattr(module, "__version__", "of an unknown version")):
-            importlib.import_module(patches).install(module)
+def install(session: Session) -> None:
+    """Arrange for every library to be patched when the program imports it."""
+    addresses.install(session)
+    data.install(session)
+    frameworks.register(session)
 
-    after_import(framework, install)
 
-
-def _report_position() -> None:
+def _report_position(session: Session) -> None:
     while True:
         time.sleep(0.5)
-        if stack := frames.main_stack():
-            channel.emit(Position(stack[-1]))
+        if stack := session.code.main_stack():
+            session.emit(Position(stack[-1]))
 
 
 def main() -> None:
     """Rehearse the program, then answer the parent until it hangs up."""
     gc.set_threshold(50_000, 10, 10)  # imports and traces make millions of objects that live on
-    channel.open_pipes()
+    channel = Channel()
+    session = Session(channel.job(), channel.emit)
     inside.activate()
-    addresses.install()
-    data.install()
-    for framework, patches in _PATCHES.items():
-        _patch_on_import(framework, patches)
-    threading.Thread(target=_report_position, daemon=True).start()
-    owner = os.getpid()
-    ended = Runner(channel.job.program, channel.job.arguments).run()
-    if os.getpid() == owner:
-        for work in channel.at_end:
-            with contained():
+    install(session)
+    threading.Thread(target=_report_position, args=(session,), daemon=True).start()
+    ended = Runner(session).run()
+    if not channel.is_in_fork:
+        for work in session.at_end:
+            with session.contained():
                 work()
-        channel.emit(ended)
+        session.emit(ended)
         for request in channel.requests():
-            channel.emit(resizing.answer(request))
+            session.emit(session.part(Pipeline).resized(request))
     os._exit(0)  # frameworks can hang in their exit handlers
 
 

@@ -1,21 +1,19 @@
 """Describing an exception that the program did not catch."""
 
 import ast
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from types import FrameType
 
 from tpuready.guard import full_disk, inside
 from tpuready.records.findings import Location
 from tpuready.records.observations import Raised, Span
 from tpuready.rehearsal import frames
-from tpuready.rehearsal.patching import own_fault
+from tpuready.rehearsal.session import Session, own_fault
 
 _MOST_CHARACTERS = 6000
 _OWN_FOLDER = str(Path(__file__).parent)
-
-describers: list[Callable[[BaseException, Raised], Raised]] = []
-"""Each framework adds what it knows of the failure."""
 
 
 class Unavailable(OSError):
@@ -31,34 +29,39 @@ def chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def describe(error: BaseException) -> Raised:
+def passed(error: BaseException) -> list[FrameType]:
+    """Return the frames that an exception, or one that led to it, passed through."""
+    return [entry.tb_frame for link in chain(error) for entry in frames.entries(link.__traceback__)]
+
+
+def describe(session: Session, error: BaseException) -> Raised:
     """Return the facts about an exception."""
     name = getattr(error, "name", None) if isinstance(error, NameError | AttributeError | ImportError) else None
     if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str):
         name = error.args[0]
-    stack = frames.stack_of(error)
+    stack = session.code.stack_of(error)
+    packages = {frames.module_of(frame).partition(".")[0] for frame in passed(error)}
     raised = Raised(
         types=tuple(kind.__name__ for kind in type(error).__mro__[:-1]),
         message=_text(error),
         stack=stack,
-        loop=next(filter(None, map(_loop_around, reversed(stack))), None),
+        loop=next(filter(None, (_loop_around(session, place) for place in reversed(stack))), None),
         name=name,
         rehearsal_fault=_rehearsal_fault(error),
-        assigned_later=isinstance(error, NameError) and (name is None or _is_assigned(name)),
+        assigned_later=isinstance(error, NameError) and (name is None or _is_assigned(session, name)),
+        frameworks=tuple(title for package, title in session.frameworks.items() if package in packages),
     )
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         raised = replace(raised, message=f"{error.msg} (line {error.lineno} of {Path(error.filename).name})")
-    for describer in describers:
+    for describer in session.describers:
         raised = describer(error, raised)
-    passed = [entry.tb_frame for link in chain(error) for entry in frames.entries(link.__traceback__)]
-    packages = {frame.f_globals.get("__name__", "").partition(".")[0] for frame in passed}
-    is_tensorflows = "tensorflow" in packages or raised.distributed
-    frameworks = ("TensorFlow",) * is_tensorflows + ("JAX",) * ("jax" in packages)
-    return replace(raised, frameworks=frameworks, internal="tpuready itself" in (raised.rehearsal_fault or ""))
+    return replace(raised, internal=raised.rehearsal_fault == own_fault(error))
 
 
-def _loop_around(place: Location) -> Span | None:
-    loops = (node for node in ast.walk(frames.tree_at(place)) if isinstance(node, ast.For | ast.While | ast.ListComp))
+def _loop_around(session: Session, place: Location) -> Span | None:
+    loops = (
+        node for node in ast.walk(session.code.tree_at(place)) if isinstance(node, ast.For | ast.While | ast.ListComp)
+    )
     spans = (Span(Location(place.path, node.lineno, place.cell), node.end_lineno or 0) for node in loops)
     return max((span for span in spans if span.holds(place)), key=lambda span: span.start.line, default=None)
 
@@ -72,8 +75,8 @@ def _text(error: BaseException) -> str:
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
 
 
-def _is_assigned(name: str) -> bool:
-    nodes = (node for source in frames.sources.values() for node in ast.walk(source.tree))
+def _is_assigned(session: Session, name: str) -> bool:
+    nodes = (node for source in session.code.sources.values() for node in ast.walk(source.tree))
     return any(isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name for node in nodes)
 
 
@@ -90,7 +93,7 @@ def _rehearsal_fault(error: BaseException) -> str | None:
     *_, last = frames.entries(error.__traceback__)
     code = last.tb_frame.f_code
     # A pass-through wrapper is the innermost frame when the program calls what it wraps wrongly.
-    passes_through = isinstance(error, TypeError) and ("argument" in str(error) or code.co_name in ("each", "_turns"))
+    passes_through = isinstance(error, TypeError) and ("argument" in str(error) or code.co_name in ("each", "_cut"))
     iterates = code.co_filename.endswith("loops.py") and not isinstance(error, NameError | AttributeError)
     if code.co_filename.startswith(_OWN_FOLDER) and not passes_through and not iterates:
         return own_fault(error)

@@ -16,7 +16,7 @@ from tpuready.records.observations import Stack
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     """A file or cell of the user's."""
 
     path: str
@@ -24,39 +24,75 @@ class Source:
     tree: ast.Module
 
 
-sources: dict[str, Source] = {}
-"""The user's code, by the file name that its code objects carry."""
-cells: list[ast.Module] = []
-"""The program's cells, also those that have not been reached."""
-generated: dict[str, dict[int, tuple[str, int]]] = {}
-"""For code that a framework wrote from the user's: the original file name and line of each line."""
-_reading_main = threading.RLock()
+class UserCode:
+    """The user's files and cells, as far as they have been loaded."""
 
+    def __init__(self) -> None:
+        self.sources: dict[str, SourceFile] = {}
+        """By the file name that their code objects carry."""
+        self.cells: list[ast.Module] = []
+        """The program's cells, also those that have not been reached."""
+        self.generated: dict[str, dict[int, tuple[str, int]]] = {}
+        """For code that a framework wrote from the user's: the original file name and line of each line."""
+        self.locate_code = functools.cache(self._locate_code)
+        self._reading_main = threading.RLock()
 
-def locate(frame: FrameType, instruction: int | None = None) -> Location | None:
-    """Return where a frame is in the user's source, or None if it is not the user's."""
-    name = frame.f_code.co_filename
-    if name not in sources and name not in generated:
-        return None
-    return locate_code(name, frame.f_code, frame.f_lasti if instruction is None else instruction)
+    def locate(self, frame: FrameType, instruction: int | None = None) -> Location | None:
+        """Return where a frame is in the user's source, or None if it is not the user's."""
+        name = frame.f_code.co_filename
+        if name not in self.sources and name not in self.generated:
+            return None
+        return self.locate_code(name, frame.f_code, frame.f_lasti if instruction is None else instruction)
 
+    def _locate_code(self, name: str, code: CodeType, instruction: int) -> Location | None:
+        """Return where an instruction of the code from the file `name` is in the user's source."""
+        first, end_line, start, end = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None))
+        line = first or code.co_firstlineno
+        if name in self.generated:
+            lines = self.generated[name]
+            name, line = lines.get(line) or lines[min(lines, key=lambda known: abs(known - line))]
+            start = None
+        if (source := self.sources.get(name)) is None:
+            return None
+        if start is None or end_line != line:
+            return Location(source.path, line, source.cell)
+        text = linecache.getline(name, line).encode()
+        start, end = (len(text[:offset].decode(errors="ignore")) for offset in (start, end))
+        return Location(source.path, line, source.cell, start, end)
 
-@functools.cache
-def locate_code(name: str, code: CodeType, instruction: int) -> Location | None:
-    """Return where an instruction of the code from the file `name` is in the user's source."""
-    first, end_line, start, end = next(itertools.islice(code.co_positions(), max(instruction, 0) // 2, None))
-    line = first or code.co_firstlineno
-    if name in generated:
-        lines = generated[name]
-        name, line = lines.get(line) or lines[min(lines, key=lambda known: abs(known - line))]
-        start = None
-    if (source := sources.get(name)) is None:
-        return None
-    if start is None or end_line != line:
-        return Location(source.path, line, source.cell)
-    text = linecache.getline(name, line).encode()
-    start, end = (len(text[:offset].decode(errors="ignore")) for offset in (start, end))
-    return Location(source.path, line, source.cell, start, end)
+    def here(self) -> Location | None:
+        """Return the user's innermost frame."""
+        return next(filter(None, map(self.locate, outwards(sys._getframe()))), None)
+
+    def stack(self) -> Stack:
+        """Return the user's frames of this thread or, in a framework's own thread, of the main one."""
+        return _without_repeats(map(self.locate, outwards(sys._getframe())))[::-1] or self.main_stack()
+
+    def main_stack(self) -> Stack:
+        """Return the user's frames of the main thread."""
+        # Python 3.11 can deadlock, or return a freed frame, if it collects garbage while it reads another thread.
+        with self._reading_main:
+            collects = gc.isenabled()
+            gc.disable()
+            try:
+                callers = list(outwards(sys._current_frames().get(threading.main_thread().ident or 0)))
+            finally:
+                if collects:
+                    gc.enable()
+        return _without_repeats(map(self.locate, callers))[::-1]
+
+    def stack_of(self, error: BaseException) -> Stack:
+        """Return the user's frames that an exception passed through."""
+        return _without_repeats(self.locate(entry.tb_frame, entry.tb_lasti) for entry in entries(error.__traceback__))
+
+    def trees(self) -> list[ast.Module]:
+        """Return the syntax trees of all the user's code that is known by now."""
+        return [*self.cells, *(source.tree for source in list(self.sources.values()))]
+
+    def tree_at(self, location: Location) -> ast.Module:
+        """Return the syntax tree of the file or cell that holds a location."""
+        place = (location.path, location.cell)
+        return next(source.tree for source in self.sources.values() if (source.path, source.cell) == place)
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:
@@ -66,34 +102,6 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _without_repeats(locations: Iterator[Location | None]) -> Stack:
-    return tuple(location for location, _ in itertools.groupby(filter(None, locations)))
-
-
-def stack() -> Stack:
-    """Return the user's frames of this thread or, in a framework's own thread, of the main one."""
-    return _without_repeats(map(locate, outwards(sys._getframe())))[::-1] or main_stack()
-
-
-def main_stack() -> Stack:
-    """Return the user's frames of the main thread."""
-    # Python 3.11 can deadlock, or return a freed frame, if it collects garbage while reading another thread's stack.
-    with _reading_main:
-        collects = gc.isenabled()
-        gc.disable()
-        try:
-            callers = list(outwards(sys._current_frames().get(threading.main_thread().ident or 0)))
-        finally:
-            if collects:
-                gc.enable()
-    return _without_repeats(map(locate, callers))[::-1]
-
-
-def here() -> Location | None:
-    """Return the user's innermost frame."""
-    return next(filter(None, map(locate, outwards(sys._getframe()))), None)
-
-
 def entries(trace: TracebackType | None) -> Iterator[TracebackType]:
     """Yield a traceback's entries, outermost first."""
     while trace is not None:
@@ -101,17 +109,10 @@ def entries(trace: TracebackType | None) -> Iterator[TracebackType]:
         trace = trace.tb_next
 
 
-def stack_of(error: BaseException) -> Stack:
-    """Return the user's frames that an exception passed through."""
-    return _without_repeats(locate(entry.tb_frame, entry.tb_lasti) for entry in entries(error.__traceback__))
+def module_of(frame: FrameType) -> str:
+    """Return the name of the module whose code a frame runs."""
+    return frame.f_globals.get("__name__", "")
 
 
-def trees() -> list[ast.Module]:
-    """Return the syntax trees of all the user's code that is known by now."""
-    return [*cells, *(source.tree for source in list(sources.values()))]
-
-
-def tree_at(location: Location) -> ast.Module:
-    """Return the syntax tree of the file or cell that holds a location."""
-    place = (location.path, location.cell)
-    return next(source.tree for source in sources.values() if (source.path, source.cell) == place)
+def _without_repeats(locations: Iterator[Location | None]) -> Stack:
+    return tuple(location for location, _ in itertools.groupby(filter(None, locations)))

@@ -12,7 +12,10 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from tpuready.program.syntax import deep_trees, parse_file
-from tpuready.rehearsal import branches, channel, frames, loops
+from tpuready.rehearsal.branches import Branches
+from tpuready.rehearsal.frames import SourceFile
+from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.session import Session
 
 _RUNTIME = "__tpuready__"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
@@ -59,7 +62,7 @@ class _Loops(ast.NodeTransformer):
         if _holds(node, ast.Yield | ast.YieldFrom):
             return node
         name, test = f"__tpuready_{node.lineno}_{node.col_offset}__", node.test
-        start = ast.Assign([ast.Name(name, ast.Store())], _call(_RUNTIME, "Turns", test))
+        start = ast.Assign([ast.Name(name, ast.Store())], _call(_RUNTIME, "turns", test))
         node.test = ast.copy_location(ast.BoolOp(ast.And(), [test, _call(name, "again", test)]), test)
         return [ast.copy_location(start, test), node]
 
@@ -79,11 +82,11 @@ class _Keras2(ast.NodeTransformer):
         return node
 
 
-def instrumented(tree: ast.Module) -> ast.Module:
+def instrumented(session: Session, tree: ast.Module) -> ast.Module:
     """Rewrite a tree in place and return it."""
-    setattr(builtins, _RUNTIME, loops)
+    setattr(builtins, _RUNTIME, session.part(Loops))
     with deep_trees():
-        if channel.job.legacy_keras:
+        if session.job.legacy_keras:
             _Keras2().visit(tree)
         return ast.fix_missing_locations(_Loops().visit(tree))
 
@@ -95,20 +98,26 @@ def compiled(tree: ast.Module, name: str, flags: int = 0) -> CodeType:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
-    shown: str | None = None
+    def __init__(self, session: Session, name: str, path: str, shown: str | None) -> None:
+        super().__init__(name, path)
+        self._session = session
+        self._shown = shown
+        """The file's name in reports, or None for the library's own."""
 
     def get_code(self, fullname: str) -> CodeType:
         tree = parse_file(self.get_data(self.path), self.path)
-        if self.shown:
-            frames.sources[self.path] = frames.Source(self.shown, None, branches.marked(tree, self.shown, None))
-        return compiled(instrumented(tree), self.path)
+        if self._shown:
+            marked = self._session.part(Branches).marked(tree, self._shown, None)
+            self._session.code.sources[self.path] = SourceFile(self._shown, None, marked)
+        return compiled(instrumented(self._session, tree), self.path)
 
 
 class OwnModules(importlib.abc.MetaPathFinder):
     """Loads the modules under the user's folders as the user's own code."""
 
-    def __init__(self, folders: dict[Path, str]) -> None:
+    def __init__(self, session: Session, folders: dict[Path, str]) -> None:
         """`folders` holds each folder as the program sees it, with its name in reports."""
+        self._session = session
         self._folders = folders
         self._installed = {Path(prefix) for prefix in (sys.prefix, sys.base_prefix) if Path(prefix) not in folders}
 
@@ -120,8 +129,7 @@ class OwnModules(importlib.abc.MetaPathFinder):
             return spec
         shown = None if name.partition(".")[0] == "tpuready" else self._shown(Path(spec.origin))
         if shown or name.startswith(_LIBRARY):
-            spec.loader = loader = _Loader(name, spec.origin)
-            loader.shown = shown
+            spec.loader = _Loader(self._session, name, spec.origin, shown)
         return spec
 
     def _shown(self, file: Path) -> str | None:

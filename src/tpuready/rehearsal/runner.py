@@ -17,13 +17,16 @@ from pathlib import Path
 from typing import Any
 
 from tpuready.guard import inside
-from tpuready.program import Cell, Program
+from tpuready.program import Cell
 from tpuready.program.syntax import deep_trees, parse, parse_file
 from tpuready.records.findings import Location
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Ended, Position, Raised
-from tpuready.rehearsal import branches, channel, failures, frames, interactive
+from tpuready.rehearsal import failures, interactive
+from tpuready.rehearsal.branches import Branches
+from tpuready.rehearsal.frames import SourceFile
 from tpuready.rehearsal.instrument import OwnModules, compiled, instrumented
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.session import Session
 
 _SET_UP_METHODS = {"add", "compile", "build", "adapt", "append", "extend", "update"}
 
@@ -35,19 +38,21 @@ class Runner:
     would have set are then unset, so whatever depends on it stops with a NameError rather than use a stale value.
     """
 
-    def __init__(self, program: Program, arguments: tuple[str, ...]) -> None:
-        self._program = program
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._program = program = session.job.program
+        self._branches = session.part(Branches)
         self._file = inside.resolve(os.path.abspath(program.path))
         self._module = types.ModuleType("__main__")
         self._lost: set[str] = set()
         self._texts: dict[str, str] = {}
-        around(linecache, "updatecache")(self._read_source)
+        session.patcher.around(linecache, "updatecache")(self._read_source)
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if program.is_notebook else 0
-        frames.cells.extend(tree for cell in program.cells if (tree := parse(cell.python)))
+        session.code.cells.extend(tree for cell in program.cells if (tree := parse(cell.python)))
         folder = Path(inside.resolve(os.path.abspath(program.import_folder)))
-        OwnModules({folder: program.import_folder, Path.cwd(): ""}).install()
+        OwnModules(session, {folder: program.import_folder, Path.cwd(): ""}).install()
         interactive.install(program)
-        sys.argv = [program.path, *arguments]
+        sys.argv = [program.path, *session.job.arguments]
         sys.path.insert(0, str(folder))
         self._own_main = sys.modules["__main__"]  # its globals would be cleared if nothing held it
         sys.modules["__main__"] = self._module
@@ -63,9 +68,9 @@ class Runner:
                 if not self._run_cell(cell):
                     break
         except SystemExit as stop:
-            return Ended(None if stop.code in (None, 0) else str(stop.code), frames.stack_of(stop))
+            return Ended(None if stop.code in (None, 0) else str(stop.code), self._session.code.stack_of(stop))
         finally:
-            branches.report()
+            self._branches.report()
         return Ended()
 
     def _read_source(self, from_disk: Callable[..., list[str]], name: str, *args: Any, **kwargs: Any) -> list[str]:
@@ -86,23 +91,23 @@ class Runner:
             return self._program.is_notebook
         self._texts[name] = cell.python
         linecache.updatecache(name)
-        frames.sources[name] = frames.Source(self._program.path, cell.number, tree)
+        self._session.code.sources[name] = SourceFile(self._program.path, cell.number, tree)
         if cell.number is None:
             self._module.__doc__ = ast.get_docstring(tree, clean=False)
-        statements = instrumented(branches.marked(tree, self._program.path, cell.number)).body
+        statements = instrumented(self._session, self._branches.marked(tree, self._program.path, cell.number)).body
         # joblib sends a function to its workers with the globals that it uses, but not with the built-in names.
         vars(self._module).update({key: value for key, value in vars(builtins).items() if key.startswith("__tpuready")})
         for statement in statements:
             if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
                 continue
             place = Location(self._program.path, statement.lineno, cell.number)
-            channel.emit(Position(place))
+            self._session.emit(Position(place))
             try:
                 self._execute(statement, name)
             except SystemExit:
                 raise
             except BaseException as error:
-                self._failed(statement, place, _with_full_import(statement, failures.describe(error)))
+                self._failed(statement, place, _with_full_import(statement, failures.describe(self._session, error)))
                 if not self._program.is_notebook and not isinstance(statement, ast.Import | ast.ImportFrom):
                     return False
         return True
@@ -117,9 +122,9 @@ class Runner:
     def _failed(self, statement: ast.stmt, place: Location, raised: Raised) -> None:
         missing = re.search(r"name '(\w+)' is not defined", raised.message) if "NameError" in raised.types else None
         if missing and {missing[1], "*"} & self._lost:
-            channel.gap("not-reached", "statements that depend on one that failed were not run")
+            self._session.gap(GapCode.NOT_REACHED, "statements that depend on one that failed were not run")
         else:
-            channel.emit(raised)
+            self._session.emit(raised)
         inside_it = [frame.line for frame in raised.stack if (frame.path, frame.cell) == (place.path, place.cell)]
         with deep_trees():
             unset = list(set_from(statement, inside_it[0] if inside_it else place.line))

@@ -21,13 +21,15 @@ model.fit(pictures[:1600], pictures[:1600], batch_size=16, shuffle=False, verbos
 
 # %%
 def outer_products(x):
-    return x[:, :, None] * x[:, None, :]  # finds: warning out-of-memory
+    products = x[:, :, None] * x[:, None, :]
+    sums = tf.math.cumsum(products, 0)  # finds: warning out-of-memory
+    return tf.reduce_sum(sums * tf.math.cumsum(sums, 1))
 
 
 @tf.function
 def run(batches):
     for batch in batches:
-        strategy.run(lambda x: tf.reduce_sum(tf.math.cumsum(outer_products(x), 0) * outer_products(x)), args=(batch,))
+        strategy.run(outer_products, args=(batch,))
 
 
 run(strategy.experimental_distribute_dataset(tf.data.Dataset.from_tensors(tf.ones((8 * 640, 2048)))))

@@ -1,14 +1,14 @@
-"""Stand-ins for what a program reads from outside: buckets, downloads, records, and the notebook services' modules."""
+"""Making up what a program reads from outside: buckets, downloads, records, and the notebook services' modules."""
 
-from tpuready.rehearsal import channel
 from tpuready.rehearsal.data import buckets, downloads, hub, listings, missing_data, modules, places, readers, tfds
+from tpuready.rehearsal.session import Session
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Arrange for each library to be patched when the program imports it. Call this after the guard is active."""
     # A later patch lies outside an earlier one, so listings and readers still see a bucket's own name.
     for part in (buckets, listings, readers, downloads, modules, tfds, hub, missing_data):
-        part.install()
-    for source, _ in channel.job.maps:
+        part.install(session)
+    for source, _ in session.job.maps:
         if not source.startswith("http"):
-            places.say_sample(source)
+            places.say_sample(session, source)

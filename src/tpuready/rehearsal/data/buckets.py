@@ -6,12 +6,12 @@ import re
 import sys
 from typing import Any, NoReturn
 
-from tpuready.guard.patching import rewrite
 from tpuready.guard.tensorflow_io import FILE_SYSTEM, PATHS
 from tpuready.importhooks import after_import
-from tpuready.rehearsal import channel
+from tpuready.records.gaps import GapCode
 from tpuready.rehearsal.data import places
 from tpuready.rehearsal.failures import Unavailable
+from tpuready.rehearsal.session import Session
 
 # The calls that the guard patches by hand, or has no need to. Rows are as in its table.
 _MORE_PATHS = {
@@ -45,67 +45,69 @@ _OTHER_PATHS = {
 _CLIENTS = {"gcsfs.core": "GCSFileSystem", "google.cloud.storage.client": "Client"}
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Patch each module as it loads. These patches lie outside the guard's, which thus sees only local paths."""
     for table in (PATHS, _MORE_PATHS):
         for name, functions in table.items():
-            after_import(f"tensorflow.python.{name}", functools.partial(_patch, functions))
-    after_import(FILE_SYSTEM, _keep_matches_remote)
-    after_import("tensorflow.python.ops.gen_io_ops", _keep_listings_remote)
+            after_import(f"tensorflow.python.{name}", functools.partial(_patch, session, functions))
+    after_import(FILE_SYSTEM, functools.partial(_keep_matches_remote, session))
+    after_import("tensorflow.python.ops.gen_io_ops", functools.partial(_keep_listings_remote, session))
     for name, functions in _OTHER_PATHS.items():
-        after_import(name, functools.partial(_patch, functions))
+        after_import(name, functools.partial(_patch, session, functions))
     for name, client in _CLIENTS.items():
-        after_import(name, functools.partial(_refuse, client))
+        after_import(name, functools.partial(_refuse, session, client))
 
 
-def _patch(functions: list[tuple[str, int, str, str]], module: Any) -> None:
+def _patch(session: Session, functions: list[tuple[str, int, str, str]], module: Any) -> None:
     raw_ops = {name.lower(): name for name in vars(module) if ".gen_" in module.__name__ and name[0].isupper()}
     for function, index, name, use in functions:
         holder, _, attribute = function.rpartition(".")
-        change = functools.partial(_localised, use != "read")
+        change = functools.partial(_localised, session, use != "read")
         owner = getattr(module, holder, None) if holder else module
         if not hasattr(owner, attribute):
-            channel.gap("guard", f"this version has no {module.__name__}.{function}, so gs:// may not be served there")
-        rewrite(owner, attribute, index, name, change)
+            session.gap(
+                GapCode.GUARD, f"this version has no {module.__name__}.{function}, so gs:// may not be served there"
+            )
+        session.patcher.change_argument(owner, attribute, index, name, change, optional=True)
         if raw_op := raw_ops.get(function.replace("_", "")):
-            rewrite(module, raw_op, index, name, change)
+            session.patcher.change_argument(module, raw_op, index, name, change)
 
 
-def _refuse(client: str, module: Any) -> None:
+def _refuse(session: Session, client: str, module: Any) -> None:
     def refuse(*args: object, **kwargs: object) -> NoReturn:
         raise Unavailable(
             "it makes a Cloud Storage client, and a check opens no bucket; "
             "read through tf.io.gfile, pandas or etils.epath, which --map gs://BUCKET=DIR serves"
         )
 
-    if hasattr(module, client):
-        getattr(module, client).__init__ = refuse
+    if session.patcher.expect(module, client, optional=True):
+        session.patcher.replace(getattr(module, client), "__init__", refuse)
 
 
-def _localised(writes: bool, value: Any) -> Any:
+def _localised(session: Session, writes: bool, value: Any) -> Any:
     """Translate a path, a list or array of paths, or a tensor of them. Anything else is returned as it is."""
     if isinstance(value, str | bytes | os.PathLike):
         path = os.fsdecode(value)
-        if "://" not in path or (found := places.local(path)) == path:
+        if "://" not in path or (found := places.local(session, path)) == path:
             return value
         if writes:  # a bucket has every folder
             os.makedirs(os.path.dirname(found), exist_ok=True)
         return os.fsencode(found) if isinstance(value, bytes) else found
     if isinstance(value, list | tuple):
-        return [_localised(writes, item) for item in value]
+        return [_localised(session, writes, item) for item in value]
     if hasattr(value, "tolist"):
-        return _localised(writes, value.tolist())
+        return _localised(session, writes, value.tolist())
     tf = sys.modules.get("tensorflow")
     if tf is None or not hasattr(tf, "is_tensor") or not tf.is_tensor(value) or value.dtype != tf.string:
         return value
     if tf.executing_eagerly():
-        return tf.constant(_localised(writes, value.numpy()), tf.string)
+        return tf.constant(_localised(session, writes, value.numpy()), tf.string)
     if is_being_exported():
         return value
-    if writes and places.expected():
-        [found] = tf.numpy_function(lambda paths: [_localised(True, paths)], [value], [tf.string])
+    if writes and places.expected(session):
+        [found] = tf.numpy_function(lambda paths: [_localised(session, True, paths)], [value], [tf.string])
         return tf.ensure_shape(found, value.shape)
-    for source, folder in places.routes():
+    for source, folder in places.routes(session):
         value = _with_prefix(tf, value, source, folder)
     return value
 
@@ -120,31 +122,24 @@ def is_being_exported() -> bool:
     return context is not None and context.in_save_context()
 
 
-def _keep_matches_remote(module: Any) -> None:
-    matching = module.GetMatchingFiles
-
-    def get_matching_files(pattern: Any) -> list[Any]:
+def _keep_matches_remote(session: Session, module: Any) -> None:
+    @session.patcher.around(module, "GetMatchingFiles")
+    def _(matching: Any, pattern: Any) -> list[Any]:
         like = os.fsdecode(pattern)
         if "://" not in like:
             return matching(pattern)
-        return [places.shown(os.fsdecode(path), like) for path in matching(pattern)]
-
-    module.GetMatchingFiles = get_matching_files
+        return [places.shown(session, os.fsdecode(path), like) for path in matching(pattern)]
 
 
-def _keep_listings_remote(module: Any) -> None:
-    matching = module.matching_files
-
-    @functools.wraps(matching)
-    def matching_files(pattern: Any, name: str | None = None) -> Any:
+def _keep_listings_remote(session: Session, module: Any) -> None:
+    @session.patcher.around(module, "matching_files")
+    def _(matching: Any, pattern: Any, name: str | None = None) -> Any:
         tf, found = sys.modules["tensorflow"], matching(pattern, name)
         for like in [text for text in texts_of(pattern) if "://" in text][:1]:
-            for source, folder in places.routes():
+            for source, folder in places.routes(session):
                 if like.startswith(source):
                     found = _with_prefix(tf, found, folder, source)
         return found
-
-    module.matching_files = matching_files
 
 
 def texts_of(paths: Any) -> list[str]:

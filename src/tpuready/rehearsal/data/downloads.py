@@ -1,6 +1,7 @@
 """Keras's `get_file`, which `keras.datasets` and `keras.applications` download through, and `load_weights`."""
 
 import contextlib
+import functools
 import glob
 import inspect
 import os
@@ -11,14 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from tpuready.importhooks import after_import
-from tpuready.rehearsal import channel
 from tpuready.rehearsal.data import places
+from tpuready.rehearsal.data.places import Outside
 from tpuready.rehearsal.failures import Unavailable, chain
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.session import Session
 
-_NO_WEIGHTS = b"stand-in for pretrained weights"
-_made_up: set[str] = set()
-"""The URLs that stand-ins answer."""
+_NO_WEIGHTS = b"made-up pretrained weights"
 
 
 class _NotFetched(Exception):
@@ -32,77 +31,77 @@ class _Restored:
         return lambda *args, **kwargs: self
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Patch each Keras as it loads, before its other modules import `get_file` by name."""
     for module in ("keras.src.utils.file_utils", "tf_keras.src.utils.data_utils"):
-        after_import(module, _patch_get_file)
+        after_import(module, functools.partial(_patch_get_file, session))
     for package in ("keras", "tf_keras"):
-        after_import(package, _patch_load_weights)
+        after_import(package, functools.partial(_patch_load_weights, session))
 
 
-def _patch_get_file(module: Any) -> None:
-    if not hasattr(module, "urlretrieve"):
+def _patch_get_file(session: Session, module: Any) -> None:
+    if not session.patcher.expect(module, "urlretrieve", optional=True):
         return
-    around(module, "urlretrieve")(_retrieve)
+    session.patcher.around(module, "urlretrieve")(functools.partial(_retrieve, session))
 
-    @around(module, "get_file")
+    @session.patcher.around(module, "get_file")
     def _(get_file: Any, *args: Any, **kwargs: Any) -> Any:
         given = inspect.signature(get_file).bind(*args, **kwargs).arguments
         url = str(given.get("origin"))
-        if url not in _made_up and not ("://" in url and places.map_of(url)):
+        if url not in session.part(Outside).made_up_urls and not ("://" in url and places.map_of(session, url)):
             try:
                 return get_file(**given)
             except Exception as error:
                 if not any(isinstance(link, _NotFetched) for link in chain(error)):
                     raise
-            _made_up.add(url)
+            session.part(Outside).made_up_urls.add(url)
         return get_file(**{**given, "file_hash": None, "md5_hash": None})
 
 
-def _retrieve(retrieve: Any, url: str, target: str, *args: Any, **kwargs: Any) -> Any:
+def _retrieve(session: Session, retrieve: Any, url: str, target: str, *args: Any, **kwargs: Any) -> Any:
     parts = urllib.parse.urlsplit(url)
-    if parts.scheme and (source := places.map_of(url)):
-        places.say_sample(source)
-        if not os.path.isfile(places.local(url)):
+    if parts.scheme and (source := places.map_of(session, url)):
+        places.say_sample(session, source)
+        if not os.path.isfile(places.local(session, url)):
             raise Unavailable(f"the folder that --map gives for {source} has no {url[len(source) + 1 :]}")
-        return shutil.copyfile(places.local(url), target)
-    if url in _made_up:
-        return _make_up(url, posixpath.basename(parts.path), target)
+        return shutil.copyfile(places.local(session, url), target)
+    if url in session.part(Outside).made_up_urls:
+        return _make_up(session, url, posixpath.basename(parts.path), target)
     if parts.scheme not in ("http", "https", "ftp"):
         return retrieve(url, target, *args, **kwargs)
-    if channel.job.allow_network:
+    if session.job.allow_network:
         with contextlib.suppress(OSError):
             return retrieve(url, target, *args, **kwargs)
     raise _NotFetched(url)
 
 
-def _make_up(url: str, name: str, target: str) -> None:
+def _make_up(session: Session, url: str, name: str, target: str) -> None:
     from tpuready.rehearsal.data import keras_files
 
     advice = f"{places.remedy(url)} or --allow-network"
-    if channel.job.allow_network:
+    if session.job.allow_network:
         advice = f"the download failed, so {places.remedy(url)}"
     if name.endswith((".h5", ".hdf5")):
         Path(target).write_bytes(_NO_WEIGHTS)
-        places.say_made_up(f"random weights stood in for {name}", advice, "weights")
+        places.say_made_up(session, f"random weights took the place of {name}", advice, "weights")
     elif download := keras_files.find(name):
         with open(target, "wb") as file:
             download.write(file)
-        places.say_made_up(download.what, advice, download.deviation)
+        places.say_made_up(session, download.what, advice, download.deviation)
     else:
-        raise Unavailable(f"it downloads {url}, which has no stand-in; {advice}")
+        raise Unavailable(f"it downloads {url}, which cannot be made up; {advice}")
 
 
-def _patch_load_weights(keras: Any) -> None:
-    @around(keras.Model, "load_weights")
+def _patch_load_weights(session: Session, keras: Any) -> None:
+    @session.patcher.around(keras.Model, "load_weights")
     def _(load: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
         given = args[0] if args else kwargs.get("filepath")
         path = os.fspath(given) if isinstance(given, str | os.PathLike) else ""
-        file = Path(places.local(path))
+        file = Path(places.local(session, path))
         if file.is_file() and file.stat().st_size == len(_NO_WEIGHTS) and file.read_bytes() == _NO_WEIGHTS:
             return None
         # A TensorFlow checkpoint is a prefix of its files' names.
-        if places.is_absent(path) and not glob.glob(glob.escape(str(file)) + ".*"):
-            places.say_made_up(f"random weights stood in for {path}", places.remedy(path), "weights")
+        if places.is_absent(session, path) and not glob.glob(glob.escape(str(file)) + ".*"):
+            places.say_made_up(session, f"random weights took the place of {path}", places.remedy(path), "weights")
             return _Restored()
         return load(model, *args, **kwargs)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from tpuready.rehearsal.data import contents, hints
+from tpuready.rehearsal.session import Session
 
 VARIANTS = 16
 """How many different records there are."""
@@ -44,19 +45,19 @@ class FeatureSpec:
         return self.encoding in ("JPEG", "PNG", "BMP", "GIF")
 
 
-def values(spec: FeatureSpec, variant: int) -> list[Any]:
+def values(session: Session, spec: FeatureSpec, variant: int) -> list[Any]:
     """Return a feature's list of values in one record."""
     if spec.dtype == "string":
-        return [encoded(spec, variant)] * (spec.count or 1)
+        return [encoded(session, spec, variant)] * (spec.count or 1)
     count = spec.count or (math.prod(spec.shape) if spec.shape is not None else _ANY_LENGTH * spec.group)
-    if spec.dtype == "int64" and (sizes := _sizes(spec, count)):
+    if spec.dtype == "int64" and (sizes := _sizes(session, spec, count)):
         return sizes
     return _numbers(spec, count, spec.dtype, variant).tolist()
 
 
-def _sizes(spec: FeatureSpec, count: int) -> list[int] | None:
+def _sizes(session: Session, spec: FeatureSpec, count: int) -> list[int] | None:
     """Return the values of a feature that describes the record's image."""
-    word, (height, width) = re.split(r"[^a-z]+", spec.key.lower())[-1], hints.image_size()
+    word, (height, width) = re.split(r"[^a-z]+", spec.key.lower())[-1], hints.image_size(session)
     if word == "shape" and count in (2, 3):
         return [height, width, 3][:count]
     size = spec.size or {"height": height, "width": width, "depth": 3, "channels": 3}.get(word)
@@ -83,14 +84,14 @@ def _numbers(spec: FeatureSpec, count: int, dtype: str, variant: int) -> np.ndar
     return numbers.astype(dtype)
 
 
-def encoded(spec: FeatureSpec, variant: int) -> bytes:
+def encoded(session: Session, spec: FeatureSpec, variant: int) -> bytes:
     """Return the value of a string feature, or the content of a file."""
     looks_like_picture = _PICTURE.search(spec.key) and not _NOT_A_PICTURE.search(spec.key)
     if spec.is_picture or (spec.encoding is None and looks_like_picture):
-        return contents.picture(*_picture_shape(spec), variant, spec.encoding or "JPEG")
+        return contents.picture(*_picture_shape(session, spec), variant, spec.encoding or "JPEG")
     if spec.encoding is None:
         return str(variant % 2).encode()
-    shape = spec.shape if spec.shape is not None else (*hints.image_size(), 3) if looks_like_picture else ()
+    shape = spec.shape if spec.shape is not None else (*hints.image_size(session), 3) if looks_like_picture else ()
     if spec.item == "string":
         array = np.full(shape, b"0", object)
     else:
@@ -102,12 +103,12 @@ def encoded(spec: FeatureSpec, variant: int) -> bytes:
     return tf.make_tensor_proto(array).SerializeToString()
 
 
-def _picture_shape(spec: FeatureSpec) -> tuple[int, int, int]:
+def _picture_shape(session: Session, spec: FeatureSpec) -> tuple[int, int, int]:
     shape = spec.shape or ()
     channels = spec.channels or (3 if not shape else shape[-1] if len(shape) > 2 and shape[-1] <= 4 else 1)
     area, rest = divmod(math.prod(shape), channels)
     if not shape or rest:
-        height, width = hints.image_size()
+        height, width = hints.image_size(session)
         return max(height, spec.least[0]), max(width, spec.least[1]), channels
     height = next((side for side in shape[:-1] if side > 4 and area % side == 0), 0)
     height = height or next(side for side in range(math.isqrt(area), 0, -1) if area % side == 0)

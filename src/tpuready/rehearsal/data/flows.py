@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from tpuready.rehearsal.data import hints
 from tpuready.rehearsal.data.feature_specs import FeatureSpec
+from tpuready.rehearsal.session import Part, Session
 
 _FLOWS = "_tpuready_flows"
 _DECODERS: dict[str, Any] = {
@@ -22,9 +23,13 @@ _KEEP_SIZE = {
     *("ExpandDims", "Squeeze", "EnsureShape", "Reshape", "SparseToDense"),
 }
 
-version = 0
-"""Goes up whenever a spec may have changed."""
-_latest: Any = None
+
+class Pipelines(Part):
+    """The data sets that have been followed."""
+
+    version = 0
+    """Goes up whenever the spec of a feature may have changed."""
+    latest: Any = None
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,9 @@ def _flows(holder: Any) -> dict[Any, _Flow]:
     return getattr(holder, _FLOWS)
 
 
-def follow(dataset: Any) -> None:
+def follow(session: Session, dataset: Any) -> None:
     """Carry the features of a new data set's inputs through it."""
-    global _latest, version
+    pipelines = session.part(Pipelines)
     inputs, kind = dataset._inputs(), type(dataset).__name__
     given = [_flows(source).get(at) for source in inputs for at in range(_width(source))]
     graph = getattr(getattr(getattr(dataset, "_map_func", None), "function", None), "graph", None)
@@ -57,27 +62,28 @@ def follow(dataset: Any) -> None:
         change = ("Batch" in kind) - ("Unbatch" in kind)
         results = [flow and replace(flow, batch_axes=max(0, flow.batch_axes + change)) for flow in given]
     elif "Interleave" in kind or "FlatMap" in kind:  # the function's own data set was made just before
-        results = [_flows(_latest).get(at) for at in range(_width(_latest))] if _latest is not None else []
+        inner = pipelines.latest
+        results = [] if inner is None else [_flows(inner).get(at) for at in range(_width(inner))]
     else:
-        results = _through(graph, given)
-        version += 1
+        results = _through(session, graph, given)
+        pipelines.version += 1
     _flows(dataset).update({at: flow for at, flow in enumerate(results) if flow})
-    _latest = dataset
+    pipelines.latest = dataset
 
 
 def _width(dataset: Any) -> int:
     return len(tf.nest.flatten(dataset.element_spec))
 
 
-def _through(graph: Any, given: list[_Flow | None]) -> list[_Flow | None]:
+def _through(session: Session, graph: Any, given: list[_Flow | None]) -> list[_Flow | None]:
     flows = _flows(graph)
     flows.update({argument.name: flow for argument, flow in zip(graph.inputs, given, strict=False) if flow})
     for op in graph.get_operations():
         sources = [flows.get(tensor.name) for tensor in op.inputs]
         if op.type.endswith("PartitionedCall"):
-            results = _through(graph._get_function(op.get_attr("f").name).graph, sources)
+            results = _through(session, graph._get_function(op.get_attr("f").name).graph, sources)
         else:
-            results = [_after(op, sources, flows)] if any(sources) else []
+            results = [_after(session, op, sources, flows)] if any(sources) else []
         flows.update({output.name: flow for output, flow in zip(op.outputs, results, strict=False) if flow})
         for output in op.outputs:
             if (flow := flows.get(output.name)) and flow.decoded and flow.spec.shape is None:
@@ -90,7 +96,7 @@ def _take_shape(flow: _Flow, shape: Any) -> None:
         flow.spec.shape = tuple(shape[flow.batch_axes :])
 
 
-def _after(op: Any, sources: list[_Flow | None], flows: dict[Any, _Flow]) -> _Flow | None:
+def _after(session: Session, op: Any, sources: list[_Flow | None], flows: dict[Any, _Flow]) -> _Flow | None:
     """Note what an operation asks of its feature, and return the flow of its result if that has the same size."""
     if (flow := sources[2] if op.type == "SparseToDense" else sources[0]) is None:
         return None
@@ -103,7 +109,7 @@ def _after(op: Any, sources: list[_Flow | None], flows: dict[Any, _Flow]) -> _Fl
             spec.item = op.get_attr("out_type").name
         return None if op.type == "DecodeAndCropJpeg" else replace(flow, decoded=True)
     if op.type == "Reshape" and flow.decoded and spec.shape is None:
-        spec.shape = _target(op, flow, flows)
+        spec.shape = _target(session, op, flow, flows)
     elif op.type == "Sub" and spec.dtype == "int64" and (amount := tf.get_static_value(op.inputs[1])) is not None:
         spec.lowest = int(amount) if amount.size == 1 and amount == 1 else 0
     elif op.type == "Slice" and spec.is_picture and op.outputs[0].shape.rank in (3, 4):
@@ -112,13 +118,13 @@ def _after(op: Any, sources: list[_Flow | None], flows: dict[Any, _Flow]) -> _Fl
     return flow if op.type in _KEEP_SIZE else None
 
 
-def _target(reshape: Any, flow: _Flow, flows: dict[Any, _Flow]) -> tuple[int, ...] | None:
+def _target(session: Session, reshape: Any, flow: _Flow, flows: dict[Any, _Flow]) -> tuple[int, ...] | None:
     """Return the shape of a reshape. Sizes that it takes from other features are chosen here, and told to those."""
     result, packed = reshape.outputs[0].shape, reshape.inputs[1].op
     if result.rank is None or result[flow.batch_axes :].as_list() == [None]:
         return None
     sizes: list[int] = []
-    usual = (*hints.image_size(), 3)
+    usual = (*hints.image_size(session), 3)
     for axis, size in list(enumerate(result))[flow.batch_axes :]:
         giver = flows.get(packed.inputs[axis].name) if size is None and packed.type == "Pack" else None
         if giver:

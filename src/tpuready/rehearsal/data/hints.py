@@ -4,18 +4,18 @@ import re
 import sys
 from collections.abc import Iterator
 
+from tpuready.rehearsal.data.places import Outside
+from tpuready.rehearsal.session import Session
+
 _SIZE_IN_PATH = re.compile(r"(?<!\d)(\d{2,4})x(\d{2,4})(?!\d)")
 _SIZE_NAME = re.compile(r"(?i)(im|img|image|input)_?(size|dim|shape|height)s?|size|dim|height")
 _DEFAULT_SIZE = (256, 256)
 
-_path_size: tuple[int, int] | None = None
 
-
-def note_path(path: str) -> None:
+def note_path(session: Session, path: str) -> None:
     """Remember the image size in a path such as `tfrecords-jpeg-224x224`."""
-    global _path_size
     if match := _SIZE_IN_PATH.search(path):
-        _path_size = int(match[1]), int(match[2])
+        session.part(Outside).image_size = int(match[1]), int(match[2])
 
 
 def _settings() -> Iterator[tuple[str, object]]:
@@ -27,10 +27,10 @@ def _settings() -> Iterator[tuple[str, object]]:
             yield from ((str(key), entry) for key, entry in list(entries.items()))
 
 
-def image_size() -> tuple[int, int]:
+def image_size(session: Session) -> tuple[int, int]:
     """Return the likely height and width of the images."""
-    if _path_size:
-        return _path_size
+    if named := session.part(Outside).image_size:
+        return named
     for name, value in _settings():
         sides = value[:2] if isinstance(value, list | tuple) else (value, value)
         if _SIZE_NAME.fullmatch(name) and len(sides) == 2 and all(type(n) is int and 16 <= n <= 2048 for n in sides):

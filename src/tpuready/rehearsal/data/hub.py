@@ -1,4 +1,4 @@
-"""A small stand-in for an image model from TensorFlow Hub or a bucket, whose layers nothing here can know."""
+"""A small substitute for an image model from TensorFlow Hub or a bucket, whose layers nothing here can know."""
 
 import functools
 import importlib
@@ -9,11 +9,11 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from tpuready.importhooks import after_import
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap
-from tpuready.rehearsal import channel
 from tpuready.rehearsal.data import places
 from tpuready.rehearsal.failures import Unavailable
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.session import Session
 
 _FEATURES, _IMAGENET_CLASSES = 1280, 1001
 _PATCH = 16
@@ -33,12 +33,13 @@ class _Unknown:
     """What loading an absent SavedModel returns. It is good only for making a `KerasLayer`."""
 
     handle: str
+    error: Unavailable
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) from _unavailable(self.handle)
+        raise AttributeError(name) from self.error
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _unavailable(self.handle)
+        raise self.error
 
 
 def _advice(handle: str) -> str:
@@ -51,72 +52,82 @@ def _unavailable(handle: str) -> Unavailable:
     return Unavailable(f"the model {handle} is not on this machine; {_advice(handle)}")
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Patch the real Hub, where it is installed and imported."""
-    after_import("tensorflow_hub.module_v2", _patch_resolve)
-    after_import("tensorflow_hub.keras_layer", _patch_layer)
+    after_import("tensorflow_hub.module_v2", functools.partial(_patch_resolve, session))
+    after_import("tensorflow_hub.keras_layer", functools.partial(_patch_layer, session))
 
 
-def fill(module: ModuleType) -> None:
-    """Fill in a stand-in for `tensorflow_hub`."""
+def fill(session: Session, module: ModuleType) -> None:
+    """Fill in a substitute for `tensorflow_hub`."""
     vars(module).update(advice="install it with `pip install tensorflow-hub`", __version__="0.16.1")
 
     def layer(handle: Any, *args: Any, **kwargs: Any) -> Any:
-        if not _is_out_of_reach(handle):
+        if not _is_out_of_reach(session, handle):
             raise Unavailable(f"tensorflow_hub is not installed; {module.advice}")
-        return _layer_class()(handle, *args, **kwargs)
+        return _layer_class(session)(handle, *args, **kwargs)
 
     def load(handle: str, *args: Any, **kwargs: Any) -> Any:
-        return _Unknown(handle) if _is_out_of_reach(handle) else _tensorflow().saved_model.load(places.local(handle))
+        return (
+            _Unknown(handle, _unavailable(handle))
+            if _is_out_of_reach(session, handle)
+            else _tensorflow().saved_model.load(places.local(session, handle))
+        )
 
     vars(module).update(KerasLayer=layer, load=load)
-    _patch_saved_model()
+    _patch_saved_model(session)
 
 
 def _tensorflow() -> Any:
     return importlib.import_module("tensorflow")
 
 
-def _is_out_of_reach(handle: Any) -> bool:
+def _is_out_of_reach(session: Session, handle: Any) -> bool:
     if not isinstance(handle, str):
         return isinstance(handle, _Unknown)
     if handle.startswith(("http://", "https://")):
-        return not channel.job.allow_network and places.map_of(handle) is None
-    return places.is_absent(handle)
+        return not session.job.allow_network and places.map_of(session, handle) is None
+    return places.is_absent(session, handle)
 
 
-def _patch_resolve(module: Any) -> None:
-    @around(module, "resolve")
+def _patch_resolve(session: Session, module: Any) -> None:
+    @session.patcher.around(module, "resolve")
     def _(resolve: Any, handle: Any) -> Any:
-        return resolve(places.local(handle) if isinstance(handle, str) else handle)
+        return resolve(places.local(session, handle) if isinstance(handle, str) else handle)
 
-    @around(module, "load")
+    @session.patcher.around(module, "load")
     def _(load: Any, handle: Any, *args: Any, **kwargs: Any) -> Any:
-        return _Unknown(handle) if _is_out_of_reach(handle) else load(handle, *args, **kwargs)
+        return (
+            _Unknown(handle, _unavailable(handle))
+            if _is_out_of_reach(session, handle)
+            else load(handle, *args, **kwargs)
+        )
 
 
-def _patch_layer(module: Any) -> None:
+def _patch_layer(session: Session, module: Any) -> None:
     real = module.KerasLayer
 
     def new(kind: type, handle: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if _is_out_of_reach(handle):
-            return _layer_class()(handle, *args, **kwargs)
+        if _is_out_of_reach(session, handle):
+            return _layer_class(session)(handle, *args, **kwargs)
         return super(real, kind).__new__(kind)
 
-    real.__new__ = new
-    _patch_saved_model()
+    session.patcher.replace(real, "__new__", new)
+    _patch_saved_model(session)
 
 
-def _patch_saved_model() -> None:
-    @around(_tensorflow().saved_model, "load")
+def _patch_saved_model(session: Session) -> None:
+    @session.patcher.around(_tensorflow().saved_model, "load")
     def _(load: Any, export_dir: Any, *args: Any, **kwargs: Any) -> Any:
         path = os.fspath(export_dir)
-        return _Unknown(path) if places.is_absent(path) else load(export_dir, *args, **kwargs)
+        return (
+            _Unknown(path, _unavailable(path)) if places.is_absent(session, path) else load(export_dir, *args, **kwargs)
+        )
 
 
 @functools.cache
-def _layer_class() -> Any:
-    # Hub's layer is a Keras 2 layer, which Keras 3 refuses; the stand-in must be refused alike.
+def _layer_class(session: Session) -> Any:
+    # Hub's layer is a Keras 2 layer, which Keras 3 refuses; the substitute must be refused alike.
     if importlib.util.find_spec("tf_keras") is None:
         raise Unavailable("TensorFlow Hub needs tf_keras; `tpuready doctor` prints the command that installs it")
     keras, tf = importlib.import_module("tf_keras"), _tensorflow()
@@ -127,8 +138,12 @@ def _layer_class() -> Any:
             self._handle = getattr(handle, "handle", handle)
             usual = _IMAGENET_CLASSES if "classification" in self._handle else _FEATURES
             self._patches = keras.layers.Conv2D(output_shape[-1] if output_shape else usual, _PATCH, _PATCH, "same")
-            what = f"a single layer stood in for the model {self._handle}, so its operations and memory are unchecked"
-            channel.emit_once(Gap("stand-in", f"{what}; {_advice(self._handle)}", "data", _advice(self._handle), True))
+            what = (
+                f"a single layer took the place of the model {self._handle}, so its operations and memory are unchecked"
+            )
+            session.emit_once(
+                Gap(GapCode.MADE_UP, f"{what}; {_advice(self._handle)}", "data", _advice(self._handle), True)
+            )
 
         def call(self, images: Any) -> Any:
             if not tf.is_tensor(images) or images.shape.rank != 4:

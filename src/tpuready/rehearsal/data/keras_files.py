@@ -1,4 +1,4 @@
-"""Stand-ins for the files that Keras programs download, in the real formats, so that Keras's own loaders read them."""
+"""Made-up versions of the files that Keras programs download, in the real formats that Keras reads."""
 
 import functools
 import gzip
@@ -159,7 +159,7 @@ _KNOWN = {
 
 
 def find(name: str) -> Download | None:
-    """Return the stand-in for a file name, if its content can be told from the name."""
+    """Return the made-up file for a name, if its content can be told from the name."""
     suffix = os.path.splitext(name)[1].lower()
     if name in _KNOWN:
         return _KNOWN[name]

@@ -2,6 +2,7 @@
 
 import ast
 import fnmatch
+import functools
 import glob
 import itertools
 import os
@@ -10,12 +11,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tpuready.guard.patching import rewrite
 from tpuready.guard.tensorflow_io import FILE_SYSTEM
 from tpuready.importhooks import after_import
-from tpuready.rehearsal import channel, frames
+from tpuready.records.gaps import GapCode
+from tpuready.rehearsal import frames
 from tpuready.rehearsal.data import buckets, hints, names, places
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.data.places import Outside
+from tpuready.rehearsal.session import Session
 
 # The modules between a program's call and the patched function.
 _GO_BETWEEN = (
@@ -28,102 +30,99 @@ _GO_BETWEEN = (
     "tensorflow.python.data.ops.dataset_ops",
 )
 
-invented: set[str] = set()
-"""The absolute local paths of the files that were made up; those for records are empty until they are read."""
-_folders: set[str] = set()
 
-
-def install() -> None:
+def install(session: Session) -> None:
     """Patch Python's `glob`, `tf.io.gfile.glob`, and the op behind `list_files`."""
-    around(glob, "iglob")(_iglob)
-    after_import(FILE_SYSTEM, _patch_gfile)
-    after_import(
-        "tensorflow.python.ops.gen_io_ops", lambda ops: rewrite(ops, "matching_files", 0, "pattern", _offer_all)
-    )
+    session.patcher.around(glob, "iglob")(functools.partial(_iglob, session))
+    after_import(FILE_SYSTEM, functools.partial(_patch_gfile, session))
+    after_import("tensorflow.python.ops.gen_io_ops", functools.partial(_patch_matching_files, session))
 
 
-def wanted(path: str) -> int:
+def wanted(session: Session, path: str) -> int:
     """Return how many records the split that a path belongs to should have."""
-    hints.note_path(path)
-    height, width = hints.image_size()
+    hints.note_path(session, path)
+    height, width = hints.image_size(session)
     return names.records_wanted(path, height * width, hints.batch_size())
 
 
-def _asked_by_user() -> bool:
+def _asked_by_user(session: Session) -> bool:
     for frame in frames.outwards(sys._getframe()):
-        if not frame.f_globals.get("__name__", "").startswith(_GO_BETWEEN):
-            return frames.locate(frame) is not None
+        if not frames.module_of(frame).startswith(_GO_BETWEEN):
+            return session.code.locate(frame) is not None
     return False
 
 
-def _iglob(iglob: Any, pathname: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
-    if not isinstance(pathname, str) or "://" in pathname or not _asked_by_user():
+def _iglob(session: Session, iglob: Any, pathname: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+    if not isinstance(pathname, str) or "://" in pathname or not _asked_by_user(session):
         return iglob(pathname, *args, **kwargs)
-    _offer(pathname)
+    _offer(session, pathname)
     found = iglob(pathname, *args, **kwargs)
     if not (first := list(itertools.islice(found, 1))):
-        _say_unmatched(pathname)
+        _say_unmatched(session, pathname)
     return itertools.chain(first, found)
 
 
-def _patch_gfile(module: Any) -> None:
-    matching = module.GetMatchingFiles
-
-    def get_matching_files(pattern: Any) -> list[Any]:
-        if not _asked_by_user():
+def _patch_gfile(session: Session, module: Any) -> None:
+    @session.patcher.around(module, "GetMatchingFiles")
+    def _(matching: Any, pattern: Any) -> list[Any]:
+        if not _asked_by_user(session):
             return matching(pattern)
-        _offer(os.fsdecode(pattern))
+        _offer(session, os.fsdecode(pattern))
         if not (found := matching(pattern)):
-            _say_unmatched(os.fsdecode(pattern))
+            _say_unmatched(session, os.fsdecode(pattern))
         return found
 
-    module.GetMatchingFiles = get_matching_files
+
+def _patch_matching_files(session: Session, ops: Any) -> None:
+    session.patcher.change_argument(ops, "matching_files", 0, "pattern", functools.partial(_offer_all, session))
 
 
-def _offer_all(patterns: Any) -> Any:
+def _offer_all(session: Session, patterns: Any) -> Any:
     for pattern in buckets.texts_of(patterns):
-        _offer(pattern)
+        _offer(session, pattern)
     return patterns
 
 
-def _say_unmatched(pattern: str) -> None:
+def _say_unmatched(session: Session, pattern: str) -> None:
     pattern = places.portable(pattern)
     # Where the folder is there and not a sample, the real run finds nothing either.
-    is_there = os.path.isdir(places.local(names.folder_of(pattern) or ".")) and not places.root_of(pattern)
+    is_there = os.path.isdir(places.local(session, names.folder_of(pattern) or ".")) and not places.root_of(pattern)
     if not is_there and not names.is_output(pattern):
         advice = places.remedy(pattern)
-        channel.gap("missing-data", f"no file on this machine matches {pattern}; {advice}", "data", advice)
+        session.gap(GapCode.MISSING_DATA, f"no file on this machine matches {pattern}; {advice}", "data", advice)
 
 
-def _offer(pattern: str) -> None:
+def _offer(session: Session, pattern: str) -> None:
     pattern = places.portable(pattern)
-    if not places.is_unmapped(pattern) or names.is_output(pattern):
+    if not places.is_unmapped(session, pattern) or names.is_output(pattern):
         return
-    folder = os.path.abspath(places.local(names.folder_of(pattern)))
-    if (os.path.isdir(folder) and folder not in _folders) or _has_invented(pattern):
+    folder = os.path.abspath(places.local(session, names.folder_of(pattern)))
+    if (os.path.isdir(folder) and folder not in session.part(Outside).made_up_folders) or _has_invented(
+        session, pattern
+    ):
         return
-    paths = names.invent(pattern, wanted(pattern), _reads_records())
+    paths = names.invent(pattern, wanted(session, pattern), _reads_records(session))
     for number, path in enumerate(paths):
-        _create(Path(os.path.abspath(places.local(path))), number)
+        _create(session, Path(os.path.abspath(places.local(session, path))), number)
     if paths:
-        places.say_made_up(f"the files that match {pattern} were made up", places.remedy(pattern))
+        places.say_made_up(session, f"the files that match {pattern} were made up", places.remedy(pattern))
 
 
-def _create(file: Path, number: int) -> None:
+def _create(session: Session, file: Path, number: int) -> None:
     from tpuready.rehearsal.data import contents
 
-    _folders.update(str(folder) for folder in file.parents if not folder.exists())
+    session.part(Outside).made_up_folders.update(str(folder) for folder in file.parents if not folder.exists())
     file.parent.mkdir(parents=True, exist_ok=True)
     kind = contents.IMAGE_FORMATS.get(file.suffix.lower())
-    file.write_bytes(contents.picture(*hints.image_size(), 3, number % 8, kind) if kind else b"")
-    invented.add(str(file))
+    file.write_bytes(contents.picture(*hints.image_size(session), 3, number % 8, kind) if kind else b"")
+    session.part(Outside).made_up_files.add(str(file))
 
 
-def _reads_records() -> bool:
+def _reads_records(session: Session) -> bool:
     """Say whether the program, with the cells still to come, names TensorFlow's reader of records."""
-    nodes = (node for tree in frames.trees() for node in ast.walk(tree))
+    nodes = (node for tree in session.code.trees() for node in ast.walk(tree))
     return any(getattr(node, field, None) == "TFRecordDataset" for node in nodes for field in ("attr", "id", "name"))
 
 
-def _has_invented(pattern: str) -> bool:
-    return bool(fnmatch.filter(invented, os.path.abspath(places.local(pattern))))
+def _has_invented(session: Session, pattern: str) -> bool:
+    return bool(fnmatch.filter(session.part(Outside).made_up_files, os.path.abspath(places.local(session, pattern))))

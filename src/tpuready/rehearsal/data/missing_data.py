@@ -1,14 +1,16 @@
 """Failures that come from data which this machine lacks, each with the `--map` that would serve it."""
 
 import ast
+import functools
 import re
 from dataclasses import replace
 
 from tpuready.program.model import Skipped
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, Raised
-from tpuready.rehearsal import channel, failures, frames
+from tpuready.rehearsal import frames
 from tpuready.rehearsal.data import places
-from tpuready.rehearsal.patching import own_fault
+from tpuready.rehearsal.session import Session, own_fault
 
 _NOT_FOUND = re.compile(
     r"No such file|[Nn]o files? match|(does not|doesn't) exist|not find|[Nn]ot found|No file or dir"
@@ -17,23 +19,23 @@ _PATH = re.compile(r"(?:gs://|(?<![\w/\\.])(?:[A-Za-z]:|\.\.)?[/\\])[^\s'\"`;,:]
 _FETCHES = re.compile(r"\b(wget|curl|gsutil|gdown|kaggle|unzip|unrar|tar|7z|git clone|gcloud storage)\b")
 
 
-def install() -> None:
-    failures.describers.append(_describe)
+def install(session: Session) -> None:
+    session.describers.append(functools.partial(_describe, session))
 
 
-def _describe(error: BaseException, raised: Raised) -> Raised:
-    message = places.in_text(raised.message)
+def _describe(session: Session, error: BaseException, raised: Raised) -> Raised:
+    message = places.in_text(session, raised.message)
     raised = replace(raised, message=message)
-    if path := next(filter(places.is_absent, paths_in(message)), None):
+    if path := next(filter(functools.partial(places.is_absent, session), paths_in(message)), None):
         if _NOT_FOUND.search(message) or isinstance(error, FileNotFoundError):
-            why = f"{path} is not on this machine and has no stand-in; {places.remedy(path)}"
+            why = f"{path} is not on this machine and cannot be made up; {places.remedy(path)}"
             return replace(raised, rehearsal_fault=why)
-        channel.emit_once(Gap("missing-data", "", "data", places.remedy(path)))  # each library has its own words
-    if command := _command_behind(raised):
+        session.emit_once(Gap(GapCode.MISSING_DATA, "", "data", places.remedy(path)))  # each library has its own words
+    if command := _command_behind(session, raised):
         return replace(
             raised, rehearsal_fault=f"it needs what the command at {command.location} gives, which is not run"
         )
-    _doubt_what_was_never_read(raised)
+    _doubt_what_was_never_read(session, raised)
     return replace(raised, rehearsal_fault=raised.rehearsal_fault or _own_fault(error))
 
 
@@ -43,39 +45,41 @@ def paths_in(message: str) -> list[str]:
 
 
 def _own_fault(error: BaseException) -> str | None:
-    """A stand-in is the innermost frame for its own bug, and for a wrong call of the function that it wraps."""
+    """A substitute is the innermost frame for its own bug, and for a wrong call of the function that it wraps."""
     *_, last = frames.entries(error.__traceback__)
-    is_here = last.tb_frame.f_globals.get("__name__", "").startswith(f"{__package__}.")
+    is_here = frames.module_of(last.tb_frame).startswith(f"{__package__}.")
     return own_fault(error) if is_here and not re.search(r"\(\) (got|missing|takes) ", str(error)) else None
 
 
-def _doubt_what_was_never_read(raised: Raised) -> None:
+def _doubt_what_was_never_read(session: Session, raised: Raised) -> None:
     """`os.walk`, `cv2.imread` and their like pass over a missing file in silence, and the failure comes later."""
-    for text in places.literals():
+    for text in places.literals(session):
         # Bucket paths and /content itself are as often where the program writes.
-        if re.match(r"/kaggle/input|\.\./input|/content/g?drive/", places.portable(text)) and places.is_absent(text):
-            channel.emit_once(Gap("missing-data", "", "data", places.remedy(text)))
-    for command in _commands_before(raised):
+        if re.match(r"/kaggle/input|\.\./input|/content/g?drive/", places.portable(text)) and places.is_absent(
+            session, text
+        ):
+            session.emit_once(Gap(GapCode.MISSING_DATA, "", "data", places.remedy(text)))
+    for command in _commands_before(session, raised):
         if _FETCHES.search(command.text):
             remedy = f"run the command at {command.location} yourself, or serve what it fetches with --map"
-            channel.emit_once(Gap("missing-data", "", "data", remedy))
+            session.emit_once(Gap(GapCode.MISSING_DATA, "", "data", remedy))
 
 
-def _commands_before(raised: Raised) -> list[Skipped]:
+def _commands_before(session: Session, raised: Raised) -> list[Skipped]:
     reached = [(place.cell or 0, place.line) for place in raised.stack[:1]]
-    skipped = channel.job.program.skipped
+    skipped = session.job.program.skipped
     return [each for each in skipped if reached and (each.location.cell or 0, each.location.line) < reached[0]]
 
 
-def _command_behind(raised: Raised) -> Skipped | None:
+def _command_behind(session: Session, raised: Raised) -> Skipped | None:
     """Return the skipped command whose output the failing line reads, or that clones the module it imports."""
-    commands = _commands_before(raised)
+    commands = _commands_before(session, raised)
     if not commands:
         return None
     if "ModuleNotFoundError" in raised.types and raised.name:
         name = raised.name.lower().replace("_", "-")
         return next((c for c in commands if "git clone" in c.text and name in c.text.lower().replace("_", "-")), None)
     place = raised.stack[0]
-    nodes = ast.walk(frames.tree_at(place))
+    nodes = ast.walk(session.code.tree_at(place))
     read = {node.id for node in nodes if isinstance(node, ast.Name) and node.lineno == place.line}
     return next((command for command in reversed(commands) if read.intersection(command.binds)), None)

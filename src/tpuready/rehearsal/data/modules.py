@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NoReturn
 
-from tpuready.rehearsal import channel, frames
+from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import Unavailable
+from tpuready.rehearsal.session import Session
 
 # Each module, the file here that fills it, and the service whose machines have it.
 _SUPPLIED = {
@@ -28,10 +29,10 @@ _CATCHES_IMPORTS = {"ImportError", "ModuleNotFoundError", "Exception", "BaseExce
 
 def lacks(owner: str, name: str, advice: str) -> NoReturn:
     """Raise an AttributeError that is not held against the program."""
-    raise AttributeError(name) from Unavailable(f"the stand-in for {owner} has no `{name}`; {advice}")
+    raise AttributeError(name) from Unavailable(f"the substitute for {owner} has no `{name}`; {advice}")
 
 
-class StandIn(ModuleType):
+class Substitute(ModuleType):
     """A module that has only part of the real one."""
 
     advice = "put that part behind a test, or leave it out for the check"
@@ -41,44 +42,49 @@ class StandIn(ModuleType):
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> importlib.machinery.ModuleSpec | None:
-        is_part = isinstance(sys.modules.get(parent := name.rpartition(".")[0]), StandIn) and parent != "google"
-        if is_part or (name in _SUPPLIED and _is_needed(name)):
+        is_part = isinstance(sys.modules.get(parent := name.rpartition(".")[0]), Substitute) and parent != "google"
+        if is_part or (name in _SUPPLIED and _is_needed(self._session, name)):
             return importlib.machinery.ModuleSpec(name, self, is_package=True)
-        if name == "google" and any("google.colab" in cell.python for cell in channel.job.program.cells):
+        if name == "google" and any("google.colab" in cell.python for cell in self._session.job.program.cells):
             return importlib.machinery.ModuleSpec(name, None, is_package=True)  # a namespace, as protobuf makes it
         return None
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
         owner, _, last = spec.name.rpartition(".")
         if spec.name in _SUPPLIED:
-            return StandIn(spec.name)
-        if not isinstance(child := getattr(sys.modules[owner], last, None), StandIn):
+            return Substitute(spec.name)
+        if not isinstance(child := getattr(sys.modules[owner], last, None), Substitute):
             advice = sys.modules[owner].advice
-            raise ModuleNotFoundError(name=spec.name) from Unavailable(f"{spec.name} has no stand-in; {advice}")
+            raise ModuleNotFoundError(name=spec.name) from Unavailable(f"{spec.name} has no substitute; {advice}")
         return child
 
     def exec_module(self, module: ModuleType) -> None:
         if module.__name__ in _SUPPLIED:
-            importlib.import_module(f"{__package__}.{_SUPPLIED[module.__name__][0]}").fill(module)
+            importlib.import_module(f"{__package__}.{_SUPPLIED[module.__name__][0]}").fill(self._session, module)
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Come last, so that whatever is installed is used."""
-    sys.meta_path.append(_Finder())
+    sys.meta_path.append(_Finder(session))
 
 
-def _is_needed(name: str) -> bool:
+def _is_needed(session: Session, name: str) -> bool:
     """Say whether the program's own import would fail. Libraries and `try` blocks only ask where they are running."""
     callers = frames.outwards(sys._getframe())
-    importer = next((each for each in callers if not _is_import_machinery(each.f_globals.get("__name__", ""))), None)
+    importer = next((each for each in callers if not _is_import_machinery(frames.module_of(each))), None)
     if importer is not None and name == "tensorboard":  # tf.summary imports it at each call
-        return importer.f_globals.get("__name__") == _SUMMARIES and importer.f_code.co_name != "<module>"
-    if importer is None or (place := frames.locate(importer)) is None:
+        return frames.module_of(importer) == _SUMMARIES and importer.f_code.co_name != "<module>"
+    if importer is None or (place := session.code.locate(importer)) is None:
         return False
-    return _SUPPLIED[name][1] in (None, channel.job.tpu.platform) or not _is_guarded(frames.tree_at(place), place.line)
+    return _SUPPLIED[name][1] in (None, session.job.tpu.platform) or not _is_guarded(
+        session.code.tree_at(place), place.line
+    )
 
 
 def _is_import_machinery(module: str) -> bool:
@@ -96,8 +102,8 @@ def _is_guarded(tree: ast.Module, line: int) -> bool:
 
 
 def part(module: ModuleType, name: str, **members: Any) -> ModuleType:
-    """Give a stand-in a submodule."""
-    child = StandIn(f"{module.__name__}.{name}")
+    """Give a substitute a submodule."""
+    child = Substitute(f"{module.__name__}.{name}")
     vars(child).update(members, advice=module.advice)
     setattr(module, name, child)
     return child

@@ -9,32 +9,44 @@ import tempfile
 from collections.abc import Iterator
 
 from tpuready.guard import inside
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Deviation
-from tpuready.rehearsal import channel, frames
+from tpuready.rehearsal.session import Part, Session
 
 BUCKET = "gs://"
 # The folders in which Kaggle, Colab and Vertex AI show a user's data, down to the level that one `--map` serves.
 _ROOT = re.compile(r"gs://[^/]+|/kaggle/input(?=/|$)|\.\./input(?=/|$)|/content(?=/|$)|/gcs(?=/)|https?://.*(?=/)")
 _FOLDERS_OF_SERVICES = ("kaggle_datasets", "kagglehub")
 
-touched = False
-"""The program has used a bucket."""
+
+class Outside(Part):
+    """What is known of the program's use of outside data."""
+
+    uses_bucket = False
+    image_size: tuple[int, int] | None = None
+    """The size that a path such as `tfrecords-jpeg-224x224` has named."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.made_up_files: set[str] = set()
+        """Absolute local paths. Files of records are empty until they are read."""
+        self.made_up_folders: set[str] = set()
+        self.made_up_urls: set[str] = set()
+
+    @functools.cached_property
+    def scratch(self) -> str:
+        """A folder for made-up files. The guard discards it."""
+        return inside.original(tempfile.mkdtemp(prefix="tpuready-"))
 
 
-def scratch(*parts: str) -> str:
-    """Return a path of the stand-ins' own; the guard discards what is written there."""
-    return os.path.join(_scratch_folder(), *parts)
+def _buckets_folder(session: Session) -> str:
+    return os.path.join(session.part(Outside).scratch, "buckets")
 
 
-@functools.cache
-def _scratch_folder() -> str:
-    return inside.original(tempfile.mkdtemp(prefix="tpuready-"))
-
-
-def routes() -> list[tuple[str, str]]:
+def routes(session: Session) -> list[tuple[str, str]]:
     """Return each remote prefix with the folder that serves it, the longest first and all other buckets last."""
-    remote = [(source, folder) for source, folder in channel.job.maps if "://" in source]
-    return [*sorted(remote, key=lambda route: -len(route[0])), ("gs:/", scratch("buckets"))]
+    remote = [(source, folder) for source, folder in session.job.maps if "://" in source]
+    return [*sorted(remote, key=lambda route: -len(route[0])), ("gs:/", _buckets_folder(session))]
 
 
 def portable(path: str) -> str:
@@ -55,26 +67,26 @@ def _is_under(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder + "/")
 
 
-def map_of(path: str) -> str | None:
+def map_of(session: Session, path: str) -> str | None:
     """Return the FROM of the `--map` that serves a path."""
-    serving = (source for source, _ in channel.job.maps if _is_under(_absolute(path), _absolute(source)))
+    serving = (source for source, _ in session.job.maps if _is_under(_absolute(path), _absolute(source)))
     return max(serving, key=len, default=None)
 
 
-def local(path: str) -> str:
+def local(session: Session, path: str) -> str:
     """Return the local path that serves a bucket or a mapped URL, and any other path as it is."""
-    global touched
     if "://" not in path:
         return path
     path = portable(path)
     if path[: len(BUCKET)].lower() == BUCKET:
-        touched, path = True, BUCKET + path[len(BUCKET) :]
-    return next((folder + path[len(source) :] for source, folder in routes() if _is_under(path, source)), path)
+        session.part(Outside).uses_bucket = True
+        path = BUCKET + path[len(BUCKET) :]
+    return next((folder + path[len(source) :] for source, folder in routes(session) if _is_under(path, source)), path)
 
 
-def shown(path: str, like: str) -> str:
+def shown(session: Session, path: str, like: str) -> str:
     """Give a local path the remote prefix of the path `like`."""
-    source, folder = next((route for route in routes() if _is_under(portable(like), route[0])), ("", ""))
+    source, folder = next((route for route in routes(session) if _is_under(portable(like), route[0])), ("", ""))
     spelled, folder = portable(path), portable(folder)
     return source + spelled[len(folder) :] if source and spelled.startswith(folder) else path
 
@@ -84,14 +96,14 @@ def root_of(path: str) -> str | None:
     return match[0] if (match := _ROOT.match(portable(path))) else None
 
 
-def is_unmapped(path: str) -> bool:
+def is_unmapped(session: Session, path: str) -> bool:
     """Say whether a path is in a place for outside data that no `--map` serves."""
-    return root_of(path) is not None and map_of(path) is None
+    return root_of(path) is not None and map_of(session, path) is None
 
 
-def is_absent(path: str) -> bool:
+def is_absent(session: Session, path: str) -> bool:
     """Say whether a path is outside data that this machine does not have."""
-    return is_unmapped(path) and not os.path.exists(local(path))
+    return is_unmapped(session, path) and not os.path.exists(local(session, path))
 
 
 def remedy(path: str) -> str:
@@ -102,21 +114,21 @@ def remedy(path: str) -> str:
     return f"pass --map {root}=DIR"
 
 
-def say_made_up(message: str, advice: str, deviation: Deviation = "data") -> None:
-    """List a stand-in under `unchecked`."""
-    channel.gap("stand-in", f"{message}; {advice}", deviation, advice)
+def say_made_up(session: Session, message: str, advice: str, deviation: Deviation = "data") -> None:
+    """List something that was made up under `unchecked`."""
+    session.gap(GapCode.MADE_UP, f"{message}; {advice}", deviation, advice)
 
 
-def say_sample(source: str) -> None:
+def say_sample(session: Session, source: str) -> None:
     """List a mapped folder under `unchecked`: its values are real, but there may be fewer of them."""
     message = f"{source} was served from a local sample, so the number of examples and the last batch were not judged"
-    channel.gap("sample", message, "sample", f"give --map {source}=DIR a fuller sample")
+    session.gap(GapCode.SAMPLE, message, "sample", f"give --map {source}=DIR a fuller sample")
 
 
-def literals() -> Iterator[str]:
+def literals(session: Session) -> Iterator[str]:
     """Yield the program's arguments, and the strings in the part of it that has been reached."""
-    yield from (argument.rpartition("=")[2] for argument in channel.job.arguments)
-    for source in list(frames.sources.values()):
+    yield from (argument.rpartition("=")[2] for argument in session.job.arguments)
+    for source in list(session.code.sources.values()):
         yield from _strings(source.tree)
 
 
@@ -125,17 +137,17 @@ def _strings(tree: ast.Module) -> list[str]:
     return [node.value for node in ast.walk(tree) if isinstance(node, ast.Constant) and isinstance(node.value, str)]
 
 
-def expected() -> bool:
+def expected(session: Session) -> bool:
     """Say whether the program shows any sign of reading outside data, which tf.data may only name as it runs."""
-    if touched or any(name in sys.modules for name in _FOLDERS_OF_SERVICES):
+    if session.part(Outside).uses_bucket or any(name in sys.modules for name in _FOLDERS_OF_SERVICES):
         return True
-    return any(text.startswith(BUCKET) or (root_of(text) and not text.startswith("http")) for text in literals())
+    return any(text.startswith(BUCKET) or (root_of(text) and not text.startswith("http")) for text in literals(session))
 
 
-def in_text(text: str) -> str:
+def in_text(session: Session, text: str) -> str:
     """Put the buckets' own names back into a library's message."""
-    if expected():
-        folder = scratch("buckets")
+    if expected(session):
+        folder = _buckets_folder(session)
         for spelling in (inside.resolve(folder), folder):
             text = text.replace(spelling + "/", BUCKET).replace(spelling + os.path.sep, BUCKET)
     return text

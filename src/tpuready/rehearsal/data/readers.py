@@ -1,4 +1,4 @@
-"""TensorFlow's readers of files, which get a stand-in for a file that this machine lacks.
+"""TensorFlow's readers of files, which get a made-up file for one that this machine lacks.
 
 Names may be computed inside the pipeline, so they are looked at when it runs, and only in a program that shows a sign
 of outside data.
@@ -17,7 +17,8 @@ from typing import Any
 from tpuready.guard import inside
 from tpuready.importhooks import after_import
 from tpuready.rehearsal.data import buckets, hints, listings, memory_limits, names, places
-from tpuready.rehearsal.patching import around, contained
+from tpuready.rehearsal.data.places import Outside
+from tpuready.rehearsal.session import Session
 
 _FIXED_RECORDS = 10_000
 _MOST_FIXED_BYTES = 2**26
@@ -27,49 +28,53 @@ _COMPRESS: dict[bytes, Callable[[bytes], bytes]] = {
 }
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Patch the ops as their modules load."""
-    after_import("tensorflow.python.ops.gen_dataset_ops", _patch_datasets)
-    after_import("tensorflow.python.ops.gen_io_ops", _patch_read_file)
+    after_import("tensorflow.python.ops.gen_dataset_ops", functools.partial(_patch_datasets, session))
+    after_import("tensorflow.python.ops.gen_io_ops", functools.partial(_patch_read_file, session))
 
 
-def _wanted() -> bool:
-    return places.expected() and not buckets.is_being_exported()
+def _wanted(session: Session) -> bool:
+    return places.expected(session) and not buckets.is_being_exported()
 
 
 @functools.cache
-def _follow_pipelines() -> None:
+def _follow_pipelines(session: Session) -> None:
     from tensorflow.python.data.ops import dataset_ops
 
     from tpuready.rehearsal.data import flows, records
 
-    records.install()
-    memory_limits.install()
+    records.install(session)
+    memory_limits.install(session)
 
-    @around(dataset_ops.DatasetV2, "__init__")
+    @session.patcher.around(dataset_ops.DatasetV2, "__init__")
     def _(initialize: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
         initialize(dataset, *args, **kwargs)
-        with contained():
-            flows.follow(dataset)
+        with session.contained():
+            flows.follow(session, dataset)
 
 
-def _is_missing(path: str) -> bool:
-    return places.is_absent(path) or os.path.abspath(places.local(path)) in listings.invented
+def _is_missing(session: Session, path: str) -> bool:
+    return (
+        places.is_absent(session, path)
+        or os.path.abspath(places.local(session, path)) in session.part(Outside).made_up_files
+    )
 
 
-def _replaced(paths: Any, stand_in: Callable[..., str | None], *settings: Any) -> Any:
-    """Return the paths, each missing one replaced by `stand_in(path, *settings)`."""
+def _replaced(session: Session, paths: Any, made_up: Callable[..., str | None], *settings: Any) -> Any:
+    """Return the paths, each missing one replaced by `made_up(path, *settings)`."""
     import numpy as np
     import tensorflow as tf
 
     def choose(given: Any, *values: Any) -> Any:
         given, plain = np.asarray(given, object), [np.asarray(value, object).item() for value in values]
         chosen = [
-            (stand_in(path, *plain) if _is_missing(path) else None) or path for path in map(os.fsdecode, given.flat)
+            (made_up(path, *plain) if _is_missing(session, path) else None) or path
+            for path in map(os.fsdecode, given.flat)
         ]
         return np.array([os.fsencode(path) for path in chosen], object).reshape(given.shape)
 
-    _follow_pipelines()
+    _follow_pipelines(session)
     paths = tf.convert_to_tensor(os.fspath(paths) if isinstance(paths, os.PathLike) else paths)
     if paths.dtype != tf.string:
         return paths
@@ -80,75 +85,77 @@ def _replaced(paths: Any, stand_in: Callable[..., str | None], *settings: Any) -
     return chosen
 
 
-def _patch_datasets(ops: Any) -> None:
-    @around(ops, "tf_record_dataset")
+def _patch_datasets(session: Session, ops: Any) -> None:
+    @session.patcher.around(ops, "tf_record_dataset")
     def _(read: Any, filenames: Any, compression_type: Any, *args: Any, **kwargs: Any) -> Any:
-        if _wanted():
-            filenames = _replaced(filenames, _records_for, compression_type)
+        if _wanted(session):
+            filenames = _replaced(session, filenames, functools.partial(_records_for, session), compression_type)
         return read(filenames, compression_type, *args, **kwargs)
 
-    @around(ops, "fixed_length_record_dataset_v2")
+    @session.patcher.around(ops, "fixed_length_record_dataset_v2")
     def _(read: Any, filenames: Any, *args: Any, **kwargs: Any) -> Any:
-        if _wanted() and len(args) >= 5:
+        if _wanted(session) and len(args) >= 5:
             header, record, footer, _, compression = args[:5]
-            filenames = _replaced(filenames, _fixed_records_for, header, record, footer, compression)
+            filenames = _replaced(
+                session, filenames, functools.partial(_fixed_records_for, session), header, record, footer, compression
+            )
         return read(filenames, *args, **kwargs)
 
 
-def _patch_read_file(ops: Any) -> None:
-    @around(ops, "read_file")
+def _patch_read_file(session: Session, ops: Any) -> None:
+    @session.patcher.around(ops, "read_file")
     def _(read: Any, filename: Any, name: str | None = None) -> Any:
-        if not _wanted() or _is_in_step():
+        if not _wanted(session) or _is_in_step():
             return read(filename, name)
         from tpuready.rehearsal.data import flows
         from tpuready.rehearsal.data.feature_specs import FeatureSpec
 
         spec = FeatureSpec("image", "string")
-        content = read(_replaced(filename, functools.partial(_picture_for, spec)), name)
+        content = read(_replaced(session, filename, functools.partial(_picture_for, session, spec)), name)
         flows.begin(content, spec)
         return content
 
 
 def _is_in_step() -> bool:
-    """A step that reads a file must be refused for that, and not for the stand-in's call to Python."""
+    """A step that reads a file must be refused for that, and not for the substitute's call to Python."""
     tf = sys.modules["tensorflow"]
     return tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context()
 
 
-def _say(what: str, path: str) -> None:
-    places.say_made_up(f"{what} under {places.root_of(path)} were made up", places.remedy(path))
+def _say(session: Session, what: str, path: str) -> None:
+    places.say_made_up(session, f"{what} under {places.root_of(path)} were made up", places.remedy(path))
 
 
-def _new_file(data: bytes) -> str:
-    with tempfile.NamedTemporaryFile(dir=places.scratch(), delete=False) as file:
+def _new_file(session: Session, data: bytes) -> str:
+    with tempfile.NamedTemporaryFile(dir=session.part(Outside).scratch, delete=False) as file:
         file.write(data)
     return inside.original(file.name)
 
 
-def _records_for(path: str, compression: bytes) -> str:
-    _say("the TFRecords", path)
-    return _record_file(names.records_in(path, listings.wanted(path)), compression)
+def _records_for(session: Session, path: str, compression: bytes) -> str:
+    _say(session, "the TFRecords", path)
+    return _record_file(session, names.records_in(path, listings.wanted(session, path)), compression)
 
 
 @functools.cache
-def _record_file(count: int, compression: bytes) -> str:
+def _record_file(session: Session, count: int, compression: bytes) -> str:
     import tensorflow as tf
 
     from tpuready.rehearsal.data.records import MARKERS
 
-    with tf.io.TFRecordWriter(path := _new_file(b""), compression.decode()) as writer:
+    with tf.io.TFRecordWriter(path := _new_file(session, b""), compression.decode()) as writer:
         for number in range(count):
             writer.write(MARKERS[number % len(MARKERS)])
     return path
 
 
-def _fixed_records_for(path: str, header: int, record: int, footer: int, compression: bytes) -> str:
-    _say("the fixed-length records", path)
-    return _fixed_file(header, record, footer, compression)
+def _fixed_records_for(session: Session, path: str, header: int, record: int, footer: int, compression: bytes) -> str:
+    _say(session, "the fixed-length records", path)
+    return _fixed_file(session, header, record, footer, compression)
 
 
 @functools.cache
-def _fixed_file(header: int, record: int, footer: int, compression: bytes) -> str:
+def _fixed_file(session: Session, header: int, record: int, footer: int, compression: bytes) -> str:
     import numpy as np
 
     count = max(1, min(_FIXED_RECORDS, _MOST_FIXED_BYTES // record))
@@ -156,17 +163,19 @@ def _fixed_file(header: int, record: int, footer: int, compression: bytes) -> st
     rows = np.random.default_rng(0).integers(0, 64, (count, record), np.uint8)
     rows[:, :8] = 0
     rows[1::2, 0] = 1
-    return _new_file(_COMPRESS.get(compression, bytes)(bytes(header) + rows.tobytes() + bytes(footer)))
+    return _new_file(session, _COMPRESS.get(compression, bytes)(bytes(header) + rows.tobytes() + bytes(footer)))
 
 
-def _picture_for(spec: Any, path: str) -> str | None:
+def _picture_for(session: Session, spec: Any, path: str) -> str | None:
     from tpuready.rehearsal.data import feature_specs
 
     if not spec.is_picture and not names.is_image(path):
         return None
-    _say("the images", path)
-    hints.note_path(posixpath.dirname(path))
-    return _picture_file(feature_specs.encoded(spec, zlib.crc32(os.fsencode(path)) % 8))
+    _say(session, "the images", path)
+    hints.note_path(session, posixpath.dirname(path))
+    return _picture_file(session, feature_specs.encoded(session, spec, zlib.crc32(os.fsencode(path)) % 8))
 
 
-_picture_file = functools.cache(_new_file)
+@functools.cache
+def _picture_file(session: Session, data: bytes) -> str:
+    return _new_file(session, data)

@@ -1,6 +1,6 @@
 """TFRecords built from the program's own parsing spec.
 
-A stand-in file holds short markers, since the spec is not known when it is opened. Each parser first swaps a marker for
+A made-up file holds short markers, since the spec is not known when it is opened. Each parser first swaps a marker for
 an example that fits its spec, made at run time, when the whole pipeline has shown what it does with the features.
 """
 
@@ -15,7 +15,7 @@ from tensorflow.python.ops import parsing_ops
 
 from tpuready.rehearsal.data import buckets, feature_specs, flows
 from tpuready.rehearsal.data.feature_specs import VARIANTS, FeatureSpec
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.session import Session
 
 _LISTS = {"string": "bytes_list", "int64": "int64_list", "float32": "float_list"}
 _STEPS = 8
@@ -27,31 +27,31 @@ def _feature(dtype: str, values: list[Any]) -> Any:
 
 # Valid examples, for a program that prints a record to see what is in it.
 MARKERS = [
-    tf.train.Example(features={"feature": {"tpuready-stand-in": _feature("int64", [variant])}}).SerializeToString()
+    tf.train.Example(features={"feature": {"tpuready-made-up": _feature("int64", [variant])}}).SerializeToString()
     for variant in range(VARIANTS)
 ]
 _VARIANT = {marker: variant for variant, marker in enumerate(MARKERS)}
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Patch the two functions that all of `tf.io.parse_*example` go through."""
 
-    @around(parsing_ops, "_parse_example_raw")
+    @session.patcher.around(parsing_ops, "_parse_example_raw")
     def _(parse: Any, serialized: Any, names: Any, params: Any, name: Any) -> Any:
         if buckets.is_being_exported():
             return parse(serialized, names, params, name)
         specs = list(_specs(params))
-        serialized = _swapped(serialized, functools.partial(_example, specs))
+        serialized = _swapped(session, serialized, functools.partial(_example, session, specs))
         parsed = parse(serialized, names, params, name)
         _begin(specs, parsed, serialized.shape.rank or 0)
         return parsed
 
-    @around(parsing_ops, "_parse_sequence_example_raw")
+    @session.patcher.around(parsing_ops, "_parse_sequence_example_raw")
     def _(parse: Any, serialized: Any, debug_name: Any, context: Any, feature_list: Any, name: Any = None) -> Any:
         if buckets.is_being_exported():
             return parse(serialized, debug_name, context, feature_list, name)
         fixed, timed = list(_specs(context)), list(_specs(feature_list))
-        serialized = _swapped(serialized, functools.partial(_sequence_example, fixed, timed))
+        serialized = _swapped(session, serialized, functools.partial(_sequence_example, session, fixed, timed))
         parsed = parse(serialized, debug_name, context, feature_list, name)
         _begin(fixed, parsed[0], serialized.shape.rank or 0)
         return parsed
@@ -73,30 +73,36 @@ def _begin(specs: list[FeatureSpec], parsed: dict[str, Any], batch_axes: int) ->
         flows.begin(value if isinstance(value, tf.Tensor) else value.values, spec, batch_axes)
 
 
-def _features(specs: list[FeatureSpec], variant: int) -> dict[str, Any]:
-    return {"feature": {spec.key: _feature(spec.dtype, feature_specs.values(spec, variant)) for spec in specs}}
+def _features(session: Session, specs: list[FeatureSpec], variant: int) -> dict[str, Any]:
+    return {"feature": {spec.key: _feature(spec.dtype, feature_specs.values(session, spec, variant)) for spec in specs}}
 
 
-def _example(specs: list[FeatureSpec], variant: int) -> bytes:
-    return tf.train.Example(features=_features(specs, variant)).SerializeToString()
+def _example(session: Session, specs: list[FeatureSpec], variant: int) -> bytes:
+    return tf.train.Example(features=_features(session, specs, variant)).SerializeToString()
 
 
-def _sequence_example(fixed: list[FeatureSpec], timed: list[FeatureSpec], variant: int) -> bytes:
+def _sequence_example(session: Session, fixed: list[FeatureSpec], timed: list[FeatureSpec], variant: int) -> bytes:
     lists = {
-        spec.key: {"feature": [_feature(spec.dtype, feature_specs.values(spec, variant))] * _STEPS} for spec in timed
+        spec.key: {"feature": [_feature(spec.dtype, feature_specs.values(session, spec, variant))] * _STEPS}
+        for spec in timed
     }
-    example = tf.train.SequenceExample(context=_features(fixed, variant), feature_lists={"feature_list": lists})
+    example = tf.train.SequenceExample(
+        context=_features(session, fixed, variant), feature_lists={"feature_list": lists}
+    )
     return example.SerializeToString()
 
 
-def _swapped(serialized: Any, make: Callable[[int], bytes]) -> Any:
+def _swapped(session: Session, serialized: Any, make: Callable[[int], bytes]) -> Any:
     @functools.lru_cache(maxsize=VARIANTS)
     def example(variant: int, version: int) -> bytes:
         return make(variant)
 
     def swap(records: Any) -> np.ndarray:
         records = np.asarray(records, object)
-        swapped = [example(_VARIANT[each], flows.version) if each in _VARIANT else each for each in records.flat]
+        swapped = [
+            example(_VARIANT[each], session.part(flows.Pipelines).version) if each in _VARIANT else each
+            for each in records.flat
+        ]
         return np.array(swapped, object).reshape(records.shape)
 
     serialized = tf.convert_to_tensor(serialized)

@@ -1,21 +1,22 @@
-"""Harmless stand-ins for the modules of Colab and Kaggle: nothing is mounted, sent or signed in to."""
+"""Harmless substitutes for the modules of Colab and Kaggle: nothing is mounted, sent or signed in to."""
 
 import os
 from types import ModuleType
 from typing import Any, NoReturn
 
-from tpuready.rehearsal import channel
+from tpuready.records.gaps import GapCode
 from tpuready.rehearsal.data.modules import part
 from tpuready.rehearsal.failures import Unavailable
+from tpuready.rehearsal.session import Session
 
 _INPUT = "/kaggle/input"
-_SECRET = "stand-in"
+_SECRET = "made-up"
 
 
-def fill(module: ModuleType) -> None:
+def fill(session: Session, module: ModuleType) -> None:
     """Fill in the module of that name."""
-    channel.gap(
-        "stand-in", f"{module.__name__} was replaced by a stand-in that signs in to nothing and fetches nothing"
+    session.gap(
+        GapCode.MADE_UP, f"{module.__name__} was replaced by a substitute that signs in to nothing and fetches nothing"
     )
     if module.__name__ == "google.colab":
         _fill_colab(module)

@@ -1,32 +1,35 @@
 """`tfds.load` and the functions around it."""
 
+import functools
 import glob
 import os
 from collections.abc import Iterator
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from tpuready.rehearsal import channel
-from tpuready.rehearsal.data import modules, places
+from tpuready.rehearsal.data import memory_limits, modules, places
 from tpuready.rehearsal.data.tfds import catalogue, splits
 from tpuready.rehearsal.failures import Unavailable
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.session import Session
 
 _BUILDER_OPTIONS = ("batch_size", "as_supervised", "decoders")
 
 
-def _builder(name: str, **options: Any) -> Any:
+def _builder(session: Session, name: str, **options: Any) -> Any:
     if (known := catalogue.find(name)) is None or options.get("config"):
-        raise Unavailable(f"the tfds set {name} is not on this machine and has no stand-in; {catalogue.ADVICE}")
+        raise Unavailable(f"the tfds set {name} is not on this machine and cannot be made up; {catalogue.ADVICE}")
     try:
         from tpuready.rehearsal.data.tfds.builder import DatasetBuilder
     except ModuleNotFoundError as error:
         raise Unavailable("tfds makes tf.data data sets; install TensorFlow with `pip install tensorflow`") from error
+    memory_limits.install(session)
+    what = f"the tfds set {name} was replaced by made-up data of its shapes"
+    places.say_made_up(session, what, catalogue.ADVICE, "values" if known.has_fixed_shapes else "data")
     return DatasetBuilder(name, known)
 
 
-def _load(name: str, *, split: Any = None, with_info: bool = False, **options: Any) -> Any:
-    builder = _builder(name, **(options.get("builder_kwargs") or {}))
+def _load(session: Session, name: str, *, split: Any = None, with_info: bool = False, **options: Any) -> Any:
+    builder = _builder(session, name, **(options.get("builder_kwargs") or {}))
     given = {
         **{key: options[key] for key in _BUILDER_OPTIONS if key in options},
         **(options.get("as_dataset_kwargs") or {}),
@@ -60,14 +63,14 @@ def _as_numpy(nest: Any) -> Any:
     )
 
 
-def fill(module: ModuleType) -> None:
-    """Fill in a stand-in for the package."""
+def fill(session: Session, module: ModuleType) -> None:
+    """Fill in a substitute for the package."""
     vars(module).update(
         dict.fromkeys(("disable_progress_bar", "enable_progress_bar", "show_examples"), _nothing),
         advice="install it with `pip install tensorflow-datasets`",
         __version__="4.9.9",
-        load=_load,
-        builder=_builder,
+        load=functools.partial(_load, session),
+        builder=functools.partial(_builder, session),
         as_numpy=_as_numpy,
         even_splits=splits.even_splits,
         split_for_jax_process=lambda split, **options: split,
@@ -78,21 +81,24 @@ def fill(module: ModuleType) -> None:
     modules.part(module, "decode", SkipDecoding=type("SkipDecoding", (), {}))
 
 
-def patch(module: Any) -> None:
-    """Make the real package use a stand-in for each set that has not been prepared."""
-    if isinstance(module, modules.StandIn):
+def patch(session: Session, module: Any) -> None:
+    """Make the real package use made-up data for each set that has not been prepared."""
+    if isinstance(module, modules.Substitute):
         return
-    for function, stand_in in (("load", _load), ("builder", _builder)):
+    for function, made_up in (
+        ("load", functools.partial(_load, session)),
+        ("builder", functools.partial(_builder, session)),
+    ):
 
-        def choose(real: Any, name: str, *, stand_in: Any = stand_in, **options: Any) -> Any:
-            may_download = channel.job.allow_network and catalogue.find(name) is None
+        def choose(real: Any, name: str, *, made_up: Any = made_up, **options: Any) -> Any:
+            may_download = session.job.allow_network and catalogue.find(name) is None
             is_own = name.partition(":")[0].partition("/")[0] in _own_builders(module)
-            use_real = may_download or is_own or _is_prepared(name, options.get("data_dir"))
-            return (real if use_real else stand_in)(name, **options)
+            use_real = may_download or is_own or _is_prepared(session, name, options.get("data_dir"))
+            return (real if use_real else made_up)(name, **options)
 
-        around(module, function)(choose)
+        session.patcher.around(module, function)(choose)
 
-    @around(module, "show_examples")
+    @session.patcher.around(module, "show_examples")
     def _(show: Any, *args: Any, **kwargs: Any) -> Any:
         is_made_up = any(isinstance(value, catalogue.Partial) for value in (*args, *kwargs.values()))
         return None if is_made_up else show(*args, **kwargs)
@@ -104,7 +110,7 @@ def _own_builders(module: Any) -> set[str]:
     return {name for name, builder in registry.items() if not builder.__module__.startswith(module.__name__)}
 
 
-def _is_prepared(name: str, data_dir: Any) -> bool:
+def _is_prepared(session: Session, name: str, data_dir: Any) -> bool:
     folder = os.fspath(data_dir or os.environ.get("TFDS_DATA_DIR", "~/tensorflow_datasets"))
-    home = os.path.join(places.local(os.path.expanduser(folder)), name.partition(":")[0])
+    home = os.path.join(places.local(session, os.path.expanduser(folder)), name.partition(":")[0])
     return any(glob.glob(os.path.join(glob.escape(home), *["*"] * depth, "dataset_info.json")) for depth in (1, 2))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tpuready.rehearsal.data import contents, memory_limits, places
+from tpuready.rehearsal.data import contents
 from tpuready.rehearsal.data.tfds import splits
 from tpuready.rehearsal.data.tfds.catalogue import ADVICE, BBoxFeature, Image, Known, Partial, Tensor
 from tpuready.rehearsal.failures import Unavailable
@@ -56,9 +56,6 @@ class DatasetInfo(Partial):
 class DatasetBuilder(Partial):
     def __init__(self, name: str, known: Known) -> None:
         self.name, self.info, self._known = name, DatasetInfo(name, known), known
-        memory_limits.install()
-        what = f"the tfds set {name} was replaced by made-up data of its shapes"
-        places.say_made_up(what, ADVICE, "values" if known.has_fixed_shapes else "data")
 
     def download_and_prepare(self, **options: Any) -> None:
         return None
@@ -78,7 +75,7 @@ class DatasetBuilder(Partial):
         **others: Any,
     ) -> Any:
         if any(type(decoder).__name__ != "SkipDecoding" for decoder in (decoders or {}).values()):
-            raise Unavailable(f"the stand-in for {self.name} has no decoders but SkipDecoding; {ADVICE}")
+            raise Unavailable(f"the made-up {self.name} has no decoders but SkipDecoding; {ADVICE}")
         known, count = self._known, splits.count(str(split), self._known.splits)
         pools = {
             key: tf.nest.map_structure(functools.partial(_pool, encoded=key in (decoders or ())), feature)

@@ -1,15 +1,35 @@
 """The stand-in TPU for JAX: CPU devices that pass for the target's, and a watch on what the program compiles."""
 
-from typing import Any
+import functools
+from typing import Any, Final
 
+from tpuready.rehearsal.frameworks.jax import environment
+from tpuready.rehearsal.frameworks.keras.backends import Backend, Backends
+from tpuready.rehearsal.session import Session
+
+NAME: Final = "JAX"
 _OLDEST = (0, 7)
 
 
-def install(jax: Any) -> None:
-    """Patch JAX, right after its import. TensorFlow imports it too, so this must start no backend."""
+def register(session: Session) -> None:
+    session.frameworks["jax"] = NAME
+    session.part(Backends).loaders["jax"] = functools.partial(_keras_backend, session)
+    session.part(environment.Environment).install()
+    session.on_import("jax", functools.partial(_install, session))
+
+
+def _install(session: Session, jax: Any) -> None:
+    """TensorFlow imports JAX too, so this must start no backend."""
     if tuple(int(part) for part in jax.__version__.split(".")[:2]) < _OLDEST:
         raise ImportError("it needs JAX {}.{} or newer".format(*_OLDEST))
     from tpuready.rehearsal.frameworks.jax import devices, jitting, lowering
 
-    for part in (devices, lowering, jitting):
-        part.install()
+    session.part(devices.Devices).install()
+    session.part(lowering.Lowerer).install()
+    jitting.install(session)
+
+
+def _keras_backend(session: Session) -> Backend:
+    from tpuready.rehearsal.frameworks.jax.keras_backend import JaxBackend
+
+    return JaxBackend(session)

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import difflib
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,10 +13,6 @@ import numpy as np
 from jax._src import core
 
 from tpuready.records.findings import TensorInfo
-from tpuready.rehearsal.frameworks.jax import devices
-
-_state_seen: set[Hashable] = set()
-"""The shapes and types of what training steps update, by which other steps' weights are told from their batches."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,10 @@ class Invocation:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     traced: Any
+
+    def run(self) -> Any:
+        """Make the call for real."""
+        return self.function(*self.args, **self.kwargs)
 
     @functools.cached_property
     def groups(self) -> list[list[Any]]:
@@ -85,7 +85,7 @@ class Invocation:
                     shapes[-1] = tuple(inside.shard_shape(aval.shape))
         return tuple(shapes)
 
-    def placement(self, inner_shardings: list[Any]) -> Any:
+    def placement(self, inner_shardings: list[Any], default_device: Callable[[], Any]) -> Any:
         """Return a sharding over the devices that compute, given those that the computation names inside."""
         stated = (*self.shardings, *self.out_shardings, *inner_shardings)
         if not (mesh := self.traced._params["ctx_mesh"]).empty and isinstance(mesh, jax.sharding.Mesh):
@@ -93,7 +93,7 @@ class Invocation:
         widest = max(filter(_is_placed, stated), key=lambda each: len(each.device_set), default=None)
         on_host = self.function._jit_info.backend == "cpu"
         if widest is None or on_host:
-            return jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0] if on_host else devices.default())
+            return jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0] if on_host else default_device())
         return widest
 
 
@@ -158,9 +158,8 @@ def last_argument(call: Invocation, stacked: bool) -> Batch:
     return Batch(tuple(at for at in range(first, len(call.leaves)) if call.avals[at].ndim > stacked), int(stacked))
 
 
-def find_batch(call: Invocation, state: set[int], mapped: bool) -> Batch:
+def find_batch(call: Invocation, state: set[int], state_seen: set[Hashable], mapped: bool) -> Batch:
     """Guess the batch: the arrays that are not state, and have the most common number of rows."""
-    _state_seen.update(signature(call.avals[at]) for at in state)
     axis, start = int(mapped), 0
     by_rows: dict[int, list[int]] = collections.defaultdict(list)
     for group in call.groups:
@@ -173,7 +172,7 @@ def find_batch(call: Invocation, state: set[int], mapped: bool) -> Batch:
     def likelihood(members: list[int]) -> tuple[bool, bool, int, int]:
         fed = any(isinstance(call.leaves[at], np.ndarray) for at in members)
         split = not mapped and any(call.local_shapes[at][0] < call.avals[at].shape[0] for at in members)
-        fresh = sum(signature(call.avals[at]) not in _state_seen for at in members)
+        fresh = sum(signature(call.avals[at]) not in state_seen for at in members)
         return bool(fresh), fed or split, fresh, members[-1]
 
     return Batch(tuple(max(by_rows.values(), key=likelihood, default=())), axis, mapped)

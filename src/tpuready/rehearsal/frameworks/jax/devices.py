@@ -10,12 +10,13 @@ import jax
 from jax._src import distributed, xla_bridge
 from jax._src.lib import xla_client
 
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import KeptOnCpu, Stack
-from tpuready.rehearsal import channel, frames
-from tpuready.rehearsal.cost import MOST_EXECUTED_CORES
+from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import Unavailable
-from tpuready.rehearsal.frameworks.jax import settings
-from tpuready.rehearsal.patching import around, replace
+from tpuready.rehearsal.frameworks.jax.environment import Environment
+from tpuready.rehearsal.session import Part, Session
+from tpuready.rehearsal.steps.cost import MOST_EXECUTED_CORES
 
 _PLATFORM_OPTIONS = ("jax_platforms", "jax_platform_name")
 # The parts of JAX that write TPU kernels, and the meshes from which they learn the generation. Then the parts that lay
@@ -24,129 +25,147 @@ _WANTS_THE_TPU = re.compile(
     r"pallas|mosaic|tpu_custom_call|tpu_info|_src\.mesh$|debugging$|mesh_utils$|sharding_impls$"
 )
 
-_asked: dict[str, tuple[str, Stack]] = {}
-"""The value that the program gave each platform option, and where."""
-_all_devices = xla_client.Client.devices
-_cores = 0
-"""How many of the CPU's devices pass for cores; 0 before JAX starts, and in a program that asks for the CPU."""
-_joined = False
 
-
-def is_core(device: Any) -> bool:
-    """Say whether a device is one of the stand-in TPU's."""
-    return device.id < _cores
-
-
-def default() -> Any:
+def default_device() -> Any:
     """Return the device that computes on arrays which were never placed."""
     chosen = jax.config.jax_default_device
     return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
-def install() -> None:
-    """Make the CPU the only backend that JAX can start, and disguise it when it does."""
-    for option in _PLATFORM_OPTIONS:
-        if option.upper() in settings.written:
-            _asked[option] = os.environ.get(option.upper(), ""), settings.written[option.upper()]
-    replace(xla_bridge._backend_factories["tpu"], "factory", _no_library)
-    replace(xla_bridge, "make_pjrt_tpu_topology", _no_library)
-    xla_bridge._topology_factories["tpu"] = _no_library
+class Devices(Part):
+    """The CPU's devices, of which the first ones pass for cores."""
 
-    @around(jax.config, "update")
-    def _(update: Any, name: str, value: Any) -> None:
-        update(name, value)
-        if name in _PLATFORM_OPTIONS:
-            _asked[name] = value or "", frames.stack()
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._patcher = session.patcher
+        self._asked: dict[str, tuple[str, Stack]] = {}
+        """The value that the program gave each platform option, and where."""
+        self._all_devices = xla_client.Client.devices
+        self._cores = 0
+        """0 before JAX starts, and in a program that asks for the CPU."""
+        self._has_joined = False
 
-    @around(xla_bridge, "backends")
-    def _(backends: Any) -> Any:
-        if not xla_bridge.backends_are_initialized():
-            _start(backends)
-        return backends()
+    def is_core(self, device: Any) -> bool:
+        """Say whether a device is one of the stand-in TPU's."""
+        return device.id < self._cores
 
-    for name in ("devices", "local_devices", "device_count", "local_device_count"):
-        _split_off_the_host(name)
-    replace(jax, "default_backend", lambda: "tpu" if xla_bridge.backends() and _cores else "cpu")
-    _join_no_cluster()
+    def install(self) -> None:
+        """Make the CPU the only backend that JAX can start, and disguise it when it does."""
+        patcher, written = self._patcher, self._session.part(Environment).written
+        for option in _PLATFORM_OPTIONS:
+            if option.upper() in written:
+                self._asked[option] = os.environ.get(option.upper(), ""), written[option.upper()]
+        patcher.replace(xla_bridge._backend_factories["tpu"], "factory", _no_library)
+        patcher.replace(xla_bridge, "make_pjrt_tpu_topology", _no_library)
+        patcher.replace(xla_bridge, "_topology_factories", {**xla_bridge._topology_factories, "tpu": _no_library})
+
+        @patcher.around(jax.config, "update")
+        def _(update: Any, name: str, value: Any) -> None:
+            update(name, value)
+            if name in _PLATFORM_OPTIONS:
+                self._asked[name] = value or "", self._session.code.stack()
+
+        @patcher.around(xla_bridge, "backends")
+        def _(backends: Any) -> Any:
+            if not xla_bridge.backends_are_initialized():
+                self._start(backends)
+            return backends()
+
+        for name in ("devices", "local_devices", "device_count", "local_device_count"):
+            self._split_off_the_host(name)
+        patcher.replace(jax, "default_backend", lambda: "tpu" if xla_bridge.backends() and self._cores else "cpu")
+        self._join_no_cluster()
+
+    def _start(self, backends: Callable[[], Any]) -> None:
+        type(jax.config).update(jax.config, "jax_platforms", "cpu")
+        for option, (value, stack) in self._asked.items():
+            if value.partition(",")[0] == "cpu":
+                self._session.emit_once(KeptOnCpu(stack, option))
+                backends()
+                return
+        cores = self._session.job.tpu.cores
+        jax.config.update("jax_num_cpu_devices", cores + _host_devices())
+        started = backends()
+        started["tpu"], self._cores = started["cpu"], cores
+        self._disguise_client()
+        self._disguise_devices()
+        if cores > MOST_EXECUTED_CORES:
+            message = f"the program saw all {cores} cores on one host, where a slice of that size has several"
+            self._session.gap(GapCode.HOSTS, message)
+
+    def _split_off_the_host(self, name: str) -> None:
+        """Let `jax.devices("cpu")` and its kin mean the devices that do not pass for cores."""
+
+        @self._patcher.around(jax, name)
+        def _(original: Any, *args: Any, **kwargs: Any) -> Any:
+            found = original(*args, **kwargs)
+            if not self._cores or "cpu" not in (*args, *kwargs.values()):
+                return found
+            hosts = self._all_devices(xla_bridge.get_backend())[self._cores :]
+            return len(hosts) if name.endswith("count") else hosts
+
+    def _seen_as(self, owner: type, name: str, on_tpu: str) -> None:
+        plain = getattr(owner, name).__get__
+
+        def read(thing: Any) -> str:
+            asker = frames.module_of(sys._getframe(1))
+            by_jax = asker.partition(".")[0] in ("jax", "jaxlib") and not _WANTS_THE_TPU.search(asker)
+            return plain(thing) if by_jax or getattr(thing, "id", 0) >= self._cores else on_tpu
+
+        self._patcher.replace(owner, name, property(read))
+
+    def _disguise_client(self) -> None:
+        client, cores = xla_client.Client, self._cores
+        for name in ("devices", "local_devices"):
+            self._patcher.replace(client, name, lambda backend: self._all_devices(backend)[:cores])
+        for name in ("device_count", "local_device_count"):
+            self._patcher.replace(client, name, lambda backend: cores)
+        self._seen_as(client, "platform", "tpu")
+
+    def _disguise_devices(self) -> None:
+        device, patcher, tpu = xla_client.Device, self._patcher, self._session.job.tpu
+        self._seen_as(device, "platform", "tpu")
+        self._seen_as(device, "device_kind", tpu.kind)
+        patcher.add(device, "coords", property(lambda core: list(tpu.coordinates(core.id)[:3])))
+        patcher.add(device, "core_on_chip", property(lambda core: core.id % tpu.cores_per_chip))
+        patcher.add(device, "num_cores", 2 if tpu.topology.startswith(("v4:", "v5p:")) else 1)
+        patcher.add(device, "slice_index", 0)
+
+        def for_cores(name: str, on_tpu: Callable[[Any], Any]) -> None:
+            patcher.around(device, name)(lambda plain, core: on_tpu(core) if self.is_core(core) else plain(core))
+
+        for_cores("memory_stats", lambda core: _memory_stats(tpu.capacity_bytes))
+        for_cores("__str__", lambda core: f"TPU_{core.id}(process=0,({_place(core)},{core.core_on_chip}))")
+        for_cores("__repr__", _described)
+
+    def _join_no_cluster(self) -> None:
+        """Keep `jax.distributed.initialize` and its own checks, but leave out the search for other hosts."""
+
+        def join(state: Any, *args: Any, **kwargs: Any) -> None:
+            self._has_joined = True
+
+        self._patcher.replace(distributed.State, "initialize", join)
+        self._patcher.replace(jax.distributed, "is_initialized", lambda: self._has_joined)
 
 
 def _no_library(*args: Any, **kwargs: Any) -> None:
     raise Unavailable("it loads libtpu itself, as for a topology; build the mesh from jax.devices() to check it")
 
 
-def _start(backends: Callable[[], Any]) -> None:
-    global _cores
-    for option, (value, stack) in _asked.items():
-        if value.partition(",")[0] == "cpu":
-            channel.emit_once(KeptOnCpu(stack, option))
-            type(jax.config).update(jax.config, "jax_platforms", "cpu")
-            backends()
-            return
-    cores = channel.job.tpu.cores
-    flag = re.findall(r"xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
-    hosts = jax.config.jax_num_cpu_devices if jax.config.jax_num_cpu_devices > 0 else int(flag[-1]) if flag else 1
-    type(jax.config).update(jax.config, "jax_platforms", "cpu")
-    jax.config.update("jax_num_cpu_devices", cores + hosts)
-    started = backends()
-    started["tpu"], _cores = started["cpu"], cores
-    _disguise()
-    if cores > MOST_EXECUTED_CORES:
-        channel.gap("hosts", f"the program saw all {cores} cores on one host, where a slice of that size has several")
+def _host_devices() -> int:
+    """Return how many CPU devices the program has asked for, beside the cores."""
+    if jax.config.jax_num_cpu_devices > 0:
+        return jax.config.jax_num_cpu_devices
+    flags = re.findall(r"xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    return int(flags[-1]) if flags else 1
 
 
-def _split_off_the_host(name: str) -> None:
-    """Let `jax.devices("cpu")` and its kin mean the devices that do not pass for cores."""
-
-    @around(jax, name)
-    def _(original: Any, *args: Any, **kwargs: Any) -> Any:
-        found = original(*args, **kwargs)
-        if not _cores or "cpu" not in (*args, *kwargs.values()):
-            return found
-        hosts = _all_devices(xla_bridge.get_backend())[_cores:]
-        return len(hosts) if name.endswith("count") else hosts
+def _place(core: Any) -> str:
+    return ",".join(map(str, core.coords))
 
 
-def _seen_as(owner: type, name: str, on_tpu: str) -> None:
-    plain = getattr(owner, name).__get__
-
-    def read(thing: Any) -> str:
-        asker = sys._getframe(1).f_globals.get("__name__", "")
-        by_jax = asker.partition(".")[0] in ("jax", "jaxlib") and not _WANTS_THE_TPU.search(asker)
-        return plain(thing) if by_jax or getattr(thing, "id", 0) >= _cores else on_tpu
-
-    setattr(owner, name, property(read))
-
-
-def _disguise() -> None:
-    device, client, tpu = xla_client.Device, xla_client.Client, channel.job.tpu
-    client.devices = client.local_devices = lambda backend: _all_devices(backend)[:_cores]
-    client.device_count = client.local_device_count = lambda backend: _cores
-    _seen_as(client, "platform", "tpu")
-    _seen_as(device, "platform", "tpu")
-    _seen_as(device, "device_kind", tpu.kind)
-
-    def coords(core: Any) -> list[int]:
-        return list(tpu.coordinates(core.id)[:3])
-
-    def place(core: Any) -> str:
-        return ",".join(map(str, coords(core)))
-
-    device.coords = property(coords)
-    device.core_on_chip = property(lambda core: core.id % tpu.cores_per_chip)
-    device.num_cores = 2 if tpu.topology.startswith(("v4:", "v5p:")) else 1
-    device.slice_index = 0
-
-    def for_cores(name: str, on_tpu: Callable[[Any], Any]) -> None:
-        around(device, name)(lambda plain, core: on_tpu(core) if is_core(core) else plain(core))
-
-    for_cores("memory_stats", lambda core: _memory_stats(tpu.capacity_bytes))
-    for_cores("__str__", lambda core: f"TPU_{core.id}(process=0,({place(core)},{core.core_on_chip}))")
-    for_cores(
-        "__repr__",
-        lambda core: (
-            f"TpuDevice(id={core.id}, process_index=0, coords=({place(core)}), core_on_chip={core.core_on_chip})"
-        ),
-    )
+def _described(core: Any) -> str:
+    return f"TpuDevice(id={core.id}, process_index=0, coords=({_place(core)}), core_on_chip={core.core_on_chip})"
 
 
 def _memory_stats(capacity: int) -> dict[str, int]:
@@ -162,14 +181,3 @@ def _memory_stats(capacity: int) -> dict[str, int]:
         "bytes_reservable_limit": capacity,
         "largest_free_block_bytes": capacity,
     }
-
-
-def _join_no_cluster() -> None:
-    """Keep `jax.distributed.initialize` and its own checks, but leave out the search for other hosts."""
-
-    def join(state: Any, *args: Any, **kwargs: Any) -> None:
-        global _joined
-        _joined = True
-
-    replace(distributed.State, "initialize", join)
-    replace(jax.distributed, "is_initialized", lambda: _joined)

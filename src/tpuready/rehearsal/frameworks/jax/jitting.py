@@ -1,6 +1,7 @@
 """The functions that the program compiles with `jit` or `pmap`. JAX's own, such as `jnp.add`, are left alone."""
 
 import functools
+import operator
 import sys
 import types
 from dataclasses import replace
@@ -9,42 +10,42 @@ from typing import Any
 import jax
 from jax._src import api, core, pjit
 
-from tpuready.records.findings import Stage
 from tpuready.records.observations import Raised, Unjitted
-from tpuready.rehearsal import channel, failures, frames, loops, patching
+from tpuready.rehearsal import failures, frames
+from tpuready.rehearsal.frameworks.jax import dispatching
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
-from tpuready.rehearsal.frameworks.jax.plans import Origin
-from tpuready.rehearsal.frameworks.jax.steps import Visit
-from tpuready.rehearsal.frameworks.keras import layers
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.frameworks.jax.traces import Origin
+from tpuready.rehearsal.frameworks.keras.layers import Layers
+from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.session import Session
 
-_PASSING_ON = ("jax._src.api", "jax._src.pjit", "jax._src.traceback_util", "tpuready.rehearsal.")
+_PASSING_ON = ("jax._src.api", "jax._src.pjit", "jax._src.traceback_util", "tpuready.rehearsal.", "tpuready.patching")
 _KERAS_TRAINER = "keras.src.backend.jax.trainer"
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Watch compiled functions, and gradients that are taken outside any."""
     # Filtering would hide JAX's frames, and make its errors look like the rehearsal's own.
     jax.config.update("jax_traceback_filtering", "off")
     if jax.config.values.get("jax_pmap_shmap_merge") is False:
-        _use_the_newer_pmap()
-    failures.describers.append(_describe)
+        _use_the_newer_pmap(session)
+    session.describers.append(functools.partial(_describe, session))
 
-    @around(pjit, "make_jit")
+    @session.patcher.around(pjit, "make_jit")
     def _(make: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         jitted = make(function, *args, **kwargs)
         origin = _origin(function)
-        return jitted if origin is None else Watched(jitted, origin)
+        return jitted if origin is None else Watched(session, jitted, origin)
 
-    @around(api, "_check_scalar")  # every `grad` calls it with the loss
+    @session.patcher.around(api, "_check_scalar")  # every `grad` calls it with the loss
     def _(check: Any, loss: Any) -> None:
         check(loss)
         if core.trace_state_clean():
-            loops.stepped()
-            channel.emit_once(Unjitted(frames.stack()))
+            session.part(Loops).stepped()
+            session.emit_once(Unjitted(session.code.stack()))
 
 
-def _use_the_newer_pmap() -> None:
+def _use_the_newer_pmap(session: Session) -> None:
     """Make `pmap` a kind of `jit`, as it is in later versions, and let it take typed keys as the older one does."""
     from jax.experimental import multihost_utils
 
@@ -55,14 +56,14 @@ def _use_the_newer_pmap() -> None:
             return jax.device_put(array, jax.NamedSharding(global_mesh, pspec))
         return original(array, global_mesh=global_mesh, pspec=pspec)
 
-    around(multihost_utils.host_local_array_to_global_array_p, "impl")(convert)
-    around(multihost_utils.global_array_to_host_local_array_p, "impl")(convert)
+    session.patcher.around(multihost_utils.host_local_array_to_global_array_p, "impl")(convert)
+    session.patcher.around(multihost_utils.global_array_to_host_local_array_p, "impl")(convert)
 
 
 def _origin(function: Any) -> Origin | None:
     callers = (frame for frame in frames.outwards(sys._getframe()))
-    frame = next(frame for frame in callers if not frame.f_globals.get("__name__", "").startswith(_PASSING_ON))
-    maker = frame.f_globals.get("__name__", "")
+    frame = next(frame for frame in callers if not frames.module_of(frame).startswith(_PASSING_ON))
+    maker = frames.module_of(frame)
     if maker == "jax._src.pmap" or (maker == "jax._src.shard_map" and frame.f_code.co_name == "infer_params"):
         mapped = frame.f_locals.get("f") or frame.f_locals["fun"]
         return Origin(_name(getattr(mapped, "f", mapped)), mapped=True)  # before JAX 0.12.2 it is wrapped
@@ -82,9 +83,10 @@ def _name(function: Any) -> str:
 class Watched:
     """Stands for a compiled function."""
 
-    def __init__(self, function: Any, origin: Origin) -> None:
+    def __init__(self, session: Session, function: Any, origin: Origin) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__ = getattr(function, "__wrapped__", function)
+        self._tpuready_session = session
         self._tpuready_function = function
         self._tpuready_origin = origin
 
@@ -97,7 +99,8 @@ class Watched:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        return Watched, (self._tpuready_function, self._tpuready_origin)
+        """A worker process has no session, and gets the function itself."""
+        return operator.getitem, ([self._tpuready_function], 0)
 
     def __deepcopy__(self, memo: Any) -> "Watched":
         return self
@@ -106,26 +109,10 @@ class Watched:
         function = self._tpuready_function
         if not core.trace_state_clean() or jax.config.jax_disable_jit:
             return function(*args, **kwargs)
-        stages: list[Stage] = []
-        layers.state.stages = stages if channel.job.shapes else None
-        try:
+        session = self._tpuready_session
+        with session.part(Layers).recording() as layers:
             traced = _trace(function, args, kwargs)
-        finally:
-            layers.state.stages = None
-        visit = Visit(Invocation(function, args, kwargs, traced), self._tpuready_origin, stages)
-        try:
-            if not visit.begin():
-                return visit.skip()
-        except Exception:
-            # If JAX refuses the call too, its error is the program's. Otherwise the failure was the rehearsal's.
-            traced.lower()
-            with patching.contained():
-                raise
-            return function(*args, **kwargs)
-        results = function(*args, **kwargs)
-        with patching.contained():
-            visit.finish(results)
-        return results
+        return dispatching.dispatch(session, Invocation(function, args, kwargs, traced), self._tpuready_origin, layers)
 
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """Lower ahead of time; calls of the result are watched unless static arguments were bound into it."""
@@ -162,11 +149,18 @@ def _trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 _PASS_THROUGH = [
     function.__code__
-    for function in (Watched.__call__, Watched.__getattr__, Watched.lower, _Compiled.__getattr__, _trace)
+    for function in (
+        Invocation.run,
+        Watched.__call__,
+        Watched.__getattr__,
+        Watched.lower,
+        _Compiled.__getattr__,
+        _trace,
+    )
 ]
 
 
-def _describe(error: BaseException, raised: Raised) -> Raised:
+def _describe(session: Session, error: BaseException, raised: Raised) -> Raised:
     passed = [entry.tb_frame.f_code for entry in frames.entries(error.__traceback__)]
     # JAX's compiled code raises without a frame of its own, which leaves the wrapper's as the innermost.
     if passed[-1] in _PASS_THROUGH:
@@ -178,6 +172,6 @@ def _describe(error: BaseException, raised: Raised) -> Raised:
     # Keras fails while it rewords JAX's errors about traced values, which hides both the message and the line.
     hidden = next((link for link in failures.chain(error) if isinstance(link, jax.errors.JAXTypeError)), error)
     if hidden is not error and isinstance(error, AttributeError):
-        stack = (*raised.stack, *frames.stack_of(hidden))
+        stack = (*raised.stack, *session.code.stack_of(hidden))
         raised = replace(raised, types=(type(hidden).__name__, "TypeError"), message=str(hidden), stack=stack)
     return replace(raised, building=raised.building or _trace.__code__ in passed)

@@ -1,7 +1,7 @@
 """Inputs that a step uses as labels or ids. JAX raises nothing for one out of range, so the inputs are looked at."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -9,9 +9,10 @@ from jax._src import core
 
 from tpuready.records.findings import Location
 from tpuready.records.observations import OutOfRange, StepInfo
-from tpuready.rehearsal import sampling
+from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.jax import equations
 from tpuready.rehearsal.frameworks.jax.equations import Equation
+from tpuready.rehearsal.frameworks.jax.sites import Sites
 
 _KEEP_VALUES = {
     *("convert_element_type", "reshape", "squeeze", "broadcast_in_dim", "transpose", "copy", "stop_gradient"),
@@ -28,28 +29,23 @@ class _Use:
     location: Location | None
 
 
-@dataclass
 class Uses:
-    """How a step uses the inputs at some positions."""
+    """How a computation uses the inputs at some positions, which are given by their variables."""
 
-    found: list[_Use] = field(default_factory=list)
-    compared: dict[int, set[float]] = field(default_factory=dict)
-    """The constants that each input is compared with; one that is out of range marks rows to be masked."""
-
-    @classmethod
-    def of(cls, jaxpr: Any, inputs: dict[Any, int]) -> "Uses":
-        """Follow the given variables of a computation."""
-        uses = cls()
-        uses._follow(jaxpr, dict(inputs), None)
-        return uses
+    def __init__(self, sites: Sites, jaxpr: Any, inputs: dict[Any, int]) -> None:
+        self._sites = sites
+        self._found: list[_Use] = []
+        self._compared: dict[int, set[float]] = {}
+        """The constants that each input is compared with; one that is out of range marks rows to be masked."""
+        self._follow(jaxpr, dict(inputs), None)
 
     def out_of_range(self, step: StepInfo, leaves: Sequence[Any], negatives_too: bool) -> Iterator[OutOfRange]:
         """Yield each use that these inputs have no class or row for."""
-        for use in dict.fromkeys(self.found):
-            values = sampling.numbers(leaves[use.position])
-            if values is None or not values.size or not sampling.is_finite(values):
+        for use in dict.fromkeys(self._found):
+            values = tensors.numbers(leaves[use.position])
+            if values is None or not values.size or not tensors.is_finite(values):
                 continue
-            low, high, marks = int(np.min(values)), int(np.max(values)), self.compared.get(use.position, ())
+            low, high, marks = int(np.min(values)), int(np.max(values)), self._compared.get(use.position, ())
             too_high = high >= use.limit and not any(mark >= use.limit - 1 for mark in marks)
             if too_high or (low < 0 and negatives_too and use.kind == "label" and not marks):
                 yield OutOfRange(step, use.kind, low, high, use.limit, use.location)
@@ -76,12 +72,14 @@ class Uses:
                 results = [position if any(shifted.get(id(atom)) == position for atom in eqn.invars) else None]
             elif kind in _COMPARISONS:
                 constants = (atom.val for atom in eqn.invars if isinstance(atom, core.Literal))
-                self.compared.setdefault(position, set()).update(float(each) for each in constants if each != 0)
+                self._compared.setdefault(position, set()).update(float(each) for each in constants if each != 0)
             elif kind == "gather" and sources[1] is not None:
                 self._gather(equation, sources[1])
             elif eqn.params.get("name") == "_one_hot":
                 iota = next(each.eqn.params for each in equations.walk(called[0]) if each.kind == "iota")
-                self.found.append(_Use(position, "label", iota["shape"][iota["dimension"]], equation.site()[0]))
+                self._found.append(
+                    _Use(position, "label", iota["shape"][iota["dimension"]], self._sites.of(equation)[0])
+                )
             elif len(called) == 1 and len(called[0].invars) == len(sources):
                 passed = {var: at for var, at in zip(called[0].invars, sources, strict=True) if at is not None}
                 results = self._follow(called[0], passed, equation)
@@ -93,4 +91,6 @@ class Uses:
         numbers = eqn.params["dimension_numbers"]
         if len(numbers.start_index_map) == 1 and eqn.params["mode"].name != "CLIP":
             limit = eqn.invars[0].aval.shape[numbers.start_index_map[0]]
-            self.found.append(_Use(position, "id" if numbers.offset_dims else "label", limit, equation.site()[0]))
+            self._found.append(
+                _Use(position, "id" if numbers.offset_dims else "label", limit, self._sites.of(equation)[0])
+            )

@@ -16,15 +16,11 @@ from packaging.version import Version
 
 from tpuready.records.compiling import Module
 from tpuready.records.observations import Operation
-from tpuready.rehearsal import channel
-from tpuready.rehearsal.frameworks.jax import equations
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.frameworks.jax.sites import Site, Sites
+from tpuready.rehearsal.session import Part, Session
+from tpuready.rehearsal.steps.call import CannotLower
 
 _FIRST_WITH_SHARDY_INSIDE = "1.17.0"
-
-
-class Refusal(Exception):
-    """JAX has no way to run the step on a TPU."""
 
 
 @dataclass(frozen=True)
@@ -35,81 +31,80 @@ class Program:
     operations: tuple[Operation, ...]
 
 
-class _Labels(threading.local):
-    def __init__(self) -> None:
-        self.given: list[tuple[str, Any, Any]] | None = None
-        """While a step is lowered: the kind, scopes and traceback of each operation so far."""
-        self.remembered: weakref.WeakKeyDictionary[Any, tuple[Operation, ...]] = weakref.WeakKeyDictionary()
+class Lowerer(Part):
+    """Lowers steps, and labels their operations while it does."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._thread = threading.local()
+        self._tables: weakref.WeakKeyDictionary[Any, tuple[Operation, ...]] = weakref.WeakKeyDictionary()
         """JAX lowers a computation once, so a second lowering gives no labels."""
 
+    def install(self) -> None:
+        self._session.patcher.around(mlir, "source_info_to_location")(self._label)
+        self._session.patcher.around(callback, "emit_python_callback")(_callback_without_the_host)
 
-_labels = _Labels()
+    def lower(self, traced: Any) -> Program:
+        """Lower for a TPU. What JAX would refuse on any machine is raised as it is, and the rest as `CannotLower`."""
+        try:
+            lowered = self._labelled(traced)
+        except Exception as error:
+            try:
+                traced.lower()
+            except Exception as everywhere:
+                if str(everywhere) == str(error):
+                    raise
+            what = "not implemented for a TPU" if isinstance(error, NotImplementedError) else type(error).__name__
+            raise CannotLower(f"{what}: {error}") from error
+        code = lowered.compiler_ir("stablehlo")
+        partitions = ir.IntegerAttr(code.operation.attributes["mhlo.num_partitions"]).value
+        serialized = _serialized(code, self._session.job.stablehlo)
+        module = Module(serialized, "mlir", 1, partitions, jax.config.jax_use_shardy_partitioner)
+        return Program(module, self._tables.get(traced.jaxpr, ()))
 
+    def _labelled(self, traced: Any) -> Any:
+        seen: list[tuple[str, Site]] = []
+        self._thread.seen = seen
+        try:
+            lowered = traced.lower(lowering_platforms=("tpu",))
+        finally:
+            self._thread.seen = None
+        labels: dict[tuple[str, Site], list[str]] = {}
+        for number, operation in enumerate(seen):
+            labels.setdefault(operation, []).append(f"op{number}")
+        if labels:
+            table = (Operation(kind, *site, names=tuple(names)) for (kind, site), names in labels.items() if site[0])
+            self._tables[traced.jaxpr] = tuple(table)
+        return lowered
 
-def install() -> None:
-    """Label operations, and lower calls back into Python without the TPU's runtime, which would connect them."""
-
-    @around(mlir, "source_info_to_location")
-    def _(locate: Any, context: Any, primitive: Any, name_stack: Any, traceback: Any) -> Any:
-        if _labels.given is None:
+    def _label(self, locate: Any, context: Any, primitive: Any, name_stack: Any, traceback: Any) -> Any:
+        """Give an operation a label in place of its file and line."""
+        if (seen := getattr(self._thread, "seen", None)) is None:
             return locate(context, primitive, name_stack, traceback)
         label = source_info_util.new_name_stack()
         if traceback is not None:
-            label = label.extend(f"op{len(_labels.given)}")
-            _labels.given.append((primitive.name if primitive else "", name_stack, traceback))
+            label = label.extend(f"op{len(seen)}")
+            seen.append((primitive.name if primitive else "", self._session.part(Sites).at(name_stack, traceback)))
         return locate(context, primitive, label, None)
 
-    @around(callback, "emit_python_callback")
-    def _(emit: Any, context: Any, function: Any, token: Any, operands: Any, *args: Any, **kwargs: Any) -> Any:
-        if tuple(context.module_context.platforms) != ("tpu",):
-            return emit(context, function, token, operands, *args, **kwargs)
-        results = kwargs["result_avals"] if "result_avals" in kwargs else args[1]
-        zeros = [mlir.ir_constant(np.zeros(aval.shape, aval.dtype)) for aval in results]
-        # The barrier keeps the operands alive, and hides from the compiler that the results are constants.
-        return list(hlo.OptimizationBarrierOp([*zeros, *operands]).results)[: len(zeros)], token, None
+
+def _callback_without_the_host(
+    emit: Any, context: Any, function: Any, token: Any, operands: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Lower a call back into Python without the TPU's runtime, which would connect it."""
+    if tuple(context.module_context.platforms) != ("tpu",):
+        return emit(context, function, token, operands, *args, **kwargs)
+    results = kwargs["result_avals"] if "result_avals" in kwargs else args[1]
+    zeros = [mlir.ir_constant(np.zeros(aval.shape, aval.dtype)) for aval in results]
+    # The barrier keeps the operands alive, and hides from the compiler that the results are constants.
+    return list(hlo.OptimizationBarrierOp([*zeros, *operands]).results)[: len(zeros)], token, None
 
 
-def lower(traced: Any) -> Program:
-    """Lower for a TPU. What JAX would refuse on any machine is raised as it is, and the rest as a `Refusal`."""
-    given = _labels.given = []
-    try:
-        lowered = traced.lower(lowering_platforms=("tpu",))
-    except Exception as error:
-        _labels.given = None
-        try:
-            traced.lower()
-        except Exception as everywhere:
-            if str(everywhere) == str(error):
-                raise
-        what = "not implemented for a TPU" if isinstance(error, NotImplementedError) else type(error).__name__
-        raise Refusal(f"{what}: {error}") from error
-    _labels.given = None
-    if given:
-        _labels.remembered[traced.jaxpr] = _operations(given)
-    module = lowered.compiler_ir("stablehlo")
-    partitions = ir.IntegerAttr(module.operation.attributes["mhlo.num_partitions"]).value
-    code = _serialized(module)
-    return Program(
-        Module(code, "mlir", 1, partitions, jax.config.jax_use_shardy_partitioner),
-        _labels.remembered.get(traced.jaxpr, ()),
-    )
-
-
-def _operations(given: list[tuple[str, Any, Any]]) -> tuple[Operation, ...]:
-    labelled: dict[tuple[str, Any, str], list[str]] = {}
-    for number, (kind, name_stack, traceback) in enumerate(given):
-        location, layer = equations.site(name_stack, traceback)
-        if location:
-            labelled.setdefault((kind, location, layer), []).append(f"op{number}")
-    return tuple(Operation(*place, names=tuple(names)) for place, names in labelled.items())
-
-
-def _serialized(module: Any) -> bytes:
+def _serialized(module: Any, newest: str | None) -> bytes:
     code, current = mlir.module_to_bytecode(module), hlo.get_current_version()
-    target = min(channel.job.stablehlo or current, current, key=Version)
     try:
-        return _portable(code, target)
-    except Exception:  # an operation is newer than the target, and the compiler will say so
+        return _portable(code, min(newest or current, current, key=Version))
+    except Exception:  # an operation is newer than the compiler, which will say so
         return _portable(code, current)
 
 

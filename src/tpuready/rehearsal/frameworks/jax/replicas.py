@@ -3,7 +3,7 @@
 Nothing joins those copies unless the program does, so they may share a random key or never share a gradient.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -12,8 +12,10 @@ from jax._src import core
 
 from tpuready.records.observations import SameRandomness, StepInfo, Unsynchronized
 from tpuready.rehearsal.frameworks.jax import equations
-from tpuready.rehearsal.frameworks.jax.arguments import Batch, Invocation
+from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.equations import Equation
+from tpuready.rehearsal.frameworks.jax.sites import Sites
+from tpuready.rehearsal.frameworks.jax.traces import Trace, Variant
 
 _KEEP_COPIES = {"random_wrap", "convert_element_type", "sharding_constraint", "reshard"}
 _MOST_COMPARED = 64
@@ -21,9 +23,10 @@ _MOST_COMPARED = 64
 
 
 def observe(
-    call: Invocation, jaxpr: Any, every: Sequence[Equation], step: StepInfo, batch: Batch, state: Sequence[int]
+    sites: Sites, call: Invocation, trace: Trace, variant: Variant, step: StepInfo
 ) -> Iterator[SameRandomness | Unsynchronized]:
     """Yield what the copies of a training step wrongly have in common, or wrongly do not."""
+    jaxpr, every, batch, state = trace.jaxpr, trace.equations, variant.batch, variant.carried.values()
     if not step.trains or step.cores == 1 or not any(each.kind == "shard_map" for each in every):
         return
     rows = next((each.shape[0] for each in step.inputs if each.shape), None)
@@ -31,7 +34,7 @@ def observe(
     shared = (var for var, leaf, aval in pairs if aval.size <= _MOST_COMPARED and _repeats(leaf, step.cores))
     for draw in _shared_draws(jaxpr, set(), {*jaxpr.invars, *jaxpr.constvars} - {*shared}, None):
         if draw.results[0].shape[:1] == (rows,):  # one draw for the whole batch may well be meant for all
-            yield SameRandomness(step, draw.operation())
+            yield SameRandomness(step, sites.operation(draw))
             break
     weights = max((at for at in state if at not in batch.positions), key=lambda at: call.avals[at].size, default=None)
     if batch.mapped and weights is not None and not any(each.kind in equations.COLLECTIVES for each in every):
@@ -40,7 +43,7 @@ def observe(
         last = max(at for at, each in enumerate(every) if equations.is_gradient(each))
         updates = (each.results[0].shape for each in every[last:] if each.kind in ("add", "sub"))
         if is_shared_out and call.avals[weights].shape[1:] in updates and _repeats(call.leaves[weights], step.cores):
-            yield Unsynchronized(step, every[last].site()[0])
+            yield Unsynchronized(step, sites.of(every[last])[0])
 
 
 def _repeats(leaf: Any, cores: int) -> bool:

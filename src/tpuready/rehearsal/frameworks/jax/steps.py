@@ -1,133 +1,169 @@
-"""A compiled function at run time: watched if it is a step, and executed where that is cheap."""
+"""One call of a compiled function, presented to the step pipeline."""
 
-import time
-from collections.abc import Hashable
+import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import jax
 
 from tpuready.records.findings import Stage, TensorInfo
-from tpuready.records.observations import NonFinite, Stages
-from tpuready.rehearsal import channel, frames, loops, variety
-from tpuready.rehearsal.frameworks.jax import equations, feeds, numerics, placeholders, plans
+from tpuready.records.observations import CalledBack, Operation, Placed
+from tpuready.rehearsal import tensors
+from tpuready.rehearsal.frameworks.jax import equations, largest, placeholders, replicas
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
-from tpuready.rehearsal.frameworks.jax.plans import Origin, Plan, Trace
-from tpuready.rehearsal.frameworks.keras import calls
+from tpuready.rehearsal.frameworks.jax.devices import Devices
+from tpuready.rehearsal.frameworks.jax.lowering import Lowerer
+from tpuready.rehearsal.frameworks.jax.resizing import Resizer
+from tpuready.rehearsal.frameworks.jax.sites import Sites
+from tpuready.rehearsal.frameworks.jax.traces import Origin, Trace, Traces
+from tpuready.rehearsal.frameworks.keras.calls import Calls
+from tpuready.rehearsal.session import Session
+from tpuready.rehearsal.steps.call import CannotLower, CannotRun, Lowering, StepCall
+from tpuready.rehearsal.steps.cost import Cost
+from tpuready.rehearsal.steps.pipeline import Pipeline
 
-_MOST_HELPER_BYTES = 2**31
-
-_traces: dict[int, Trace] = {}
-_runs: dict[Hashable, variety.Runs] = {}
-_staged: set[Hashable] = set()
-_latest: dict[int, dict[int, Any]] = {}
-"""The results of each plan's latest run, other than its state."""
+_CALLBACKS = {"pure_callback", "io_callback", "debug_callback", "debug_print"}
+_SPREADS = {"shard_map", "sharding_constraint", "reshard"}
+_KERNELS = {"pallas_call", "ffi_call"}
 
 
-class Visit:
-    """One call. `begin` says whether to run it, and then either `finish` or `skip` follows."""
+class JaxCall(StepCall):
+    hands_on_state = True
 
-    def __init__(self, call: Invocation, origin: Origin, layers: list[Stage]) -> None:
-        self._call = call
-        self._origin = origin
-        self._layers = layers
-        self._plan: Plan | None = None
-        self._finite_before: set[int] = set()
-        self._bad_input: str | None = None
-        self._started = 0.0
+    def __init__(self, session: Session, call: Invocation, origin: Origin, trace: Trace, placement: Any) -> None:
+        self._session = session
+        self._sites = session.part(Sites)
+        self._call, self._origin, self._trace, self._placement = call, origin, trace, placement
+        self._variant = session.part(Traces).variant(call, trace, origin, frozenset(placement.device_set))
+        self.variant, self.trace, self.model = self._variant, trace, self._variant.model
+        self.info = replace(self._variant.info, stack=session.code.stack())
+        self.shapes = tuple(each.shape for each in self.info.inputs)
+        self.batch = [[call.leaves[at] for at in self._variant.batch.positions]]
+        self.computation = (self.info.name, self.info.stack, self.info.cores, self.model)
+        self.on_tpu = all(map(session.part(Devices).is_core, placement.device_set))
 
-    def begin(self) -> bool:
-        call, origin = self._call, self._origin
-        if (trace := _traces.get(id(call.traced.jaxpr))) is None:
-            trace = _traces[id(call.traced.jaxpr)] = Trace.of(call, origin)
-        self._placement = call.placement(trace.inner_shardings)
-        if not trace.is_step:
-            return self._helper_fits()
-        plan = self._plan = self._plan_for(trace)
-        info = self._info = replace(plan.info, stack=frames.stack())
-        keras = calls.current() if origin.by_keras else None
-        self._model = keras.model if keras else None
-        loops.stepped(novel=variety.count(info, tuple(each.shape for each in info.inputs), plan.model, id(trace)))
-        if plan.runs is None:
-            plans.prepare(call, trace, plan, self._placement)
-
-        batch = [call.leaves[at] for at in plan.batch.positions]
-        # Outside Keras, and with weights, a label of -1 is the usual way to leave out a row.
-        for found in plan.uses.out_of_range(info, call.leaves, negatives_too=origin.by_keras and len(batch) <= 2):
-            channel.emit_once(found)
-        self._bad_input = numerics.first_non_finite((f"input {at}", leaf) for at, leaf in enumerate(batch, 1))
-        if not plan.runs:
-            numerics.doubt()
-            numerics.report(NonFinite(info, (), self._bad_input))
-            return False
-        self._runs = _runs.setdefault((info.name, info.stack, plan.model), variety.Runs())
-        if not self._runs.is_due(batch) and id(plan) in _latest:
-            return False
-        if numerics.is_watching():
-            self._finite_before = {at for at in plan.carried.values() if numerics.is_finite(call.leaves[at])}
-        self._started = time.monotonic()
-        return True
-
-    def finish(self, results: Any) -> None:
-        if (plan := self._plan) is None:
+    def report_stages(self, layers: list[Stage]) -> None:
+        """Report the shapes along a step, once for each line that calls it."""
+        call, info, batch = self._call, self.info, self._variant.batch
+        staged = self._session.part(Traces).staged
+        if (info.name, info.stack) in staged:
             return
-        flat, info = jax.tree.leaves(results), self._info
-        # The first run also compiles for the CPU, which says nothing of what another would cost.
-        self._runs.add(time.monotonic() - self._started if id(plan) in _latest else 0.0)
-        state = plan.carried if info.trains else {}
-        _latest[id(plan)] = {at: value for at, value in enumerate(flat) if at not in state}
-        output = variable = None
-        if numerics.is_watching():
-            # What held Inf before the step, such as the best loss so far, may do so after it.
-            due = [at for at in range(len(flat)) if at not in plan.carried or plan.carried[at] in self._finite_before]
-            names = numerics.result_names(results)
-            output = numerics.first_non_finite(((names[at], flat[at]) for at in due if at not in state), False)
-            spoiled = next((state[at] for at in due if at in state and not numerics.is_finite(flat[at])), None)
-            variable = None if spoiled is None else self._name_of(spoiled)
-        numerics.report(NonFinite(info, (), self._bad_input, output, variable))
+        staged.add((info.name, info.stack))
+        rows, share = batch.rows(call), next((each.shape[0] for each in info.inputs if each.shape), None)
 
-    def skip(self) -> Any:
-        """Return results without a run: the state as it came, and else the latest results or zeros."""
-        call, plan = self._call, self._plan
-        if plan is None:
-            return placeholders.results(call, self._placement, {})
-        given = {id(leaf) for leaf in call.leaves}
-        known = {at: call.leaves[source] for at, source in plan.carried.items() if source not in plan.batch.positions}
-        for at, value in _latest.get(id(plan), {}).items():
+        def on_one_core(tensor: TensorInfo) -> TensorInfo:
+            if batch.mapped or not tensor.shape or tensor.shape[0] != rows:
+                return tensor
+            return replace(tensor, shape=(share, *tensor.shape[1:]))
+
+        whole = tuple(TensorInfo(call.avals[at].shape, call.avals[at].dtype.name) for at in batch.positions)
+        feed = self._variant.feed_stages or [Stage("", "global batch", whole)]
+        layers = [replace(stage, tensors=tuple(map(on_one_core, stage.tensors))) for stage in layers]
+        self._session.part(Pipeline).report_stages(info, feed, layers)
+
+    def describe(self) -> Iterator[object]:
+        trace, variant = self._trace, self._variant
+        cores = sorted(device.id for device in self._placement.device_set) if self.on_tpu else []
+        yield Placed(self.info, tuple(cores), self._is_spread())
+        if self.on_tpu:
+            callbacks = (each for each in trace.equations if each.kind in _CALLBACKS)
+            yield from (CalledBack(self.info, self._sites.operation(each)) for each in callbacks)
+            yield from replicas.observe(self._sites, self._call, trace, variant, self.info)
+
+    def lower(self) -> Lowering:
+        call, batch, every, cores = self._call, self._variant.batch, self._trace.equations, self.info.cores
+        lowerer = self._session.part(Lowerer)
+        try:
+            program = lowerer.lower(call.traced)
+        except CannotLower as refusal:
+            refusal.operation = self._culprit(str(refusal))
+            raise
+        rows = batch.rows(call)
+        return Lowering(
+            program.module,
+            operations=(*self._sites.distinctive(every), *program.operations),
+            largest=largest.results(self._sites, call, every, batch),
+            rows=rows // cores if rows and not rows % cores else None,
+            input_bytes=sum(map(self._local_bytes, batch.positions)),
+            with_rows=Resizer(lowerer, call, batch, cores),
+        )
+
+    def cost(self) -> Cost:
+        every, cores = self._trace.equations, self.info.cores
+        if any(each.kind in _KERNELS and not each.eqn.params.get("interpret") for each in every):
+            raise CannotRun(f"{self.info.name} has a kernel that this CPU cannot run, so NaN would go unseen")
+        held = sum(map(self._local_bytes, range(len(self._call.avals)))) * cores
+        return equations.cost(every, held).times(1 if self._is_spread() else cores)
+
+    def check_batch(self) -> bool:
+        # Outside Keras, and with weights, a label of -1 is the usual way to leave out a row.
+        negatives_too = self._origin.by_keras and len(self.batch[0]) <= 2
+        for found in self._variant.uses.out_of_range(self.info, self._call.leaves, negatives_too):
+            self._session.emit_once(found)
+        return True  # JAX raises nothing for them
+
+    def has_results(self) -> bool:
+        return self._variant.latest is not None
+
+    def finite_state(self) -> set[int]:
+        return {at for at in self._variant.carried.values() if tensors.is_finite(self._call.leaves[at])}
+
+    def execute(self) -> Any:
+        results, state = self._call.run(), self._state()
+        self._variant.latest = {at: value for at, value in enumerate(jax.tree.leaves(results)) if at not in state}
+        return results
+
+    def non_finite(self, results: Any, finite_before: set[int]) -> tuple[str | None, str | None]:
+        flat, names, carried, state = jax.tree.leaves(results), _names(results), self._variant.carried, self._state()
+        # What held Inf before the step, such as the best loss so far, may do so after it.
+        due = [at for at in range(len(flat)) if at not in carried or carried[at] in finite_before]
+        output = tensors.first_non_finite(((names[at], flat[at]) for at in due if at not in state), allows_masks=True)
+        spoiled = next((state[at] for at in due if at in state and not tensors.is_finite(flat[at])), None)
+        return output, None if spoiled is None else self._name_of(spoiled)
+
+    def placeholder(self) -> Any:
+        """The state goes back as it came."""
+        call, variant = self._call, self._variant
+        positions, given = variant.batch.positions, {id(leaf) for leaf in call.leaves}
+        known = {at: call.leaves[source] for at, source in variant.carried.items() if source not in positions}
+        for at, value in (variant.latest or {}).items():
             if id(value) not in given and not value.is_deleted():
                 known[at] = value
-        first = plan.batch.positions[0] if plan.batch.positions else None
-        rows, like = (None, None) if first is None else (call.avals[first].shape[0], call.shardings[first])
+        if not positions:
+            return placeholders.results(call, self._placement, known)
+        rows, like = call.avals[positions[0]].shape[0], call.shardings[positions[0]]
         return placeholders.results(call, self._placement, known, rows, like)
 
-    def _plan_for(self, trace: Trace) -> Plan:
-        call, origin = self._call, self._origin
-        key = (frozenset(self._placement.device_set), call.local_shapes)
-        if key not in trace.plans:
-            plan = trace.plans[key] = plans.describe(call, trace, origin, len(key[0]))
-            if channel.job.shapes and (plan.info.name, plan.info.stack) not in _staged:
-                _staged.add((plan.info.name, plan.info.stack))
-                self._report_stages(plan)
-        return trace.plans[key]
+    def recover(self) -> Any:
+        self._call.traced.lower()  # if JAX refuses the call too, its error is the program's
+        return self._call.run()
 
-    def _helper_fits(self) -> bool:
+    def _state(self) -> dict[int, int]:
+        return self._variant.carried if self.info.trains else {}
+
+    def _local_bytes(self, position: int) -> int:
+        return math.prod(self._call.local_shapes[position]) * self._call.avals[position].dtype.itemsize
+
+    def _is_spread(self) -> bool:
+        """Say whether the cores share the work, rather than each doing all of it."""
         call = self._call
-        sizes = [
-            equations.size_of(aval) * (len(sharding.device_set) if sharding and sharding.is_fully_replicated else 1)
-            for aval, sharding in zip(call.traced.jaxpr.out_avals, call.out_shardings, strict=True)
-            if hasattr(aval, "dtype")
-        ]
-        if sum(sizes) <= _MOST_HELPER_BYTES:
-            return True
-        numerics.doubt()
-        channel.gap(
-            "numerics", f"the results of {self._origin.name} are too large to compute, so they were 0", "skipped"
-        )
-        return False
+        splits_inputs = any(local != aval.shape for local, aval in zip(call.local_shapes, call.avals, strict=True))
+        splits_results = any(each is not None and not each.is_fully_replicated for each in call.out_shardings)
+        return splits_inputs or splits_results or any(each.kind in _SPREADS for each in self._trace.equations)
+
+    def _culprit(self, message: str) -> Operation | None:
+        every = self._trace.equations
+        kernels = [each for each in every if each.kind == "pallas_call"]
+        quoted = [each for each in every if f"'{each.kind}'" in message]
+        mentioned = [each for each in every if equations.is_weighty(each) and f" {each.kind}" in message.lower()]
+        blames_kernel = "Pallas" in message or "Mosaic" in message
+        suspects = [*(kernels if blames_kernel else ()), *quoted, *mentioned, *kernels]
+        return self._sites.operation(suspects[0]) if suspects else None
 
     def _name_of(self, position: int) -> str:
-        if self._model is not None:
-            model = self._model
+        if self._origin.by_keras and (keras := self._session.part(Calls).current):
+            model = keras.model
             slots = model.optimizer.variables if model.optimizer else ()
             variables = [*model.trainable_variables, *model.non_trainable_variables, *slots, *model.metrics_variables]
             if position < len(variables):
@@ -135,18 +171,11 @@ class Visit:
         names = self._call.own(self._call.traced.jaxpr.jaxpr.debug_info.arg_names or ())
         return names[position] if len(names) == len(self._call.leaves) else f"at input {position + 1}"
 
-    def _report_stages(self, plan: Plan) -> None:
-        call, info = self._call, plan.info
-        whole = tuple(TensorInfo(call.avals[at].shape, call.avals[at].dtype.name) for at in plan.batch.positions)
-        rows, share = plan.batch.rows(call), next((each.shape[0] for each in info.inputs if each.shape), None)
 
-        def on_one_core(tensor: TensorInfo) -> TensorInfo:
-            shared = tensor.shape and tensor.shape[0] == rows and not plan.batch.mapped
-            return replace(tensor, shape=(share, *tensor.shape[1:])) if tensor.shape and shared else tensor
-
-        path = [
-            *(feeds.stages_of(info.feed) or [Stage("", "global batch", whole)]),
-            Stage("", "per-core batch", info.inputs),
-            *(replace(stage, tensors=tuple(map(on_one_core, stage.tensors))) for stage in self._layers),
-        ]
-        channel.emit_once(Stages(tuple(replace(stage, step=info.name) for stage in path)))
+def _names(results: Any) -> list[str]:
+    """Name each leaf of a step's results by its keys, else by its number."""
+    names = []
+    for number, (path, _) in enumerate(jax.tree.flatten_with_path(results)[0], 1):
+        keys = (getattr(part, "key", None) or getattr(part, "name", None) for part in path)
+        names.append("/".join(key for key in keys if isinstance(key, str)) or f"result {number}")
+    return names

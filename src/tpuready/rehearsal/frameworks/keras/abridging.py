@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import DataRunsOut, Feed
-from tpuready.rehearsal import channel, loops, sampling
+from tpuready.rehearsal import budgets, sampling, tensors
 from tpuready.rehearsal.frameworks.keras import calls
+from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.session import Session
 
 
 @dataclass
@@ -23,6 +26,26 @@ class Data:
     """Gives the remarkable batches and the last one, without reading those before them."""
     feed: Feed | None = None
 
+    def add(self, extent: sampling.Extent) -> None:
+        """Add what the source of the batches tells about itself."""
+        self.endless, self.fixed_shape = extent.endless, extent.fixed_shape
+        if self.length is None:
+            self.length = extent.length
+        if self.rest is None and self.length == extent.length and (last_batch := extent.last_batch):
+            self.rest = lambda: [last_batch()]
+
+
+class ChosenBatches:
+    """A data adapter of Keras 3 that has only the chosen batches."""
+
+    def __init__(self, adapter: Any, batches: list[Any]) -> None:
+        self._adapter = adapter
+        self.batches = batches
+        self.num_batches = len(batches)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._adapter, name)
+
 
 def batches_needed(data: Data, epochs: int) -> int | None:
     """Return how many batches are taken in a row, without a fresh start."""
@@ -34,7 +57,9 @@ def batches_needed(data: Data, epochs: int) -> int | None:
     return data.steps if one_epoch else data.steps * epochs
 
 
-def abridge(call: calls.Call, data: Data, batches: Iterable[Any], split: Callable[[Any], Any]) -> list[Any]:
+def abridge(
+    session: Session, call: calls.Call, data: Data, batches: Iterable[Any], split: Callable[[Any], Any]
+) -> list[Any]:
     """Return the batches to run. Each is a list with a nest for every core; `split` makes one from a whole batch."""
     trains = call.method == "fit" and not call.feeds
     call.feeds += 1
@@ -42,28 +67,29 @@ def abridge(call: calls.Call, data: Data, batches: Iterable[Any], split: Callabl
     limit = min(filter(None, (needed, data.length)), default=None)
     has_no_surprise = data.fixed_shape and (data.length or (not needed and call.method != "predict"))
     known = data.endless or (data.length and data.rest) or has_no_surprise
-    found = sampling.sample(batches, sampling.KNOWN_SECONDS if known else sampling.UNKNOWN_SECONDS, limit)
-    loops.picker = found.picker
-    kept, place = found.kept, calls.place(call)
+    budget, place = budgets.KNOWN_DATA if known else budgets.UNKNOWN_DATA, call.place
+    found = sampling.sample(batches, budgets.Allowance(session, budget, f"reading the data{place}"), limit)
+    session.part(Loops).feeding = found.history
+    kept = found.kept
     available = found.count if found.complete and found.count != limit else data.length
     if available is not None and available < (needed or 1):
-        channel.emit_once(DataRunsOut(call.stack, available, needed or 1, trains, data.steps, data.feed))
+        session.emit_once(DataRunsOut(call.stack, available, needed or 1, trains, data.steps, data.feed))
 
     total = found.rows
     if not found.complete:
-        per_batch = sampling.rows_of(kept[0])
+        per_batch = tensors.rows_of(kept[0])
         total = per_batch * limit if limit else total
         if data.rest and limit == data.length:
             kept += [split(batch) for batch in data.rest()]
-            total += sampling.rows_of(kept[-1]) - per_batch
+            total += tensors.rows_of(kept[-1]) - per_batch
         elif not known:
             message = f"the data{place} did not end after {found.count:,} batches, so its end was not rehearsed"
-            channel.gap("last-batch", message, "cut")
+            session.gap(GapCode.LAST_BATCH, message, "cut")
     if not found.complete or len(kept) < found.count:
         of = f"{found.count if found.complete else limit:,}" if found.complete or limit else "its"
         what = "validation" if call.method == "fit" and not trains else call.method
-        channel.gap("cut", f"{what} ran {len(kept)} of {of} batches{place}", "cut")
-    call.rows = (sum(map(sampling.rows_of, kept)), total)
+        session.gap(GapCode.CUT, f"{what} ran {len(kept)} of {of} batches{place}", "cut")
+    call.rows = (sum(map(tensors.rows_of, kept)), total)
     return kept
 
 
@@ -71,8 +97,8 @@ def rest_of_arrays(inputs: Any, batch_size: int, map_structure: Callable[..., An
     """Return a batch with the arrays' most remarkable rows, then one as long as their last batch."""
     import numpy as np
 
-    columns = [values for values in map(sampling.numbers, sampling.arrays(inputs)) if values is not None]
-    count = next(sampling.arrays(inputs)).shape[0]
+    columns = [values for values in map(tensors.numbers, tensors.arrays(inputs)) if values is not None]
+    count = next(tensors.arrays(inputs)).shape[0]
     rows = np.resize(
         [*(row for values in columns for row in _remarkable_rows(values)), *range(min(count, 64))], batch_size
     )
@@ -85,6 +111,6 @@ def rest_of_arrays(inputs: Any, batch_size: int, map_structure: Callable[..., An
 
 def _remarkable_rows(values: Any) -> Iterator[int]:
     # NaN counts as both extremes, and so does Inf as one of them.
-    if values.size and (values.dtype.kind not in "iu" or sampling.may_be_labels(values)):
+    if values.size and (values.dtype.kind not in "iu" or tensors.may_be_labels(values)):
         width = values.size // len(values)
         yield from (values.argmax() // width, values.argmin() // width)

@@ -6,9 +6,11 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from tpuready.records.observations import Stack
-from tpuready.rehearsal import channel, frames, loops
-from tpuready.rehearsal.patching import around
+from tpuready.records.findings import Stage
+from tpuready.records.gaps import GapCode
+from tpuready.records.observations import Feed, Stack
+from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.session import Part, Session
 
 _EPOCHS = 2
 _STEP_NAMES = {"fit": "train_step", "evaluate": "test_step", "predict": "predict_step"}
@@ -27,67 +29,78 @@ class Call:
     feeds: int = 0
     rows: tuple[int, int] | None = None
     """How many rows are fed, and how many the real call would feed."""
+    feed: Feed | None = None
+    """The latest tf.data pipeline, where the backend does not learn of it otherwise."""
+    feed_stages: tuple[Stage, ...] = ()
+
+    @property
+    def place(self) -> str:
+        """` at train.py:12`, for a message."""
+        return f" at {self.stack[-1]}" if self.stack else ""
 
     @property
     def step_name(self) -> str:
         return _STEP_NAMES[self.method]
 
 
-_calls: list[Call] = []
+class Calls(Part):
+    """The calls that are under way."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._calls: list[Call] = []
+
+    @property
+    def current(self) -> Call | None:
+        """The innermost call."""
+        return self._calls[-1] if self._calls else None
+
+    def install(self, model_class: type, callback_list: type, map_structure: Callable[..., Any]) -> None:
+        """Patch one version of Keras."""
+        around = self._session.patcher.around
+
+        @around(model_class, "fit")
+        def _(fit: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+            with self._calling("fit", model) as call:
+                try:
+                    given = inspect.signature(fit).bind(model, *args, **kwargs)
+                except TypeError:
+                    return fit(model, *args, **kwargs)
+                history = _short_fit(self._session, fit, given, call)
+            self._session.part(Loops).stepped()
+            return history
+
+        @around(model_class, "evaluate")
+        def _(evaluate: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+            with self._calling("evaluate", model):
+                return evaluate(model, *args, **kwargs)
+
+        @around(model_class, "predict")
+        def _(predict: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+            with self._calling("predict", model) as call:
+                outputs = predict(model, *args, **kwargs)
+            rows = call.rows
+            return map_structure(lambda output: _lengthened(output, *rows), outputs) if rows else outputs
+
+        for event in ("on_epoch_begin", "on_epoch_end"):
+            around(callback_list, event)(self._with_real_epoch)
+
+    @contextlib.contextmanager
+    def _calling(self, method: str, model: Any) -> Iterator[Call]:
+        self._calls.append(Call(method, model, self._session.code.stack()))
+        try:
+            yield self._calls[-1]
+        finally:
+            self._calls.pop()
+
+    def _with_real_epoch(self, event: Any, callbacks: Any, epoch: int, *args: Any, **kwargs: Any) -> Any:
+        call = self.current
+        if call and call.last_epoch and epoch == call.last_epoch[0]:
+            epoch = call.last_epoch[1]
+        return event(callbacks, epoch, *args, **kwargs)
 
 
-def current() -> Call | None:
-    """Return the innermost call."""
-    return _calls[-1] if _calls else None
-
-
-@contextlib.contextmanager
-def _calling(method: str, model: Any) -> Iterator[Call]:
-    _calls.append(Call(method, model, frames.stack()))
-    try:
-        yield _calls[-1]
-    finally:
-        _calls.pop()
-
-
-def install(model_class: type, callback_list: type, map_structure: Callable[..., Any]) -> None:
-    """Patch one version of Keras."""
-
-    @around(model_class, "fit")
-    def _(fit: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        with _calling("fit", model) as call:
-            try:
-                given = inspect.signature(fit).bind(model, *args, **kwargs)
-            except TypeError:
-                return fit(model, *args, **kwargs)
-            history = _short_fit(fit, given, call)
-        loops.stepped()
-        return history
-
-    @around(model_class, "evaluate")
-    def _(evaluate: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        with _calling("evaluate", model):
-            return evaluate(model, *args, **kwargs)
-
-    @around(model_class, "predict")
-    def _(predict: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-        with _calling("predict", model) as call:
-            outputs = predict(model, *args, **kwargs)
-        rows = call.rows
-        return map_structure(lambda output: _lengthened(output, *rows), outputs) if rows else outputs
-
-    for event in ("on_epoch_begin", "on_epoch_end"):
-        around(callback_list, event)(_with_real_epoch)
-
-
-def _with_real_epoch(event: Any, callbacks: Any, epoch: int, *args: Any, **kwargs: Any) -> Any:
-    call = current()
-    if call and call.last_epoch and epoch == call.last_epoch[0]:
-        epoch = call.last_epoch[1]
-    return event(callbacks, epoch, *args, **kwargs)
-
-
-def _short_fit(fit: Any, given: inspect.BoundArguments, call: Call) -> Any:
+def _short_fit(session: Session, fit: Any, given: inspect.BoundArguments, call: Call) -> Any:
     """Run the first and the last epoch, since callbacks that save or schedule care most about those."""
     arguments = given.arguments
     try:
@@ -97,7 +110,7 @@ def _short_fit(fit: Any, given: inspect.BoundArguments, call: Call) -> Any:
     call.epochs = len(epochs)
     if len(epochs) <= _EPOCHS:
         return fit(*given.args, **given.kwargs)
-    channel.gap("cut", f"fit ran {_EPOCHS} of its {len(epochs):,} epochs{place(call)}", "cut")
+    session.gap(GapCode.CUT, f"fit ran {_EPOCHS} of its {len(epochs):,} epochs{call.place}", "cut")
     frequency = arguments.get("validation_freq", 1)
     if isinstance(frequency, Container):
         validations = sum(epoch + 1 in frequency for epoch in epochs)
@@ -115,11 +128,6 @@ def _short_fit(fit: Any, given: inspect.BoundArguments, call: Call) -> Any:
             length = validations if name.startswith("val_") else len(epochs)
             values[:] = (values + values[-1:] * length)[:length]
     return history
-
-
-def place(call: Call) -> str:
-    """Return ` at train.py:12` for a message."""
-    return f" at {call.stack[-1]}" if call.stack else ""
 
 
 def _lengthened(output: Any, fed: int, real: int) -> Any:

@@ -1,24 +1,25 @@
 """Which line made each layer, and which layers are being called now."""
 
+import contextlib
 import sys
 import threading
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from tpuready.records.findings import Location, Stage, TensorInfo
+from tpuready.records.findings import Location, Stage
 from tpuready.records.observations import Operation, Raised
-from tpuready.rehearsal import failures, frames, sampling
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal import failures, frames, tensors
+from tpuready.rehearsal.session import Part, Session
 
 _BUILDERS = {"symbolic_call", "_symbolic_build", "_functional_construction_call", "compile"}
 """The parts of Keras that see only shapes and types."""
 
 
 @dataclass(frozen=True)
-class Active:
+class ActiveLayer:
     """A layer's call that has not returned."""
 
     frame: FrameType
@@ -26,62 +27,75 @@ class Active:
     location: Location | None
 
 
-class _State(threading.local):
+class _Thread(threading.local):
     def __init__(self) -> None:
-        self.active: list[Active] = []
+        self.active: list[ActiveLayer] = []
         self.stages: list[Stage] | None = None
-        """While this is a list, every layer's outputs are added to it."""
         self.failed: Operation | None = None
         """The innermost layer that the latest exception passed through, with its first input."""
 
 
-state = _State()
-made_at: weakref.WeakKeyDictionary[Any, Location | None] = weakref.WeakKeyDictionary()
+class Layers(Part):
+    """The layers of both versions of Keras."""
 
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._thread = _Thread()
+        self._lines: weakref.WeakKeyDictionary[Any, Location | None] = weakref.WeakKeyDictionary()
+        session.describers.append(self._describe)
 
-def info_of(tensor: Any) -> TensorInfo:
-    """Describe a tensor of any framework."""
-    unknown_rank = getattr(tensor.shape, "rank", 0) is None
-    shape = None if unknown_rank else tuple(size if isinstance(size, int) else None for size in tensor.shape)
-    return TensorInfo(shape, getattr(tensor.dtype, "name", str(tensor.dtype)))
+    @property
+    def active(self) -> list[ActiveLayer]:
+        """The layers that this thread is calling, the innermost last."""
+        return self._thread.active
 
+    def install(self, layer_class: type) -> None:
+        """Patch one version of Keras."""
+        self._session.patcher.around(layer_class, "__init__")(self.remember_line)
+        self._session.patcher.around(layer_class, "__call__")(self._call)
 
-def install(layer_class: type) -> None:
-    """Patch one version of Keras."""
-    failures.describers.append(_describe)
+    def remember_line(self, initialize: Any, thing: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Wraps the `__init__` of a layer or an optimizer."""
+        initialize(thing, *args, **kwargs)
+        if type(thing).__hash__ is not None:
+            self._lines[thing] = self._session.code.here()
 
-    @around(layer_class, "__init__")
-    def _(initialize: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
-        initialize(layer, *args, **kwargs)
-        if type(layer).__hash__ is not None:
-            made_at[layer] = frames.here()
+    def line_of(self, thing: Any) -> Location | None:
+        """Return the user's line that made a layer or an optimizer."""
+        return self._lines.get(thing) if type(thing).__hash__ is not None else None
 
-    @around(layer_class, "__call__")
-    def _(call: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
-        kind = type(layer).__name__
-        location = made_at.get(layer) if type(layer).__hash__ is not None else None
-        state.active.append(Active(sys._getframe(), kind, location))
-        state.failed = None
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[list[Stage]]:
+        """Collect every layer's outputs while a step is traced, if `--shapes` asks for them."""
+        stages: list[Stage] = []
+        self._thread.stages = stages if self._session.job.shapes else None
+        try:
+            yield stages
+        finally:
+            self._thread.stages = None
+
+    def _call(self, call: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        thread, kind, location = self._thread, type(layer).__name__, self.line_of(layer)
+        thread.active.append(ActiveLayer(sys._getframe(), kind, location))
+        thread.failed = None
         try:
             outputs = call(layer, *args, **kwargs)
         except Exception:
-            state.failed = state.failed or Operation(
-                kind, location, kind, next(map(info_of, sampling.arrays(args)), None)
-            )
+            first_input = next(map(tensors.info_of, tensors.arrays(args)), None)
+            thread.failed = thread.failed or Operation(kind, location, kind, first_input)
             raise
         finally:
-            state.active.pop()
-        if state.stages is not None and not hasattr(layer, "layers"):
-            tensors = tuple(map(info_of, sampling.arrays(outputs)))
-            state.stages.append(Stage("", f"{layer.name} ({kind})", tensors, location))
+            thread.active.pop()
+        if thread.stages is not None and not hasattr(layer, "layers"):
+            described = tuple(map(tensors.info_of, tensors.arrays(outputs)))
+            thread.stages.append(Stage("", f"{layer.name} ({kind})", described, location))
         return outputs
 
-
-def _describe(error: BaseException, raised: Raised) -> Raised:
-    passed = (entry.tb_frame.f_code for link in failures.chain(error) for entry in frames.entries(link.__traceback__))
-    inside = [code for code in passed if "keras" in code.co_filename]
-    names = {code.co_name for code in inside}
-    makes_layer = any(code.co_name == "__init__" and "layers" in Path(code.co_filename).parts for code in inside)
-    symbolic = makes_layer or bool(names & _BUILDERS)
-    in_layer = "__call__" in names or "__init__" in names
-    return replace(raised, layer=state.failed if in_layer else None, building=raised.building or symbolic)
+    def _describe(self, error: BaseException, raised: Raised) -> Raised:
+        passed = [(frames.module_of(frame).split("."), frame.f_code.co_name) for frame in failures.passed(error)]
+        inside = [(module, name) for module, name in passed if module[0].startswith(("keras", "tf_keras"))]
+        names = {name for _, name in inside}
+        makes_layer = any(name == "__init__" and "layers" in module for module, name in inside)
+        is_symbolic = makes_layer or bool(names & _BUILDERS)
+        in_layer = "__call__" in names or "__init__" in names
+        return replace(raised, layer=self._thread.failed if in_layer else None, building=raised.building or is_symbolic)

@@ -1,4 +1,4 @@
-"""Telling the backend's patches when an optimizer is handed gradients."""
+"""Telling a backend when an optimizer is handed gradients."""
 
 import contextlib
 import threading
@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpuready.records.findings import Location
+from tpuready.rehearsal.frameworks.keras.layers import Layers
+from tpuready.rehearsal.session import Part, Session
 
 
 @dataclass(frozen=True)
@@ -22,24 +24,64 @@ class Update:
     """The line that made the optimizer, where its own settings are at stake."""
 
 
-listeners: list[Callable[[Update], None]] = []
-_inside = threading.local()
+class Updates(Part):
+    """The calls of Keras's optimizers."""
 
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.listeners: list[Callable[[Update], None]] = []
+        self._thread = threading.local()
 
-def is_updating() -> bool:
-    """Say whether this thread is inside an optimizer."""
-    return getattr(_inside, "optimizer", False)
+    @property
+    def is_under_way(self) -> bool:
+        """This thread is inside an optimizer."""
+        return getattr(self._thread, "in_optimizer", False)
 
+    def watch_keras_3(self, keras: Any) -> None:
+        around, layers = self._session.patcher.around, self._session.part(Layers)
 
-@contextlib.contextmanager
-def announced(update: Update) -> Iterator[None]:
-    """Announce an update, unless it is one optimizer handing on the gradients to another that it wraps."""
-    nested = is_updating()
-    if update.clipped or not nested:
-        for listener in listeners:
+        def apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
+            variables = list(optimizer._trainable_variables if trainable_variables is None else trainable_variables)
+            with self._announced(Update(grads, [getattr(each, "value", each) for each in variables])):
+                return original(optimizer, grads, None if trainable_variables is None else variables)
+
+        around(keras.Optimizer, "apply")(apply)
+        around(keras.optimizers.LossScaleOptimizer, "apply")(apply)
+        around(keras.Optimizer, "__init__")(layers.remember_line)
+
+        @around(keras.Optimizer, "_clip_gradients")
+        def _(clip: Any, optimizer: Any, grads: Any) -> Any:
+            clipped = clip(optimizer, grads)
+            if optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue:
+                self._tell(Update(clipped, (), clipped=True, made_at=layers.line_of(optimizer)))
+            return clipped
+
+    def watch_keras_2(self, keras: Any) -> None:
+        from tf_keras.src.mixed_precision.loss_scale_optimizer import LossScaleOptimizer, LossScaleOptimizerV3
+
+        def apply(original: Any, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
+            pairs = list(grads_and_vars)
+            aggregates = kwargs.get("experimental_aggregate_gradients", True)
+            summed = aggregates and not kwargs.get("skip_gradients_aggregation")
+            with self._announced(Update([pair[0] for pair in pairs], [pair[1] for pair in pairs], summed)):
+                return original(optimizer, pairs, *args, **kwargs)
+
+        optimizers = keras.optimizers
+        for kind in (optimizers.Optimizer, optimizers.legacy.Optimizer, LossScaleOptimizer, LossScaleOptimizerV3):
+            self._session.patcher.around(kind, "apply_gradients")(apply)
+
+    @contextlib.contextmanager
+    def _announced(self, update: Update) -> Iterator[None]:
+        """Announce an update, unless it is one optimizer handing on the gradients to another that it wraps."""
+        is_nested = self.is_under_way
+        if not is_nested:
+            self._tell(update)
+        self._thread.in_optimizer = True
+        try:
+            yield
+        finally:
+            self._thread.in_optimizer = is_nested
+
+    def _tell(self, update: Update) -> None:
+        for listener in self.listeners:
             listener(update)
-    _inside.optimizer = True
-    try:
-        yield
-    finally:
-        _inside.optimizer = nested

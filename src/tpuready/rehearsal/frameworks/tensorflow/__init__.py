@@ -1,25 +1,41 @@
 """The stand-in TPU for TensorFlow: its own `TPUStrategy`, with the layer below `tpu.replicate` replaced."""
 
-from typing import Any
+import functools
+from typing import Any, Final
 
+from tpuready.rehearsal.frameworks.keras.backends import KERAS_2, Backend, Backends
+from tpuready.rehearsal.session import Session
+
+NAME: Final = "TensorFlow"
 _OLDEST = (2, 16)
 
 
-def install(tf: Any) -> None:
-    """Patch TensorFlow, right after its import."""
+def register(session: Session) -> None:
+    session.frameworks["tensorflow"] = NAME
+    for name in ("tensorflow", KERAS_2):
+        session.part(Backends).loaders[name] = functools.partial(_keras_backend, session, name)
+    session.on_import("tensorflow", functools.partial(_install, session))
+
+
+def _install(session: Session, tf: Any) -> None:
     if tuple(int(part) for part in tf.__version__.split(".")[:2]) < _OLDEST:
         raise ImportError("it needs TensorFlow {}.{} or newer".format(*_OLDEST))
     from tpuready.rehearsal.frameworks.tensorflow import (
-        batches,
         devices,
         errors,
         feeds,
         graph_loops,
         host,
-        one_hot,
+        iterators,
         replicate,
         sites,
     )
 
-    for part in (sites, devices, feeds, batches, replicate, host, graph_loops, one_hot, errors):
-        part.install()
+    for part in (sites, devices, feeds, iterators, replicate, host, graph_loops, errors):
+        part.install(session)
+
+
+def _keras_backend(session: Session, name: str) -> Backend:
+    from tpuready.rehearsal.frameworks.tensorflow import keras_backend
+
+    return keras_backend.Keras2(session) if name == KERAS_2 else keras_backend.Keras3(session)

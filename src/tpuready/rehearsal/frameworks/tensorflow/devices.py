@@ -14,40 +14,49 @@ from tensorflow.python.eager import context, remote
 from tensorflow.python.framework import config, ops
 from tensorflow.python.tpu import topology, tpu_strategy_util, tpu_system_metadata
 
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Connected, RetiredAddress
-from tpuready.rehearsal import addresses, channel, frames
-from tpuready.rehearsal.cost import MOST_EXECUTED_CORES
-from tpuready.rehearsal.patching import around, replace
+from tpuready.rehearsal import addresses
+from tpuready.rehearsal.session import Session
+from tpuready.rehearsal.steps.cost import MOST_EXECUTED_CORES
 
 _HOST = "/job:localhost/replica:0/task:0"
 CPU = f"{_HOST}/device:CPU:0"
 
 
-def _workers() -> dict[str, list[str]]:
-    return {"worker": [addresses.SUPPLIED_ADDRESS] * channel.job.tpu.hosts}
+def _workers(session: Session) -> dict[str, list[str]]:
+    return {"worker": [addresses.SUPPLIED_ADDRESS] * session.job.tpu.hosts}
 
 
-def _names() -> list[str]:
-    return [f"{_HOST}/device:TPU:{core}" for core in range(channel.job.tpu.cores)]
+def _names(session: Session) -> list[str]:
+    return [f"{_HOST}/device:TPU:{core}" for core in range(session.job.tpu.cores)]
 
 
 class _Jobs(dict[str, list[str]]):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+
     def __missing__(self, job: str) -> list[str]:
         if job != "worker":
             raise KeyError(job)
-        addresses.report("worker", job, KeyError(job))
-        return _workers()[job]
+        addresses.report(self._session, "worker", job, KeyError(job))
+        return _workers(self._session)[job]
 
 
 class _LocalCluster(tf.train.ClusterSpec):
     """The empty cluster of a TPU VM."""
 
+    def __init__(self, session: Session) -> None:
+        super().__init__({})
+        self._session = session
+
     def as_dict(self) -> _Jobs:
-        return _Jobs()
+        return _Jobs(self._session)
 
     def _supplied(self, job: str) -> Any:
-        addresses.report("worker", job, ValueError(f"No such job in cluster: {job!r}"))
-        return tf.train.ClusterSpec(_workers())
+        addresses.report(self._session, "worker", job, ValueError(f"No such job in cluster: {job!r}"))
+        return tf.train.ClusterSpec(_workers(self._session))
 
     def job_tasks(self, job_name: str) -> Any:
         return self._supplied(job_name).job_tasks(job_name)
@@ -59,97 +68,97 @@ class _LocalCluster(tf.train.ClusterSpec):
         return self._supplied(job_name).task_address(job_name, task_index)
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Replace everything that would look for a TPU."""
-    _install_resolver()
-    _install_device_lists()
-    _install_strategy()
-    _install_input()
+    _install_resolver(session)
+    _install_device_lists(session)
+    _install_strategy(session)
+    _install_input(session)
 
 
-def _install_resolver() -> None:
+def _install_resolver(session: Session) -> None:
     resolver = tpu_cluster_resolver.TPUClusterResolver
 
-    @around(resolver, "__init__")
+    @session.patcher.around(resolver, "__init__")
     def _(initialize: Any, self: Any, tpu: Any = None, *args: Any, **kwargs: Any) -> None:
         name = tpu[0] if isinstance(tpu, list) and tpu else tpu
         name = name.decode() if isinstance(name, bytes) else name or os.environ.get("TPU_NAME")
-        is_pod = channel.job.tpu.hosts > 1
+        is_pod = session.job.tpu.hosts > 1
         if is_pod and name == "local":
-            channel.emit_once(RetiredAddress("no-name", name, frames.stack()))  # to a pod, that is no name
+            session.emit_once(RetiredAddress("no-name", name, session.code.stack()))  # to a pod, that is no name
         elif not name:
-            addresses.report("no-name", "TPU_NAME", ValueError("Please provide a TPU Name to connect to."))
+            addresses.report(session, "no-name", "TPU_NAME", ValueError("Please provide a TPU Name to connect to."))
         elif name.startswith("grpc://") and addresses.SUPPLIED_ADDRESS not in name:
-            channel.emit_once(RetiredAddress("grpc", name, frames.stack()))
+            session.emit_once(RetiredAddress("grpc", name, session.code.stack()))
         # Under any other name the real resolver would ask the cloud's metadata server.
         initialize(self, "local", job_name=kwargs.get("job_name", "worker"))
         self.stands_for_remote = is_pod or name not in (None, "", "local")
 
     def metadata(self: Any) -> Any:
-        devices = [types.SimpleNamespace(name=name, device_type="TPU") for name in _names()]
+        devices = [types.SimpleNamespace(name=name, device_type="TPU") for name in _names(session)]
         return tpu_system_metadata.TPUSystemMetadata(len(devices), 1, len(devices), None, devices)
 
     def initialize_system(*args: Any, **kwargs: Any) -> Any:
-        tpu = channel.job.tpu
+        tpu = session.job.tpu
         coordinates = [tpu.coordinates(core) for core in range(tpu.cores)]
         return topology.Topology(mesh_shape=[*tpu.grid, tpu.cores_per_chip], device_coordinates=[coordinates])
 
     def cluster_spec(self: Any) -> Any:
-        return tf.train.ClusterSpec(_workers()) if self.stands_for_remote else _LocalCluster({})
+        return tf.train.ClusterSpec(_workers(session)) if self.stands_for_remote else _LocalCluster(session)
 
-    replace(resolver, "cluster_spec", cluster_spec)
-    replace(resolver, "get_tpu_system_metadata", metadata)
-    replace(resolver, "num_accelerators", lambda *args, **kwargs: {"TPU": len(_names())})
-    replace(tpu_strategy_util, "initialize_tpu_system_impl", initialize_system)
-    replace(tpu_strategy_util, "shutdown_tpu_system_impl", _nothing)
-    replace(remote, "connect_to_cluster", _nothing)
+    session.patcher.replace(resolver, "cluster_spec", cluster_spec)
+    session.patcher.replace(resolver, "get_tpu_system_metadata", metadata)
+    session.patcher.replace(resolver, "num_accelerators", lambda *args, **kwargs: {"TPU": len(_names(session))})
+    session.patcher.replace(tpu_strategy_util, "initialize_tpu_system_impl", initialize_system)
+    session.patcher.replace(tpu_strategy_util, "shutdown_tpu_system_impl", _nothing)
+    session.patcher.replace(remote, "connect_to_cluster", _nothing)
     for module in (tf.config, tf.compat.v1.config):
-        replace(module, "experimental_connect_to_cluster", _nothing)
-        replace(module, "experimental_connect_to_host", _nothing)
+        session.patcher.replace(module, "experimental_connect_to_cluster", _nothing)
+        session.patcher.replace(module, "experimental_connect_to_host", _nothing)
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
     return None
 
 
-def _install_device_lists() -> None:
+def _install_device_lists(session: Session) -> None:
     def logical(original: Any, device_type: str | None = None) -> list[Any]:
-        tpus = [context.LogicalDevice(name.removeprefix(_HOST), "TPU") for name in _names()]
+        tpus = [context.LogicalDevice(name.removeprefix(_HOST), "TPU") for name in _names(session)]
         return original(device_type) + (tpus if device_type in (None, "TPU") else [])
 
     def physical(original: Any, device_type: str | None = None) -> list[Any]:
-        tpus = [context.PhysicalDevice(f"/physical_device:TPU:{core}", "TPU") for core in range(len(_names()))]
+        tpus = [context.PhysicalDevice(f"/physical_device:TPU:{core}", "TPU") for core in range(len(_names(session)))]
         return original(device_type) + (tpus if device_type in (None, "TPU") else [])
 
     for module in (tf.config, tf.config.experimental):
-        around(module, "list_logical_devices")(logical)
-        around(module, "list_physical_devices")(physical)
+        session.patcher.around(module, "list_logical_devices")(logical)
+        session.patcher.around(module, "list_physical_devices")(physical)
 
-    @around(ops, "device")
+    @session.patcher.around(ops, "device")
     def _(device: Any, name: Any) -> Any:
         return device(CPU if isinstance(name, str) and re.search(r"(?i)\btpu:|/job:worker", name) else name)
 
     # Cores that wait for each other each hold a thread, so the pool must keep its size.
-    replace(tf.config.threading, "set_inter_op_parallelism_threads", _nothing)
+    session.patcher.replace(tf.config.threading, "set_inter_op_parallelism_threads", _nothing)
     config.set_inter_op_parallelism_threads(8 * MOST_EXECUTED_CORES)
 
 
-def _install_strategy() -> None:
+def _install_strategy(session: Session) -> None:
     extended = tpu_strategy.TPUExtended
 
-    @around(extended, "__init__")
+    @session.patcher.around(extended, "__init__")
     def _(initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
         cores, parts = self._tpu_devices.shape
         if parts > 1:
-            channel.give_up("unsupported", "tpuready cannot rehearse a TensorFlow model that is split over cores")
+            session.give_up(GapCode.UNSUPPORTED, "tpuready cannot rehearse a TensorFlow model that is split over cores")
         self._tpu_devices = np.full((cores, 1), CPU, dtype=object)
         self._host_device = CPU
         self._device_input_worker_devices = {CPU: [CPU] * cores}
         self._host_input_worker_devices = {CPU: [CPU] * cores}
-        channel.emit_once(Connected(frames.stack()))
+        session.emit_once(Connected(session.code.stack()))
 
-    @around(extended, "_create_variable")
+    @session.patcher.around(extended, "_create_variable")
     def _(create: Any, self: Any, next_creator: Any, **kwargs: Any) -> Any:
         if len(self._tpu_devices) <= MOST_EXECUTED_CORES:
             return create(self, next_creator, **kwargs)
@@ -163,13 +172,14 @@ def _install_strategy() -> None:
         return create(self, shared, **kwargs)
 
     # A packed variable needs a device for each of its parts.
-    tf.distribute.Strategy._enable_packed_variable_in_eager_mode = property(lambda self: False, _nothing)
+    never = property(lambda self: False, _nothing)
+    session.patcher.add(tf.distribute.Strategy, "_enable_packed_variable_in_eager_mode", never)
 
 
-def _install_input() -> None:
+def _install_input(session: Session) -> None:
     """Deal the cores' batches from one iterator. A prefetcher for each core takes seconds to start and to stop."""
 
-    @around(dataset_ops.DatasetV2, "_apply_debug_options")
+    @session.patcher.around(dataset_ops.DatasetV2, "_apply_debug_options")
     def _(apply: Any, dataset: Any) -> Any:
         # An iterator that tunes itself can take as long to end as it has lived.
         untuned = tf.data.Options()
@@ -177,8 +187,10 @@ def _install_input() -> None:
         return dataset_ops._OptionsDataset(apply(dataset), untuned)
 
     worker = input_lib._SingleWorkerOwnedDatasetIterator
-    replace(input_lib, "_should_use_multi_device_iterator", lambda options: False)
-    replace(worker, "get_next_as_list", lambda self, name=None: [self._iterator.get_next() for _ in self._devices])
-    replace(
+    session.patcher.replace(input_lib, "_should_use_multi_device_iterator", lambda options: False)
+    session.patcher.replace(
+        worker, "get_next_as_list", lambda self, name=None: [self._iterator.get_next() for _ in self._devices]
+    )
+    session.patcher.replace(
         worker, "get_next_as_optional_list", lambda self: [self._iterator.get_next_as_optional() for _ in self._devices]
     )

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tpuready.rehearsal.frameworks.tensorflow import graphs, one_hot
+from tpuready.rehearsal.frameworks.tensorflow import graphs
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
+from tpuready.rehearsal.frameworks.tfdata import one_hot
 
 _SEEDED = {"StatelessRandomGetKeyCounter": 0, "StatelessRandomGetKeyCounterAlg": 0} | dict.fromkeys(
     ("StatelessRandomUniform", "StatelessRandomNormal", "StatelessTruncatedNormal", "StatelessRandomUniformInt"), 1

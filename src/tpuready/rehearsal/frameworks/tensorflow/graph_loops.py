@@ -1,72 +1,75 @@
 """Cutting short the loops inside a `tf.function` that hold a step.
 
-Such a loop runs until its time is used up. Its later turns are cheap, since the step then repeats earlier outputs,
+Such a loop runs until its budget is spent. Its later turns are cheap, since the step then repeats earlier outputs,
 so it reaches the last batch of small data and ends on endless data.
 """
 
 import sys
 import time
-import weakref
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.ops import while_v2
 
 from tpuready.records.findings import Location
-from tpuready.rehearsal import channel, frames, loops, sampling
-from tpuready.rehearsal.frameworks.tensorflow import tracing
-from tpuready.rehearsal.patching import around
+from tpuready.records.gaps import GapCode
+from tpuready.rehearsal import budgets, frames
+from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
+from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.sampling import FIRST_BATCHES
+from tpuready.rehearsal.session import Session
 
-_SECONDS = 2.0
-_with_steps: weakref.WeakSet[Any] = weakref.WeakSet()
+_HOLDS_STEP = "_tpuready_holds_step"
 
 
 def mark_step() -> None:
     """Note that the graph being built, and so each graph around it, holds a step."""
     graph = tf.compat.v1.get_default_graph()
-    while getattr(graph, "building_function", False) and graph not in _with_steps:
-        _with_steps.add(graph)
+    while getattr(graph, "building_function", False) and not holds_step(graph):
+        setattr(graph, _HOLDS_STEP, True)
         graph = graph.outer_graph
 
 
 def holds_step(graph: Any) -> bool:
-    return graph in _with_steps
+    return hasattr(graph, _HOLDS_STEP)
 
 
-class _Clock:
-    """The time that one loop has had beyond its first turns, over all entries into it."""
+class _TurnCounter:
+    """Called after each turn of one loop. It returns the turn's number, or -1 once the loop's budget is spent."""
 
-    def __init__(self, place: Location | None) -> None:
-        self._place = place
-        self._spent = 0.0
-        self._last = 0.0
+    def __init__(self, session: Session, place: Location | None) -> None:
+        self._session, self._loops, self._place = session, session.part(Loops), place
+        self._allowance = budgets.Allowance(session, budgets.GRAPH_LOOP, f"the loop at {place}")
+        self._clock, self._fed_bytes = 0.0, 0
 
     def __call__(self, turn: int) -> Any:
-        now = time.monotonic()
-        self._spent += now - self._last if turn > sampling.HEAD else 0
-        self._last = now
-        if turn > sampling.HEAD and self._spent > _SECONDS:
-            loops.say_cut(self._place)
-            channel.gap("last-batch", f"the loop at {self._place} did not reach its end in the time allowed for it")
-            return -1
-        return turn
+        seconds, fed = time.monotonic() - self._clock, self._loops.fed_bytes - self._fed_bytes
+        self._clock, self._fed_bytes = time.monotonic(), self._loops.fed_bytes
+        if turn <= FIRST_BATCHES:
+            return turn
+        self._allowance.spend(fed, seconds)
+        if not self._allowance.is_spent():
+            return turn
+        self._loops.say_cut(self._place)
+        self._session.gap(GapCode.LAST_BATCH, f"the loop at {self._place} did not reach its end in the turns allowed")
+        return -1
 
 
-def _is_users_loop() -> bool:
+def _is_users_loop(session: Session) -> bool:
     for frame in frames.outwards(sys._getframe(3)):
-        if not frame.f_globals.get("__name__", "").startswith(("tensorflow.", "tpuready.rehearsal")):
-            return frames.locate(frame) is not None
+        if not frames.module_of(frame).startswith(("tensorflow.", "tpuready.rehearsal", "tpuready.patching")):
+            return session.code.locate(frame) is not None
     return False
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Give each of the user's graph loops a count of turns, which becomes negative when it must stop."""
 
-    @around(while_v2, "while_loop")
+    @session.patcher.around(while_v2, "while_loop")
     def _(loop: Any, cond: Any, body: Any, loop_vars: Any, shape_invariants: Any = None, **options: Any) -> Any:
-        if tracing.current() or not isinstance(loop_vars, list | tuple) or not _is_users_loop():
+        if session.part(Tracer).current or not isinstance(loop_vars, list | tuple) or not _is_users_loop(session):
             return loop(cond, body, loop_vars, shape_invariants, **options)
-        clock = _Clock(frames.here())
+        counter = _TurnCounter(session, session.code.here())
 
         def counted_cond(turn: Any, state: Any) -> Any:
             return tf.logical_and(turn >= 0, tf.reshape(cond(*state), ()))
@@ -75,7 +78,7 @@ def install() -> None:
             result = body(*state)
             result = result if isinstance(result, list | tuple) and _fits(result, state) else [result]
             if holds_step(tf.compat.v1.get_default_graph()):
-                turn = tf.reshape(tf.numpy_function(clock, [turn + 1], tf.int64), ())
+                turn = tf.reshape(tf.numpy_function(counter, [turn + 1], tf.int64), ())
             return [turn, list(result)]
 
         invariants = None if shape_invariants is None else [tf.TensorShape(()), list(shape_invariants)]

@@ -1,5 +1,6 @@
 """Finishing a lowered step: the TPU's resize calls and random generator, stable names, and what the step costs."""
 
+import collections
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -9,8 +10,8 @@ from tensorflow.compiler.xla.service import hlo_pb2
 
 from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Operation
-from tpuready.rehearsal.cost import Cost, largest
 from tpuready.rehearsal.frameworks.tensorflow import sites
+from tpuready.rehearsal.steps.cost import Cost, largest
 
 MARK = "tpuready:"
 _LOOP_TURNS = 32
@@ -67,33 +68,34 @@ class Program:
                 _become_zero(marker)
 
     def _cost(self) -> Cost:
-        computations = {computation.id: computation for computation in self._module.computations}
-        known: dict[int, float] = {}
-
-        def flops(number: int) -> float:
-            if number not in known:
-                known[number] = sum(
-                    self._own_flops(each)
-                    + sum(map(flops, each.called_computation_ids)) * (_LOOP_TURNS if each.opcode == "while" else 1)
-                    for each in computations[number].instructions
-                )
-            return known[number]
-
+        """Return one core's work."""
+        runs = collections.Counter({self._module.entry_computation_id: 1})
+        flops = elements = operations = 0.0
+        for computation in reversed(self._module.computations):  # each comes before those that it calls
+            times = runs[computation.id]
+            for each in computation.instructions:
+                for called in each.called_computation_ids:
+                    runs[called] += times * (_LOOP_TURNS if each.opcode == "while" else 1)
+                results = 0 if each.opcode in _VIEWS else math.prod(each.shape.dimensions)
+                if terms := self._terms_of_a_product(each):
+                    flops += 2 * results * terms * times
+                else:
+                    elements += results * times
+                operations += times
         sizes = [_bytes(each.shape) for each in self._instructions() if each.opcode not in _VIEWS]
-        return Cost(flops(self._module.entry_computation_id), max(sizes, default=0), sum(sizes))
+        return Cost(flops, elements, operations, max(sizes, default=0), sum(sizes))
 
-    def _own_flops(self, instruction: Any) -> float:
-        elements = math.prod(instruction.shape.dimensions)
+    def _terms_of_a_product(self, instruction: Any) -> float:
+        """Return how many terms are summed for each result, or 0 for an operation that is no product."""
         if instruction.opcode == "dot":
             left = self._by_id[instruction.operand_ids[0]].shape.dimensions
-            contracted = instruction.dot_dimension_numbers.lhs_contracting_dimensions
-            return 2 * elements * math.prod(left[axis] for axis in contracted)
+            return math.prod(left[axis] for axis in instruction.dot_dimension_numbers.lhs_contracting_dimensions)
         if instruction.opcode == "convolution":
             kernel = self._by_id[instruction.operand_ids[1]].shape.dimensions
             outputs = kernel[instruction.convolution_dimension_numbers.kernel_output_feature_dimension]
             skipped = math.prod(axis.base_dilation for axis in instruction.window.dimensions)
-            return 2 * elements * math.prod(kernel) / max(1, outputs * skipped)
-        return 0 if instruction.opcode in _VIEWS else elements
+            return math.prod(kernel) / max(1, outputs * skipped)
+        return 0
 
     def _rename(self, index: sites.Index) -> tuple[tuple[Operation, ...], tuple[Operation, ...]]:
         """Replace names and stack traces, which differ between runs, by numbers that lead to the user's lines."""

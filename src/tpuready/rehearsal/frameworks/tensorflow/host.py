@@ -1,39 +1,44 @@
 """Training that happens outside any step on the TPU."""
 
+import functools
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import concrete_function
 
 from tpuready.records.observations import TrainedOnHost
-from tpuready.rehearsal import channel, frames, loops, variety
-from tpuready.rehearsal.frameworks.keras import calls, updates
-from tpuready.rehearsal.frameworks.tensorflow import graph_loops, tracing, variables
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.frameworks.keras.calls import Calls
+from tpuready.rehearsal.frameworks.keras.updates import Update, Updates
+from tpuready.rehearsal.frameworks.tensorflow import graph_loops, variables
+from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
+from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.session import Session
+from tpuready.rehearsal.steps.pipeline import Pipeline
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Hear of every update, and count a call of a graph that holds one as a step."""
-    updates.listeners.append(_on_update)
+    session.part(Updates).listeners.append(functools.partial(_on_update, session))
 
-    @around(concrete_function.ConcreteFunction, "_call_flat")
+    @session.patcher.around(concrete_function.ConcreteFunction, "_call_flat")
     def _(call: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         if graph_loops.holds_step(function.graph):
             if tf.executing_eagerly():
-                loops.stepped()
-                variety.graph_calls += 1
+                session.part(Loops).stepped()
+                session.part(Pipeline).entered_graph()
             else:
                 graph_loops.mark_step()
         return call(function, *args, **kwargs)
 
 
-def _on_update(update: updates.Update) -> None:
-    if trace := tracing.current():
-        tracing.tap(trace, update)
+def _on_update(session: Session, update: Update) -> None:
+    tracer = session.part(Tracer)
+    if trace := tracer.current:
+        tracer.tap(trace, update)
     elif not update.clipped:
         unscoped = next(filter(None, map(variables.unscoped_of, update.variables)), None)
-        channel.emit_once(TrainedOnHost(frames.stack(), calls.current() is not None, unscoped))
+        session.emit_once(TrainedOnHost(session.code.stack(), session.part(Calls).current is not None, unscoped))
         if tf.executing_eagerly():
-            loops.stepped()
+            session.part(Loops).stepped()
         else:
             graph_loops.mark_step()

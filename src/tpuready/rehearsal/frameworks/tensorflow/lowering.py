@@ -18,6 +18,7 @@ from tpuready.records.observations import Operation
 from tpuready.rehearsal.frameworks.tensorflow import graphs, hlo, sites
 from tpuready.rehearsal.frameworks.tensorflow.devices import CPU
 from tpuready.rehearsal.frameworks.tensorflow.tracing import OUTSIDE_COMPILATION, Trace
+from tpuready.rehearsal.steps.call import CannotLower
 
 _RESIZES = {
     "ResizeBilinear": "ResizeBilinear",
@@ -37,8 +38,8 @@ _Kind = tuple[str, tuple[tuple[str, str], ...]]
 
 
 @dataclass
-class Lowering:
-    """How to lower one trace."""
+class Lowerer:
+    """Lowers one trace, for any sizes."""
 
     trace: Trace
     soft_placement: bool
@@ -73,7 +74,7 @@ class Lowering:
             except (ValueError, tf.errors.OpError) as error:
                 missing = set(_without_kernel(str(error))) - self.host_kinds
                 if not self.soft_placement or not missing or len(self.host_kinds) > _MOST_HOST_KINDS:
-                    raise Refusal(_INSIDE_A_RESIZE.sub(r"\1\2` with op \1", str(error))) from error
+                    raise CannotLower(_INSIDE_A_RESIZE.sub(r"\1\2` with op \1", str(error))) from error
                 self.host_kinds |= missing
             else:
                 return hlo.Program(code, self.trace.index)
@@ -109,10 +110,6 @@ class Lowering:
         if value.dtype not in (tf.half, tf.bfloat16, tf.float32, tf.int32, tf.uint32):
             return tf.cast(self._sum(tf.cast(value, tf.float32)), value.dtype)
         return gen_xla_ops.xla_all_reduce(value, [list(range(self.trace.cores))], "Add", "CrossReplica")
-
-
-class Refusal(Exception):
-    """TensorFlow's bridge to XLA refused the step."""
 
 
 def _without_kernel(message: str) -> Iterator[_Kind]:

@@ -1,13 +1,13 @@
 """Looking at the values that go into a step and come out of it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tpuready.records.observations import KernelFailed, NonFinite, Operation, OutOfRange, SameRandomness, StepInfo
-from tpuready.rehearsal import channel, sampling
+from tpuready.records.observations import KernelFailed, Operation, OutOfRange, SameRandomness, StepInfo
+from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.tensorflow import sites
 from tpuready.rehearsal.frameworks.tensorflow.execution import Cores
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
@@ -40,61 +40,34 @@ def labelled_inputs(trace: Trace) -> list[tuple[int, Any]]:
     return found
 
 
-def check_labels(step: StepInfo, labelled: Iterable[tuple[int, Any]], inputs: Sequence[Sequence[Any]]) -> bool:
-    """Report labels that the loss has no class for, without running the step; say whether all were valid."""
-    valid = True
+def bad_labels(
+    step: StepInfo, labelled: Iterable[tuple[int, Any]], batch: Sequence[Sequence[Any]]
+) -> Iterator[OutOfRange]:
+    """Yield the labels that a loss has no class for, without running the step."""
     for at, op in labelled:
-        labels = np.concatenate([core[at].numpy().ravel() for core in inputs])
-        classes = op.inputs[0].shape[-1]
-        if labels.size and sampling.is_finite(labels) and not 0 <= int(labels.min()) <= int(labels.max()) < classes:
-            low, high, valid = int(labels.min()), int(labels.max()), False
-            channel.emit_once(OutOfRange(step, "label", low, high, classes, sites.of(op).location))
-    return valid
+        labels = np.concatenate([core[at - 1].numpy().ravel() for core in batch])  # input 0 is the core's number
+        if labels.size and tensors.is_finite(labels):
+            low, high, classes = int(labels.min()), int(labels.max()), op.inputs[0].shape[-1]
+            if low < 0 or high >= classes:
+                yield OutOfRange(step, "label", low, high, classes, sites.of(op).location)
 
 
-def report_failure(step: StepInfo, rows: tuple[int, ...], error: Exception, trace: Trace) -> None:
-    """Report what a CPU kernel raised. XLA's kernels raise nothing, so a TPU would have gone on."""
+def failure(step: StepInfo, rows: tuple[int, ...], error: Exception, trace: Trace) -> OutOfRange | KernelFailed:
+    """Describe what a CPU kernel raised. XLA's kernels raise nothing, so a TPU would have gone on."""
     message = getattr(error, "message", str(error))
     operation = failing_operation(message, trace)
     location = operation.location if operation else None
     if match := _BAD_LABEL.search(message):
-        channel.emit_once(OutOfRange(step, "label", int(match[1]), int(match[1]), int(match[2]), location))
-    elif match := _BAD_ID.search(message):
-        channel.emit_once(OutOfRange(step, "id", int(match[1]), int(match[1]), int(match[2]), location))
-    else:
-        channel.emit_once(KernelFailed(step, rows, message[-1500:], operation))
+        return OutOfRange(step, "label", int(match[1]), int(match[1]), int(match[2]), location)
+    if match := _BAD_ID.search(message):
+        return OutOfRange(step, "id", int(match[1]), int(match[1]), int(match[2]), location)
+    return KernelFailed(step, rows, message[-1500:], operation)
 
 
-def report_watched(step: StepInfo, cores: Cores) -> None:
-    """Report seeds that all cores shared in the latest run, and indices past a `one_hot`'s depth."""
+def watched(step: StepInfo, cores: Cores) -> Iterator[SameRandomness | OutOfRange]:
+    """Yield the seeds that all cores shared in the latest run, and indices past a `one_hot`'s depth."""
     for op, seeds in cores.seeds.items():
         if step.trains and 1 < step.cores == len(seeds) and len(set(seeds)) == 1:
-            channel.emit_once(SameRandomness(step, sites.operation(op)))
+            yield SameRandomness(step, sites.operation(op))
     for op, (low, high, depth) in cores.one_hots.items():
-        channel.emit_once(OutOfRange(step, "label", low, high, depth, sites.of(op).location))
-
-
-def first_non_finite(named: Iterable[tuple[str, Any]], infinity_too: bool = True) -> str | None:
-    """Name the first tensor with NaN or Inf. Without `infinity_too`, Inf counts only in what is shaped like a loss."""
-    for name, tensor in named:
-        values = sampling.numbers(tensor)
-        if values is None or sampling.is_finite(values):
-            continue
-        if infinity_too or values.ndim <= 1 or np.isnan(values).any():
-            return name
-    return None
-
-
-class Health:
-    """Reports the first NaN or Inf of a run. Everything after it would only repeat the cause."""
-
-    def __init__(self) -> None:
-        self.spoiled = False
-
-    def report(self, found: NonFinite) -> None:
-        if not self.spoiled and (found.input or found.output or found.variable):
-            self.spoiled = bool(found.output or found.variable)
-            channel.emit_once(found)
-
-
-health = Health()
+        yield OutOfRange(step, "label", low, high, depth, sites.of(op).location)

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tpuready.rehearsal.frameworks.tensorflow import hlo, lowering, tracing
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
+from tpuready.rehearsal.steps.call import CannotLower
 
 Shapes = tuple[tuple[int, ...], ...]
 CORE_NUMBER = tf.TensorSpec((), tf.int32)
@@ -23,6 +24,7 @@ class Changed(Exception):
 class Recipe:
     """A step's Python function over flat inputs. The sequences have an entry for each input but the core's number."""
 
+    tracer: tracing.Tracer
     computation: Callable[..., Any]
     specs: tuple[Any, ...]
     sharded: tuple[bool, ...]
@@ -37,7 +39,7 @@ class Recipe:
     outer_graph: Any
 
     def trace(self, cores: int, specs: Sequence[Any] | None = None) -> Trace:
-        return tracing.trace(self.computation, [CORE_NUMBER, *(self.specs if specs is None else specs)], cores)
+        return self.tracer.trace(self.computation, [CORE_NUMBER, *(self.specs if specs is None else specs)], cores)
 
     def rows(self, shapes: Sequence[Shapes]) -> tuple[int, ...]:
         """Return how many rows of the batch each core has, or nothing if the step gets no batch."""
@@ -65,7 +67,7 @@ class Recipe:
         pairs = zip(shapes, self.sharded, strict=True)
         return tuple((rows, *shape[1:]) if sharded and len(shape) else tuple(shape) for shape, sharded in pairs)
 
-    def lower(self, how: lowering.Lowering, bounds: Shapes, captures: Sequence[Any]) -> hlo.Program:
+    def lower(self, how: lowering.Lowerer, bounds: Shapes, captures: Sequence[Any]) -> hlo.Program:
         """Lower a trace of this step."""
         specs = [
             CORE_NUMBER,
@@ -73,7 +75,7 @@ class Recipe:
         ]
         texts = [at + 1 for at, spec in enumerate(self.specs) if spec.dtype == tf.string]
         if not self.soft_placement and not all(self.literal_text[at - 1] for at in texts):
-            raise lowering.Refusal("Unsupported data type for TPU: string")
+            raise CannotLower("Unsupported data type for TPU: string")
         return how.lower(specs, [(), *self.dynamic], captures, texts)
 
     def retrace(self, first: Trace, captures: Sequence[Any], rows: int, cores: int) -> tuple[Trace, list[Any]]:

@@ -1,5 +1,6 @@
 """`tpu.replicate` for a machine with no TPU: trace the step once, and leave a call to Python in its place."""
 
+import functools
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,56 +15,79 @@ from tensorflow.python.platform import device_context
 from tensorflow.python.tpu import tpu
 from tensorflow.python.util import variable_utils
 
-from tpuready.records.findings import Stage
-from tpuready.records.observations import Stages, StepInfo
-from tpuready.rehearsal import channel, frames, patching
-from tpuready.rehearsal.cost import MOST_EXECUTED_CORES
-from tpuready.rehearsal.frameworks.keras import calls, layers
-from tpuready.rehearsal.frameworks.tensorflow import feeds, graph_loops, tracing, variables
+from tpuready.records.observations import StepInfo
+from tpuready.rehearsal.frameworks.keras.calls import Calls
+from tpuready.rehearsal.frameworks.keras.layers import Layers
+from tpuready.rehearsal.frameworks.tensorflow import NAME, graph_loops, tracing, variables
 from tpuready.rehearsal.frameworks.tensorflow.devices import CPU
 from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe
 from tpuready.rehearsal.frameworks.tensorflow.steps import Step
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.frameworks.tfdata.feeds import Feeds
+from tpuready.rehearsal.session import Part, Session
+from tpuready.rehearsal.steps.cost import MOST_EXECUTED_CORES
+from tpuready.rehearsal.steps.pipeline import Pipeline
+from tpuready.rehearsal.tensors import info_of
 
 
-class _State(threading.local):
-    name = "step"
+class _Thread(threading.local):
+    step_name = "step"
     failed: StepInfo | None = None
-    """The step whose trace raised last."""
 
 
-state = _State()
+class Replicator(Part):
+    """What `strategy.run` has been asked to do."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.thread = _Thread()
+        self.callbacks: list[_Callback] = []
+        """TensorFlow's registry holds them only weakly."""
+
+    @property
+    def failed_step(self) -> StepInfo | None:
+        """The step whose trace raised last in this thread."""
+        return self.thread.failed
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Replace `tpu.replicate`, and watch what a step does while it is traced."""
-    variables.install()
-    patching.replace(tpu, "replicate", _replicate)
-    patching.replace(device_context, "enclosing_tpu_context", lambda: (made := tracing.current()) and made.context)
-    around(gen_tpu_ops, "cross_replica_sum")(tracing.with_core_number)
-    around(gen_tpu_ops, "all_to_all")(tracing.with_core_number)
+    patcher, tracer = session.patcher, session.part(tracing.Tracer)
+    variables.install(session)
+    patcher.replace(tpu, "replicate", functools.partial(_replicate, session))
+    patcher.replace(device_context, "enclosing_tpu_context", lambda: tracer.current and tracer.current.context)
+    patcher.around(gen_tpu_ops, "cross_replica_sum")(tracer.with_core_number)
+    patcher.around(gen_tpu_ops, "all_to_all")(tracer.with_core_number)
 
-    @around(tpu_strategy, "validate_run_function")
+    @patcher.around(tpu_strategy, "validate_run_function")
     def _(validate: Any, function: Any) -> None:
-        state.name = getattr(function, "__name__", None) or getattr(getattr(function, "func", 0), "__name__", "step")
+        named = function if hasattr(function, "__name__") else getattr(function, "func", None)
+        session.part(Replicator).thread.step_name = getattr(named, "__name__", "step")
         validate(function)
 
-    @around(tf.GradientTape, "gradient")
+    @patcher.around(tf.GradientTape, "gradient")
     def _(gradient: Any, tape: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
-        if made := tracing.current():
+        if made := tracer.current:
             made.losses += [loss for loss in tf.nest.flatten(target) if isinstance(loss, tf.Tensor)]
         return gradient(tape, target, *args, **kwargs)
 
-    @around(polymorphic_function.Function, "__init__")
+    @patcher.around(polymorphic_function.Function, "__init__")
     def _(initialize: Any, function: Any, *args: Any, **kwargs: Any) -> None:
         # A step is lowered whole in any case, and XLA on the CPU cannot call back into the rehearsal.
-        initialize(function, *args, **kwargs | {"jit_compile": None} if kwargs.get("jit_compile") else kwargs)
+        if kwargs.get("jit_compile"):
+            kwargs["jit_compile"] = None
+        initialize(function, *args, **kwargs)
 
 
 def _replicate(
-    computation: Any, inputs: Any, maximum_shapes: Any = None, padding_spec: Any = None, **options: Any
+    session: Session,
+    computation: Any,
+    inputs: Any,
+    maximum_shapes: Any = None,
+    padding_spec: Any = None,
+    **options: Any,
 ) -> list[Any]:
-    if tracing.current():
+    tracer = session.part(tracing.Tracer)
+    if tracer.current:
         raise ValueError("TPU computations cannot be nested: strategy.run was called inside a step")
     structure, *_ = inputs = variable_utils.convert_variables_to_tensors(inputs)
     given = [tf.nest.flatten(core, expand_composites=True) for core in inputs]
@@ -81,6 +105,7 @@ def _replicate(
     # TensorFlow pads, and so makes dynamic, only what could differ between cores.
     padded = bool(maximum_shapes) and len(inputs) > 1 and options["xla_options"].enable_xla_dynamic_padder
     recipe = Recipe(
+        tracer,
         flat_computation,
         specs,
         sharded=tuple(len(given) == 1 or any(core[at] is not given[0][at] for core in given) for at in present),
@@ -93,9 +118,9 @@ def _replicate(
         strategy=tf.distribute.get_strategy(),
         outer_graph=tf.compat.v1.get_default_graph(),
     )
-    info, trace = _trace(recipe, len(inputs))
+    info, trace = _trace(session, recipe, len(inputs))
     graph_loops.mark_step()
-    outputs = _call_back(Step(info, recipe, trace, by_keras=calls.current() is not None), trace, tensors)
+    outputs = _call_back(Step(session, info, recipe, trace), trace, tensors)
     return [_packed(trace.outputs, values) for values in outputs]
 
 
@@ -103,20 +128,19 @@ def _common_shape(tensors: Sequence[Any]) -> Any:
     return tensors[0].shape.most_specific_common_supertype([tensor.shape for tensor in tensors])
 
 
-def _trace(recipe: Recipe, cores: int) -> tuple[StepInfo, tracing.Trace]:
-    inputs, call = tuple(map(layers.info_of, recipe.specs)), calls.current()
-    info = StepInfo(call.step_name if call else state.name, frames.stack(), inputs, cores, feed=feeds.feeding(inputs))
-    stages = layers.state.stages = [] if channel.job.shapes else None
-    try:
-        trace = recipe.trace(cores)
-    except Exception:
-        state.failed = info
-        raise
-    finally:
-        layers.state.stages = None
-        if stages is not None:
-            path = (*feeds.stages_of(info.feed), Stage("", "per-core batch", inputs), *stages)
-            channel.emit_once(Stages(tuple(replace(stage, step=info.name) for stage in path)))
+def _trace(session: Session, recipe: Recipe, cores: int) -> tuple[StepInfo, tracing.Trace]:
+    thread, feeds, call = session.part(Replicator).thread, session.part(Feeds), session.part(Calls).current
+    name, inputs = call.step_name if call else thread.step_name, tuple(map(info_of, recipe.specs))
+    info = StepInfo(name, session.code.stack(), inputs, cores, feed=feeds.like(inputs), framework=NAME)
+    with session.part(Layers).recording() as layers:
+        try:
+            trace = recipe.trace(cores)
+        except Exception:
+            thread.failed = info
+            raise
+        finally:
+            if session.job.shapes:
+                session.part(Pipeline).report_stages(info, feeds.stages_of(info.feed), layers)
     return replace(info, trains=bool(trace.taps)), trace
 
 
@@ -157,7 +181,7 @@ def _call_back(step: Step, trace: tracing.Trace, inputs: list[list[Any]]) -> lis
         trace.copies[id(each)][core] if id(each) in trace.copies else each for core in executed for each in captured
     ]
     callback = _Callback(step, cores, len(inputs[0]), len(captured))
-    _callbacks.append(callback)
+    step.session.part(Replicator).callbacks.append(callback)
     outputs = gen_script_ops.eager_py_func(
         input=[*(tensor for core in inputs for tensor in core), *copies],
         token=script_ops._py_funcs.insert(callback),
@@ -169,7 +193,3 @@ def _call_back(step: Step, trace: tracing.Trace, inputs: list[list[Any]]) -> lis
     for output, traced in zip(outputs, graph.outputs * cores, strict=True):
         output.set_shape(traced.shape)
     return _chunks(outputs, len(graph.outputs), cores)
-
-
-_callbacks: list[_Callback] = []
-"""TensorFlow's registry holds them weakly."""

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Scaling, StepInfo
-from tpuready.rehearsal import channel, sampling
+from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.tensorflow import execution, graphs, sites, variables
 from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
+from tpuready.rehearsal.session import Session
 
 _NEAR = 1.25
 _UNIFORM = {"RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2"}
@@ -25,9 +27,10 @@ _REDUCTIONS = {"Mean", "Sum"}
 
 
 @dataclass(frozen=True)
-class Sample:
+class Probe:
     """A training step with the first core's inputs, kept until the program is over."""
 
+    session: Session
     step: StepInfo
     recipe: Recipe
     trace: Trace
@@ -48,12 +51,14 @@ class Sample:
             together = self._gradient_sizes(self.trace, self.inputs, self.captures)
             alone = self._gradient_sizes(single, tiled, captures)
         except Exception:
-            channel.gap("loss-scaling", f"{step.name} cannot be run on one core, so its update was not measured")
+            self.session.gap(
+                GapCode.LOSS_SCALING, f"{step.name} cannot be run on one core, so its update was not measured"
+            )
             return
         for number in sorted(together.keys() & alone.keys()):
             tap, sizes, expected = self.trace.taps[number], together[number], alone[number]
-            if len(sizes) == len(expected) and sampling.is_finite(sizes + expected) and sizes.any() and expected.any():
-                channel.emit(self._described(sizes * (cores if tap.summed else 1), expected, number, single))
+            if len(sizes) == len(expected) and tensors.is_finite(sizes + expected) and sizes.any() and expected.any():
+                self.session.emit(self._described(sizes * (cores if tap.summed else 1), expected, number, single))
 
     def _gradient_sizes(self, trace: Trace, inputs: Sequence[Any], captures: Sequence[Any]) -> dict[int, Any]:
         """Run one core, as if the others did the same, and return the norm of each gradient by optimizer call."""

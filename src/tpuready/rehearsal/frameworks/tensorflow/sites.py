@@ -1,12 +1,12 @@
 """The user's line behind each operation of a graph."""
 
+import contextlib
 import posixpath
 import sys
 import threading
-import weakref
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import tensorflow as tf
@@ -16,9 +16,10 @@ from tensorflow.python.framework import ops
 
 from tpuready.records.findings import Location
 from tpuready.records.observations import Operation
-from tpuready.rehearsal import frames
-from tpuready.rehearsal.frameworks.keras import layers, updates
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal import tensors
+from tpuready.rehearsal.frameworks.keras.layers import Layers
+from tpuready.rehearsal.frameworks.keras.updates import Updates
+from tpuready.rehearsal.session import Part, Session
 
 
 @dataclass(frozen=True)
@@ -32,75 +33,93 @@ class Site:
     in_optimizer: bool = False
 
 
-class _State(threading.local):
-    def __init__(self) -> None:
-        self.graphs: dict[Any, None] | None = None
-        """While this is a dictionary, every graph that gets an operation is added to it."""
-        self.rejected: tuple[BaseException, tuple[Operation, ...]] | None = None
-        """The latest failure to build an operation, with that operation's inputs."""
-
-
-state = _State()
-boundary: CodeType | None = None
-"""The function that starts a step's trace: the frames outside it did not make the step's operations."""
-_sites: weakref.WeakKeyDictionary[Any, dict[str, Site]] = weakref.WeakKeyDictionary()
+_SITES = "_tpuready_sites"
+"""The attribute of a graph that holds the site of each of its operations, by name."""
 _NOWHERE = Site()
 
 
-def install() -> None:
+class _Thread(threading.local):
+    graphs: dict[Any, None] | None = None
+    boundary: FrameType | None = None
+    rejected: tuple[BaseException, tuple[Operation, ...]] | None = None
+
+
+class Recorder(Part):
+    """Gives every new operation its site."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._thread = _Thread()
+        self._layers, self._updates = session.part(Layers), session.part(Updates)
+
+    @contextlib.contextmanager
+    def tracing(self, graphs: dict[Any, None], boundary: FrameType) -> Iterator[None]:
+        """Collect the graphs that get an operation. The frames outside `boundary` did not make a step's operations."""
+        self._thread.graphs, self._thread.boundary = graphs, boundary
+        try:
+            yield
+        finally:
+            self._thread.graphs = self._thread.boundary = None
+
+    def operands_of_failure(self, errors: Container[BaseException]) -> tuple[Operation, ...]:
+        """Return the inputs of the operation that could not be built, if that is what one of the errors is about."""
+        rejected = self._thread.rejected
+        return rejected[1] if rejected and rejected[0] in errors else ()
+
+    def create(self, create: Any, graph: Any, node: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Wraps the making of an operation."""
+        if not hasattr(graph, _SITES):
+            setattr(graph, _SITES, {})
+        getattr(graph, _SITES)[node.name] = self._site()
+        if self._thread.graphs is not None:
+            self._thread.graphs[graph] = None
+        try:
+            return create(graph, node, inputs, *args, **kwargs)
+        except ValueError as error:
+            self._thread.rejected = (error, tuple(operation(each.op, each) for each in tf.nest.flatten(inputs)))
+            raise
+
+    def _site(self) -> Site:
+        user, boundary, updating = self._session.code, self._thread.boundary, self._updates.is_under_way
+        layer = next((layer for layer in reversed(self._layers.active) if layer.location), None)
+        # This runs for every operation, under a hundred frames, so it calls nothing for those of the frameworks.
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None and frame is not boundary:
+            if layer and frame is layer.frame:
+                return Site(layer.location, layer.name)
+            file = frame.f_code.co_filename
+            if (file in user.sources or file in user.generated) and (location := user.locate(frame)):
+                return Site(location, own=not updating, in_optimizer=updating)
+            frame = frame.f_back
+        return Site(in_optimizer=updating)
+
+
+def install(session: Session) -> None:
     """Record a site for every new operation, and map AutoGraph's generated code back to the user's."""
     tf.debugging.disable_traceback_filtering()
-    autograph_config.CONVERSION_RULES = (
-        autograph_config.DoNotConvert("tpuready.rehearsal"),
-        autograph_config.DoNotConvert("tpuready.guard"),
-        *autograph_config.CONVERSION_RULES,
-    )
+    own_code = map(autograph_config.DoNotConvert, ("tpuready.rehearsal", "tpuready.guard", "tpuready.patching"))
+    session.patcher.replace(autograph_config, "CONVERSION_RULES", (*own_code, *autograph_config.CONVERSION_RULES))
+    session.patcher.around(ops, "_create_c_op")(session.part(Recorder).create)
 
-    @around(autograph, "_convert_actual")
+    @session.patcher.around(autograph, "_convert_actual")
     def _(convert: Any, *args: Any, **kwargs: Any) -> Any:
         converted = convert(*args, **kwargs)
         name = converted.__code__.co_filename
         lines = {at.lineno: (origin.loc.filename, origin.loc.lineno) for at, origin in converted.ag_source_map.items()}
-        if any(file in frames.sources for file, _ in lines.values()):
-            frames.generated.setdefault(name, lines)
+        if any(file in session.code.sources for file, _ in lines.values()):
+            session.code.generated.setdefault(name, lines)
         return converted
-
-    @around(ops, "_create_c_op")
-    def _(create: Any, graph: Any, node: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        _sites.setdefault(graph, {})[node.name] = _site()
-        if state.graphs is not None:
-            state.graphs[graph] = None
-        try:
-            return create(graph, node, inputs, *args, **kwargs)
-        except ValueError as error:
-            state.rejected = (error, tuple(operation(each.op, each) for each in tf.nest.flatten(inputs)))
-            raise
-
-
-def _site() -> Site:
-    active, updating = [layer for layer in layers.state.active if layer.location], updates.is_updating()
-    layer_frame = active[-1].frame if active else None
-    # This runs for every operation, under a hundred frames, so it calls nothing for those of the frameworks.
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None and (code := frame.f_code) is not boundary:
-        if frame is layer_frame:
-            return Site(active[-1].location, active[-1].name)
-        is_known = code.co_filename in frames.sources or code.co_filename in frames.generated
-        if is_known and (location := frames.locate(frame)):
-            return Site(location, own=not updating, in_optimizer=updating)
-        frame = frame.f_back
-    return Site(in_optimizer=updating)
 
 
 def of(op: Any) -> Site:
     """Return an operation's site."""
-    return _sites.get(op.graph, {}).get(op.name, _NOWHERE)
+    return getattr(op.graph, _SITES, {}).get(op.name, _NOWHERE)
 
 
 def operation(op: Any, tensor: Any = None) -> Operation:
     """Describe an operation, with one of its results."""
     site = of(op)
-    return Operation(op.type, site.location, site.layer, None if tensor is None else layers.info_of(tensor))
+    return Operation(op.type, site.location, site.layer, None if tensor is None else tensors.info_of(tensor))
 
 
 class Index:
@@ -117,7 +136,7 @@ class Index:
                     self._add(called.graph, f"{call.name}/")
 
     def _add(self, graph: Any, prefix: str) -> None:
-        for name, site in _sites.get(graph, {}).items() if graph is not None else ():
+        for name, site in getattr(graph, _SITES, {}).items():
             if site.location and not name.startswith("gradient"):
                 self._by_name.setdefault(prefix + name, site)
                 self._by_scope.setdefault(posixpath.dirname(prefix + name), site)

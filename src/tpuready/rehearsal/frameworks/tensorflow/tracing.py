@@ -1,6 +1,7 @@
 """Tracing a step once, for one core, as `tpu.replicate` would."""
 
 import functools
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,9 +16,9 @@ from tensorflow.python.tpu import tpu_function, tpu_replication
 from tensorflow.python.util import variable_utils
 
 from tpuready.records.findings import Location
-from tpuready.rehearsal import frames
 from tpuready.rehearsal.frameworks.keras.updates import Update
 from tpuready.rehearsal.frameworks.tensorflow import sites
+from tpuready.rehearsal.session import Part, Session
 
 OUTSIDE_COMPILATION = "_xla_outside_compilation"
 GRADIENTS_TOKEN = "tpuready-gradients-"
@@ -87,40 +88,62 @@ class _Core(tpu_replication.TPUReplicateContext):
         self.AddOp(op)
 
 
-class _State(threading.local):
+class _Thread(threading.local):
     trace: Trace | None = None
 
 
-_state = _State()
+class Tracer(Part):
+    """Makes the traces, and knows the one that each thread is making."""
 
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._thread = _Thread()
 
-def current() -> Trace | None:
-    """Return the trace that this thread is making."""
-    return _state.trace
+    @property
+    def current(self) -> Trace | None:
+        return self._thread.trace
 
+    def trace(self, computation: Callable[..., Any], specs: Sequence[Any], cores: int) -> Trace:
+        """Trace `computation` over flat inputs, inside the default graph, whose tensors it may capture."""
+        made = Trace(func_graph.FuncGraph("tpu_step"), cores)
+        made.context = _Core(made)
 
-def trace(computation: Callable[..., Any], specs: Sequence[Any], cores: int) -> Trace:
-    """Trace `computation` over flat inputs, inside the default graph, whose tensors it may capture."""
-    made = Trace(func_graph.FuncGraph("tpu_step"), cores)
-    made.context = _Core(made)
+        def on_core(*inputs: Any) -> list[Any]:
+            made.context.Enter()
+            try:
+                with tpu_function.tpu_shard_context(cores):
+                    made.outputs = variable_utils.convert_variables_to_tensors(computation(*inputs))
+                    results = tf.nest.flatten(made.outputs, expand_composites=True)
+                    return [_returned(result) for result in results if is_value(result)]
+            finally:
+                made.context.Exit()
 
-    def on_core(*inputs: Any) -> list[Any]:
-        made.context.Enter()
+        self._thread.trace = made
         try:
-            with tpu_function.tpu_shard_context(cores):
-                made.outputs = variable_utils.convert_variables_to_tensors(computation(*inputs))
-                results = tf.nest.flatten(made.outputs, expand_composites=True)
-                return [_returned(result) for result in results if is_value(result)]
+            with self._session.part(sites.Recorder).tracing(made.graphs, sys._getframe()):
+                func_graph.func_graph_from_py_func(
+                    "tpu_step", on_core, (), {}, signature=list(specs), func_graph=made.graph
+                )
         finally:
-            made.context.Exit()
+            self._thread.trace = None
+        return made
 
-    sites.boundary = trace.__code__
-    _state.trace, sites.state.graphs = made, made.graphs
-    try:
-        func_graph.func_graph_from_py_func("tpu_step", on_core, (), {}, signature=list(specs), func_graph=made.graph)
-    finally:
-        _state.trace = sites.state.graphs = None
-    return made
+    def with_core_number(self, collective: Any, value: Any, group_assignment: Any, *args: Any, **kwargs: Any) -> Any:
+        """Build a cross-core operation whose groups also carry the core's number, which executing it needs.
+
+        Its gradient is built from the same input, and so carries the number too.
+        """
+        made = self.current
+        if made and not (tf.is_tensor(group_assignment) and tf.get_static_value(group_assignment) is None):
+            group_assignment = tf.constant(np.asarray(group_assignment), tf.int32) + made.graph.inputs[0] * made.cores
+        return collective(value, group_assignment, *args, **kwargs)
+
+    def tap(self, made: Trace, update: Update) -> None:
+        """Mark the gradients that an optimizer gets, for a later measurement."""
+        gradients = [tf.convert_to_tensor(each) for each in update.gradients if each is not None]
+        op = tf.raw_ops.PyFunc(input=gradients, token=f"{GRADIENTS_TOKEN}{len(made.taps)}", Tout=[])
+        line = self._session.code.here() if isinstance(op, tf.Operation) and sites.of(op).own else None
+        made.taps.append(Tap(update.summed, update.clipped, update.made_at or line))
 
 
 def is_value(result: Any) -> bool:
@@ -133,22 +156,3 @@ def _returned(result: Any) -> Any:
         return tf.convert_to_tensor(result)
     except (TypeError, ValueError) as error:
         raise ValueError(f"a step on a TPU can return only tensors: {error}") from None
-
-
-def with_core_number(collective: Any, value: Any, group_assignment: Any, *args: Any, **kwargs: Any) -> Any:
-    """Build a cross-core operation whose groups also carry the core's number, which executing it needs.
-
-    Its gradient is built from the same input, and so carries the number too.
-    """
-    made = current()
-    if made and not (tf.is_tensor(group_assignment) and tf.get_static_value(group_assignment) is None):
-        group_assignment = tf.constant(np.asarray(group_assignment), tf.int32) + made.graph.inputs[0] * made.cores
-    return collective(value, group_assignment, *args, **kwargs)
-
-
-def tap(made: Trace, update: Update) -> None:
-    """Mark the gradients that an optimizer gets, for a later measurement."""
-    gradients = [tf.convert_to_tensor(each) for each in update.gradients if each is not None]
-    op = tf.raw_ops.PyFunc(input=gradients, token=f"{GRADIENTS_TOKEN}{len(made.taps)}", Tout=[])
-    own = isinstance(op, tf.Operation) and sites.of(op).own
-    made.taps.append(Tap(update.summed, update.clipped, update.made_at or (frames.here() if own else None)))

@@ -14,7 +14,7 @@ from tensorflow.python.ops import resource_variable_ops
 from tpuready.records.observations import UnscopedVariable
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal.session import Part, Session
 
 _OWNERS: dict[str, Any] = {"optimizers": "optimizer", "metrics": "metric", "layers": "model", "engine": "model"}
 
@@ -30,27 +30,38 @@ class Known:
 
 
 _KNOWN = "_tpuready_variable"
-_unscoped_variables: list[tuple[weakref.ref[Any], UnscopedVariable]] = []
 
 
-def install() -> None:
+class Unscoped(Part):
+    """The variables that were made outside the strategy's scope."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.made: list[tuple[weakref.ref[Any], UnscopedVariable]] = []
+
+    def living(self) -> tuple[UnscopedVariable, ...]:
+        """Return those that the program made, and still holds."""
+        return tuple(unscoped for variable, unscoped in self.made if variable() is not None and unscoped.stack)
+
+
+def install(session: Session) -> None:
     """Describe each new variable on its handle, which is all that a trace holds of it."""
 
     def initialize(original: Any, variable: Any, *args: Any, **kwargs: Any) -> None:
         original(variable, *args, **kwargs)
         name, unscoped = variable.name.rpartition(":")[0] or variable.name, None
         if not isinstance(tf.distribute.get_strategy().extended, tpu_strategy.TPUExtended):
-            unscoped = UnscopedVariable(name, _owner(), frames.stack())
-            _unscoped_variables.append((weakref.ref(variable), unscoped))
+            unscoped = UnscopedVariable(name, _owner(session), session.code.stack())
+            session.part(Unscoped).made.append((weakref.ref(variable), unscoped))
         setattr(variable.handle, _KNOWN, Known(name, variable.dtype, variable.trainable, unscoped))
 
-    around(resource_variable_ops.ResourceVariable, "__init__")(initialize)
-    around(resource_variable_ops.UninitializedVariable, "__init__")(initialize)
+    session.patcher.around(resource_variable_ops.ResourceVariable, "__init__")(initialize)
+    session.patcher.around(resource_variable_ops.UninitializedVariable, "__init__")(initialize)
 
 
-def _owner() -> Any:
-    callers = itertools.takewhile(lambda frame: not frames.locate(frame), frames.outwards(sys._getframe()))
-    modules = [frame.f_globals.get("__name__", "").removeprefix("tf_") for frame in callers]
+def _owner(session: Session) -> Any:
+    callers = itertools.takewhile(lambda frame: not session.code.locate(frame), frames.outwards(sys._getframe()))
+    modules = [frames.module_of(frame).removeprefix("tf_") for frame in callers]
     owners = (owner for part, owner in _OWNERS.items() if any(name.startswith(f"keras.src.{part}") for name in modules))
     return next(owners, "variable")
 
@@ -64,11 +75,6 @@ def unscoped_of(variable: Any) -> UnscopedVariable | None:
     """Return the record of a variable that is not distributed."""
     found = known(variable.handle) if isinstance(variable, resource_variable_ops.BaseResourceVariable) else None
     return found.unscoped if found else None
-
-
-def living_unscoped() -> tuple[UnscopedVariable, ...]:
-    """Return the variables made outside the scope that the program still holds."""
-    return tuple(unscoped for variable, unscoped in _unscoped_variables if variable() is not None and unscoped.stack)
 
 
 def eager(tensor: Any) -> Any:

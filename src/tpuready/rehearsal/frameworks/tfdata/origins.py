@@ -1,7 +1,7 @@
 """Following a tensor back through a tf.data pipeline, to the line that lost its shape or gave it its type."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +10,21 @@ from tensorflow.python.util import nest
 
 from tpuready.records.findings import Location, Shape
 from tpuready.records.observations import Leaf
-from tpuready.rehearsal.frameworks.keras.layers import info_of
-from tpuready.rehearsal.frameworks.tensorflow import sites
+from tpuready.rehearsal.tensors import info_of
 
 SITE = "_tpuready_site"
 """The attribute of a data set that holds the user's line which made it."""
+LineOf = Callable[[Any], Location | None]
+"""Gives the user's line that made an operation."""
 
 
 def site_of(dataset: Any) -> Location | None:
     return getattr(dataset, SITE, None)
+
+
+def kind_of(dataset: Any) -> str:
+    """Return the name of a data set's transformation, such as `Map` or `Batch`."""
+    return type(dataset).__name__.strip("_").removesuffix("Dataset")
 
 
 def is_batching(dataset: Any) -> bool:
@@ -44,7 +50,7 @@ def _trouble(spec: Any, batch_axes: int) -> str | None:
     return "shape" if spec.shape.rank is None or None in spec.shape.as_list()[batch_axes:] else None
 
 
-def leaves(dataset: Any) -> tuple[Leaf, ...]:
+def leaves(dataset: Any, line_of: LineOf) -> tuple[Leaf, ...]:
     """Describe each tensor of a batched data set's elements."""
     specs = nest.flatten_with_tuple_paths(dataset.element_spec)
     seen: list[Shape] = [None] * len(specs)
@@ -52,40 +58,40 @@ def leaves(dataset: Any) -> tuple[Leaf, ...]:
         with contextlib.suppress(tf.errors.OpError, StopIteration, AttributeError):
             seen = [tuple(tensor.shape[1:]) for tensor in tf.nest.flatten(next(iter(dataset)))]
     return tuple(
-        replace(_leaf(dataset, index, spec), path=path, seen=seen[index])
+        replace(_leaf(dataset, index, spec, line_of), path=path, seen=seen[index])
         for index, (path, spec) in enumerate(specs)
         if hasattr(spec, "dtype")
     )
 
 
-def _leaf(dataset: Any, index: int, spec: Any) -> Leaf:
+def _leaf(dataset: Any, index: int, spec: Any, line_of: LineOf) -> Leaf:
     info = info_of(spec)
     if (trouble := _trouble(spec, 1)) is None:
         return Leaf(info)
     layout: Any = {tf.RaggedTensorSpec: "ragged", tf.SparseTensorSpec: "sparse"}.get(type(spec), "dense")
-    origin, origin_op, last, batch_axes = None, "", None, 1
+    origin, last, batch_axes = None, None, 1
     while True:
-        if site_of(dataset):
-            origin, origin_op = site_of(dataset), ""
+        origin = site_of(dataset) or origin
         batch_axes = max(0, batch_axes - is_batching(dataset) + ("Unbatch" in type(dataset).__name__))
         sources = [(source, at) for source in dataset._inputs() for at in range(len(_specs(source)))]
         graph = getattr(getattr(getattr(dataset, "_map_func", None), "function", None), "graph", None)
         if graph is not None and len(graph.outputs) == len(_specs(dataset)) and trouble != "layout":
             path = list(_backwards(graph.outputs[index], trouble, batch_axes))
-            own = [tensor.op for tensor in path if tensor.op.type != "Placeholder" and _is_inside(tensor.op, dataset)]
+            own = [tensor.op for tensor in path if _is_inside(tensor.op, dataset, line_of)]
             if own:
-                last = last or sites.of(own[0]).location
-                origin, origin_op = sites.of(own[-1]).location, own[-1].type
+                last = last or line_of(own[0])
+                origin = line_of(own[-1])
             arguments = [at for at, argument in enumerate(graph.inputs) if argument is path[-1]]
             index = arguments[0] if arguments else len(sources)
         if index >= len(sources) or _trouble(_specs(sources[index][0])[sources[index][1]], batch_axes) != trouble:
-            return Leaf(info, layout, origin, origin_op, last)
+            return Leaf(info, layout, origin, last=last)
         dataset, index = sources[index]
 
 
-def _is_inside(op: Any, dataset: Any) -> bool:
-    site = sites.of(op)
-    return site.location is not None and (op.type != "Identity" or site.location != site_of(dataset))
+def _is_inside(op: Any, dataset: Any, line_of: LineOf) -> bool:
+    if op.type == "Placeholder" or (line := line_of(op)) is None:
+        return False
+    return op.type != "Identity" or line != site_of(dataset)
 
 
 def _backwards(tensor: Any, trouble: str, batch_axes: int) -> Iterator[Any]:

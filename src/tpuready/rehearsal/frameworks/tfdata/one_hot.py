@@ -7,8 +7,8 @@ import tensorflow as tf
 from tensorflow.python.ops import gen_array_ops
 
 from tpuready.records.observations import OutOfRange, StepInfo
-from tpuready.rehearsal import channel, frames
-from tpuready.rehearsal.patching import around
+from tpuready.rehearsal import frames
+from tpuready.rehearsal.session import Session
 
 _NO_LABEL = 255
 
@@ -20,25 +20,30 @@ def beyond(indices: Any, depth: Any) -> tuple[int, int, int] | None:
     return (int(labels.min()), int(labels.max()), int(depth)) if labels.size and labels.max() >= depth else None
 
 
-def install() -> None:
+def install(session: Session) -> None:
     """Watch the calls in tf.data pipelines. Those in a step are watched as it runs."""
 
-    @around(gen_array_ops, "one_hot")
+    @session.patcher.around(gen_array_ops, "one_hot")
     def _(one_hot: Any, indices: Any, depth: Any, *args: Any, **kwargs: Any) -> Any:
-        if not tf.executing_eagerly() and _is_in_pipeline() and (stack := frames.stack()):
-            indices = _watched(tf.convert_to_tensor(indices), depth, StepInfo("the pipeline", stack, (), 1))
+        if not tf.executing_eagerly() and _is_in_pipeline() and (stack := session.code.stack()):
+            indices = _watched(
+                session,
+                tf.convert_to_tensor(indices),
+                depth,
+                StepInfo("the pipeline", stack, (), 1, framework="TensorFlow"),
+            )
         return one_hot(indices, depth, *args, **kwargs)
 
 
 def _is_in_pipeline() -> bool:
-    modules = (frame.f_globals.get("__name__") for frame in frames.outwards(sys._getframe()))
+    modules = (frames.module_of(frame) for frame in frames.outwards(sys._getframe()))
     return "tensorflow.python.data.ops.structured_function" in modules
 
 
-def _watched(indices: Any, depth: Any, pipeline: StepInfo) -> Any:
+def _watched(session: Session, indices: Any, depth: Any, pipeline: StepInfo) -> Any:
     def report(values: Any, limit: Any) -> Any:
         if found := beyond(values, limit):
-            channel.emit_once(OutOfRange(pipeline, "label", *found, pipeline.stack[-1]))
+            session.emit_once(OutOfRange(pipeline, "label", *found, pipeline.stack[-1]))
         return values
 
     def through_python() -> Any:

@@ -6,11 +6,10 @@ import types
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tpuready.rehearsal import channel
 from tpuready.rehearsal.data import feature_specs, missing_data, names, places, services
 from tpuready.rehearsal.data.tfds import splits
 from tpuready.rehearsal.failures import Unavailable
@@ -58,29 +57,28 @@ def test_an_unknown_split_names_the_known_ones():
         splits.count("validation", SIZES)
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(5, 40), st.integers(5, 40), st.sampled_from([1, 3, 4]), st.sampled_from(["JPEG", "PNG"]))
-def test_a_made_up_image_decodes_to_the_shape_that_the_program_gives_it(height, width, channels, encoding):
+def test_a_made_up_image_decodes_to_the_shape_that_the_program_gives_it(new_session, height, width, channels, encoding):
     spec = feature_specs.FeatureSpec("x", "string", encoding=encoding, shape=(height, width, channels))
-    assert np.atleast_3d(Image.open(io.BytesIO(feature_specs.encoded(spec, 3)))).shape == spec.shape
+    assert np.atleast_3d(Image.open(io.BytesIO(feature_specs.encoded(new_session(), spec, 3)))).shape == spec.shape
 
 
-def test_made_up_labels_are_valid_for_any_number_of_classes():
+def test_made_up_labels_are_valid_for_any_number_of_classes(new_session):
     for lowest in (0, 1):
         spec = feature_specs.FeatureSpec("label", "int64", lowest=lowest)
-        assert {feature_specs.values(spec, variant)[0] for variant in range(feature_specs.VARIANTS)} == {
+        assert {feature_specs.values(new_session(), spec, variant)[0] for variant in range(feature_specs.VARIANTS)} == {
             lowest,
             lowest + 1,
         }
 
 
-def test_every_bucket_becomes_a_local_path_and_the_longest_map_wins(monkeypatch):
-    maps = (("gs://a", "/one"), ("gs://a/deep", "/two"))
-    monkeypatch.setattr(channel, "job", types.SimpleNamespace(maps=maps), raising=False)
-    monkeypatch.setattr(places, "_scratch_folder", lambda: "/scratch")
-    monkeypatch.setattr(places, "touched", False)
-    served = [places.local(path) for path in ("gs://a/x", "gs://a/deep/x", "GS://ab/x", "data/x")]
+def test_every_bucket_becomes_a_local_path_and_the_longest_map_wins(new_session):
+    session = new_session(maps=(("gs://a", "/one"), ("gs://a/deep", "/two")))
+    session.part(places.Outside).scratch = "/scratch"
+    served = [places.local(session, path) for path in ("gs://a/x", "gs://a/deep/x", "GS://ab/x", "data/x")]
     assert served == ["/one/x", "/two/x", "/scratch/buckets/ab/x", "data/x"]
-    assert places.shown("/two/x", "gs://a/deep/*") == "gs://a/deep/x"
+    assert places.shown(session, "/two/x", "gs://a/deep/*") == "gs://a/deep/x"
     assert places.remedy("gs://ab/train/*.tfrec") == "pass --map gs://ab=DIR"
 
 
@@ -92,35 +90,38 @@ def test_the_parts_of_a_split_keep_their_names(shares):
 
 
 @pytest.fixture
-def on_windows(monkeypatch):
-    """Give the stand-ins Windows's paths, with C:\\work as the working folder."""
+def on_windows(monkeypatch, new_session):
+    """Give the made-up data Windows's paths, with C:\\work as the working folder."""
     paths = types.SimpleNamespace(**vars(ntpath))
     paths.abspath = lambda path: ntpath.normpath(ntpath.join("C:\\work", path))
     monkeypatch.setattr(places, "os", types.SimpleNamespace(path=paths))
     maps = (("/kaggle/input", "C:\\sample"), ("D:\\Data", "C:\\other"), ("gs://a", "C:\\one"))
-    monkeypatch.setattr(channel, "job", types.SimpleNamespace(maps=maps), raising=False)
-    monkeypatch.setattr(places, "_scratch_folder", lambda: "C:\\scratch")
-    monkeypatch.setattr(places, "touched", False)
+    session = new_session(maps=maps)
+    session.part(places.Outside).scratch = "C:\\scratch"
+    return session
 
 
 def test_on_windows_a_map_serves_each_spelling_of_its_folder(on_windows):
+    session = on_windows
     spellings = ("/kaggle/input/x", "/kaggle/input\\x", "\\kaggle\\input\\x", "C:\\kaggle\\input\\x")
-    assert {(places.map_of(path), places.is_unmapped(path)) for path in spellings} == {("/kaggle/input", False)}
-    assert places.map_of("d:/data/x") == "D:\\Data"
-    assert places.local("gs://a\\x") == "C:\\one/x"
-    assert places.shown("C:\\one\\deep\\x", "gs://a/deep/*") == "gs://a/deep/x"
+    assert {(places.map_of(session, path), places.is_unmapped(session, path)) for path in spellings} == {
+        ("/kaggle/input", False)
+    }
+    assert places.map_of(session, "d:/data/x") == "D:\\Data"
+    assert places.local(session, "gs://a\\x") == "C:\\one/x"
+    assert places.shown(session, "C:\\one\\deep\\x", "gs://a/deep/*") == "gs://a/deep/x"
 
 
 def test_on_windows_a_missing_file_gets_a_map_that_can_be_passed(on_windows):
+    session = on_windows
     (path,) = missing_data.paths_in(str(FileNotFoundError(2, "No such file", "C:\\content\\drive\\x.csv")))
-    assert places.is_unmapped(path)
+    assert places.is_unmapped(session, path)
     assert places.remedy(path) == "pass --map /content=DIR"
 
 
-def test_kagglehub_gives_the_file_asked_for_where_kaggle_or_the_sample_has_it(tmp_path, monkeypatch):
+def test_kagglehub_gives_the_file_asked_for_where_kaggle_or_the_sample_has_it(tmp_path, monkeypatch, new_session):
     monkeypatch.setattr(services, "_INPUT", str(tmp_path))
-    monkeypatch.setattr(channel, "gap", lambda *facts: None)
-    services.fill(kagglehub := types.ModuleType("kagglehub"))
+    services.fill(new_session(), kagglehub := types.ModuleType("kagglehub"))
     assert kagglehub.dataset_download("ann/pets/versions/2", path="a.csv") == f"{tmp_path}/datasets/ann/pets/a.csv"
     assert kagglehub.competition_download("petals", "a.csv") == f"{tmp_path}/competitions/petals/a.csv"
     (tmp_path / "competitions" / "petals").mkdir(parents=True)

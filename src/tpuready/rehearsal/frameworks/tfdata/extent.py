@@ -1,0 +1,40 @@
+"""A pipeline's length and last batch, where they can be told without reading it."""
+
+import functools
+from typing import Any
+
+import tensorflow as tf
+
+from tpuready.rehearsal.frameworks.tfdata import origins
+from tpuready.rehearsal.sampling import Extent
+
+_KEEP_ROWS = {"Map", "ParallelMap", "Prefetch", "Options", "Cache", "Shuffle", "AssertCardinality"}
+
+
+def of(dataset: Any) -> Extent:
+    """Describe a data set of batches."""
+    cardinality, specs = int(dataset.cardinality()), tf.nest.flatten(dataset.element_spec)
+    rows = _last_rows(dataset)
+    return Extent(
+        length=cardinality if cardinality >= 0 else None,
+        endless=cardinality == tf.data.INFINITE_CARDINALITY,
+        fixed_shape=all(isinstance(spec, tf.TensorSpec) and spec.shape.is_fully_defined() for spec in specs),
+        last_batch=functools.partial(_first_rows, dataset, rows) if rows else None,
+    )
+
+
+def _last_rows(batches: Any) -> int | None:
+    for dataset in origins.chain(batches):
+        kind = origins.kind_of(dataset)
+        if kind in ("Batch", "ParallelBatch", "PaddedBatch"):
+            count, size = int(dataset._input_dataset.cardinality()), int(dataset._batch_size)
+            if count < 0:
+                return None
+            return size if dataset._drop_remainder else count % size or size
+        if kind not in _KEEP_ROWS:
+            break
+    return None
+
+
+def _first_rows(dataset: Any, rows: int) -> Any:
+    return tf.nest.map_structure(lambda tensor: tensor[:rows], next(iter(dataset)))

@@ -1,0 +1,102 @@
+"""The state of one rehearsal. Every `install` is handed it, and no module keeps any of its own."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Callable, Iterator
+from types import ModuleType
+from typing import Any, NoReturn, TypeVar
+
+from tpuready.importhooks import after_import
+from tpuready.patching import Patcher
+from tpuready.records.gaps import GapCode
+from tpuready.records.observations import Deviation, Ended, Gap, Raised
+from tpuready.rehearsal.frames import UserCode
+from tpuready.rehearsal.job import Job
+
+Describer = Callable[[BaseException, Raised], Raised]
+Kind = TypeVar("Kind", bound="Part")
+
+
+class Part:
+    """State that one module of the rehearsal owns. Others reach it through `session.part(TheClass)`."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+
+
+class Session:
+    """The job, the line to the parent, the user's code, the patches, and each module's part."""
+
+    def __init__(self, job: Job, emit: Callable[[object], None]) -> None:
+        self.job = job
+        self.emit = emit
+        """Sends an observation to the parent."""
+        self.code = UserCode()
+        self.patcher = Patcher()
+        self.frameworks: dict[str, str] = {}
+        """The name of each framework that can be rehearsed, by its package."""
+        self.describers: list[Describer] = []
+        """Each adds what it knows of an exception that the program did not catch."""
+        self.at_end: list[Callable[[], None]] = []
+        """Work that is put off until the program is over, so that the program cannot notice it."""
+        self._emitted: set[object] = set()
+        self._parts: dict[type, Any] = {}
+
+    def part(self, kind: type[Kind]) -> Kind:
+        """Return the one instance of a class of state, which is made at its first use."""
+        if kind not in self._parts:
+            self._parts.setdefault(kind, kind(self))
+        return self._parts[kind]
+
+    def emit_once(self, observation: object) -> None:
+        """Send an observation unless an equal one was sent before."""
+        if observation not in self._emitted:
+            self._emitted.add(observation)
+            self.emit(observation)
+
+    def gap(self, code: GapCode, message: str, deviation: Deviation | None = None, remedy: str = "") -> None:
+        """Say that something went unchecked."""
+        self.emit_once(Gap(code, message, deviation, remedy))
+
+    def give_up(self, code: GapCode, message: str) -> NoReturn:
+        """End the rehearsal with an inconclusive verdict, in a way that the program cannot catch."""
+        self.emit(Gap(code, message, fatal=True))
+        self.emit(Ended())
+        os._exit(0)
+
+    def on_import(self, package: str, install: Callable[[ModuleType], None]) -> None:
+        """Patch a framework right after its import, and give up if the patches do not fit its version."""
+
+        def attempt(module: ModuleType) -> None:
+            try:
+                install(module)
+            except (ImportError, AttributeError) as error:
+                version = getattr(module, "__version__", "of an unknown version")
+                problem = f"tpuready cannot rehearse with {package} {version} ({error})"
+                self.give_up(GapCode.UNSUPPORTED_VERSION, f"{problem}; see the README for versions that work")
+
+        after_import(package, attempt)
+
+    @contextlib.contextmanager
+    def contained(self) -> Iterator[None]:
+        """Keep a failure of the rehearsal's own code away from the program."""
+        try:
+            yield
+        except Exception as error:
+            self.report_own_failure(error)
+
+    def report_own_failure(self, error: Exception) -> None:
+        """Make the check inconclusive for a bug of tpuready's."""
+        traceback.print_exception(error)
+        self.emit_once(Gap(GapCode.INTERNAL, own_fault(error), "skipped", fatal=True))
+
+
+def own_fault(error: BaseException) -> str:
+    """Describe a failure of the rehearsal's own code."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    detail = " ".join(str(error).split())[:300]
+    return (
+        f"tpuready itself failed ({type(error).__name__} in {place.name}: {detail}); "
+        "this says nothing about the program, so please report it"
+    )
