@@ -11,8 +11,8 @@ from IPython.core.error import UsageError as MagicError
 from IPython.display import display
 
 from tpuready import report
-from tpuready.checking import check_program
-from tpuready.checking.run import Listener
+from tpuready.api import check_and_mark
+from tpuready.checking.listener import Listener
 from tpuready.cli.check import Format, options_of, parse, show
 from tpuready.cli.output import ParseError
 from tpuready.program import Program, Sources, from_cells
@@ -77,7 +77,7 @@ def _check(program: Program, flags: Mapping[str, Any]) -> None:
         print(text, file=sys.stderr)
 
     listener = Listener(notice=say, output=say if flags["verbose"] else None, reports_interrupt=True)
-    result, sources = check_program(program, options_of(flags), listener), Sources(program)
+    result, sources = check_and_mark(program, options_of(flags), listener), Sources(program)
     if flags["output_format"] == Format.TEXT:
         display({"text/plain": report.to_text(result, sources), "text/html": report.to_html(result, sources)}, raw=True)
     else:

@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tpuready.explain.pasted import MESSAGES, decode, diagnose, pattern_of
+from tpuready.catalogue import messages
+from tpuready.explain.pasted import decode, diagnose
 
 # Each row: the codes, words that the message must hold, and an error as a framework or the compiler words it.
 ERRORS = [line.split("\t") for line in Path(__file__).with_name("errors.tsv").read_text().splitlines()]
@@ -33,8 +34,13 @@ def test_an_error_is_explained_however_it_was_pasted(codes, words, error):
         assert words.replace(" ", "") in diagnoses[0].message.replace(" ", ""), way
 
 
-def test_every_known_message_has_a_sample():
-    assert [known.match for known in MESSAGES if not any(re.search(known.match, row[2]) for row in ERRORS)] == []
+@pytest.mark.parametrize("known", messages.known(), ids=lambda known: known.match[:40])
+def test_whatever_check_recognises_explain_does_too(known):
+    samples = [error for _, _, error in ERRORS if re.search(known.match, error)]
+    explained = [error for error in samples if set(known.codes) <= {one.code for one in diagnose(error)}]
+    assert explained, "errors.tsv needs a sample for this message"
+    if known.kind:
+        assert any(messages.recognise(known.kind, error).message == known for error in explained)
 
 
 def test_the_core_count_in_the_log_decides_what_is_a_global_batch():
@@ -56,6 +62,8 @@ def test_a_log_that_repeats_an_error_with_new_numbers_stays_short():
         "Epoch 1/2 - loss: 0.31",
         "\\ud800 \\",
         "rm: /mnt/x: Device or resource busy",
+        "I use dynamic padding, and complex128 is not supported. My old GPU is no longer supported.",
+        "TypeError: unsupported operand type(s) for +: 'int' and 'str'",
     ],
 )
 def test_unknown_text_gets_no_guess(text):
@@ -87,8 +95,8 @@ def test_an_error_is_found_in_a_log_that_does_not_decode_cleanly(data):
 
 def test_no_pattern_can_match_a_long_stretch_of_text():
     """What a pattern can match bounds the work at each place, and so makes the search linear."""
-    for known in MESSAGES:
-        assert re._parser.parse(pattern_of(known).pattern).getwidth()[1] < 2000, known.match
+    for known in messages.known():
+        assert re._parser.parse(messages.compiled(known.match).pattern).getwidth()[1] < 2000, known.match
 
 
 @pytest.mark.parametrize("start", ["", "&#", "\x1b[", "Incompatible shapes: [", "support Op '", "/dev/accel"])

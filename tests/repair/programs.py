@@ -2,14 +2,14 @@
 
 import difflib
 import textwrap
-from typing import Any
 
 from tpuready.program import Cell, Program, from_cells
 from tpuready.program.reading import with_sources
+from tpuready.records.codes import Facts
 from tpuready.records.findings import Finding, Location, Severity
-from tpuready.repair import rewrites
-from tpuready.repair.patch import Patch
-from tpuready.repair.source.code import Code
+from tpuready.repair.offers import offers
+from tpuready.repair.rewrite import Patch
+from tpuready.repair.source.code import SourceCode
 
 IMPORTS = "import tensorflow as tf\nimport keras\n"
 SET_UP = IMPORTS + 'strategy = tf.distribute.TPUStrategy(tf.distribute.cluster_resolver.TPUClusterResolver("local"))\n'
@@ -30,12 +30,14 @@ def at(program: Program, piece: str) -> Location:
     return next(Location(program.path, line, cell) for cell, line, text in reversed(lines) if piece in text)
 
 
-def finding(program: Program, code: str, piece: str, severity: Severity = "error", **facts: Any) -> Finding:
-    return Finding(code, severity, f"{code} at {piece}", "its help", at(program, piece), facts=facts)
+def finding(
+    program: Program, code: str, piece: str, severity: Severity = "error", facts: Facts | None = None
+) -> Finding:
+    return Finding(code, severity, f"{code} at {piece}", "its help", at(program, piece), facts=facts or Facts())
 
 
 def patches(program: Program, found: Finding) -> list[Patch]:
-    return list(rewrites.patches(Code(program, cores=8), found))
+    return list(offers(SourceCode(program, cores=8), found))
 
 
 def text(program: Program) -> str:

@@ -5,17 +5,20 @@ from dataclasses import replace
 import pytest
 from repair.programs import at, expect, finding, patches, script, text
 
+from tpuready.records.codes import BadInput, DataEnds, RefusedOperation, TooLarge, UnevenBatch
 from tpuready.records.findings import TensorInfo
-from tpuready.records.observations import DataRunsOut, Feed, Leaf, Operation, StepInfo
+from tpuready.records.observations import Feed, Leaf, StepInfo
 
 SLICES = "tf.data.Dataset.from_tensor_slices(x)"
 
 
-def batch_finding(program, code="empty-replica-batch", size=32, trains=True, taker="fit(", **facts):
+def batch_finding(program, code="empty-replica-batch", size=32, trains=True, taker="fit(", facts=None):
     stack = (at(program, taker),)
     site = at(program, ".batch(") if ".batch(" in text(program) else None
-    step = StepInfo("step", stack, (), 8, trains, Feed((), stack, batch_site=site, batch_size=size))
-    return finding(program, code, taker, **{"step": step, "rows": (1, 1, 1, 0, 0, 0, 0, 0), **facts})
+    step = StepInfo(
+        "step", stack, (), 8, trains, Feed((), stack, batch_site=site, batch_size=size), framework="TensorFlow"
+    )
+    return finding(program, code, taker, facts=replace(facts or UnevenBatch((1, 1, 1, 0, 0, 0, 0, 0)), step=step))
 
 
 def test_training_data_drops_its_remainder():
@@ -99,7 +102,8 @@ def test_a_batch_size_changes_where_it_is_set(setting, size):
     source = f"{setting}\ndef make(n):\n    return {SLICES}.batch(n)\nmodel.fit(make({size}))\n"
     program = script(source)
     [patch] = patches(
-        program, batch_finding(program, "batch-not-divisible", rows=(3, 3, 3, 3, 2, 2, 2, 2), every_step=True)
+        program,
+        batch_finding(program, "batch-not-divisible", facts=UnevenBatch((3, 3, 3, 3, 2, 2, 2, 2), every_step=True)),
     )
     assert text(patch.code.program).endswith(source.replace("20", "24"))
     assert "24 examples in place of 20" in patch.changes
@@ -110,13 +114,12 @@ def test_a_batch_that_fits_keeps_its_form_and_its_average():
         "SIZE = {0} * strategy.num_replicas_in_sync\ndata = d.batch(SIZE)\nf(global_batch_size={1})\nmodel.fit(data)\n"
     )
     program = script(source.format(64, 512))
-    [patch] = patches(program, batch_finding(program, "out-of-memory", rows=64, rows_that_fit=16))
+    [patch] = patches(program, batch_finding(program, "out-of-memory", facts=TooLarge(64, 16)))
     assert text(patch.code.program).endswith(source.format(16, 128))
 
 
 def runs_out(program, trains=True):
-    seen = DataRunsOut((at(program, "fit("),), 3, 4, trains, 4)
-    return finding(program, "data-exhausted", "fit(", "warning", seen=seen)
+    return finding(program, "data-exhausted", "fit(", "warning", DataEnds(3, trains, stack=(at(program, "fit("),)))
 
 
 def test_only_training_is_repeated_and_only_if_it_still_ends():
@@ -144,7 +147,9 @@ model.fit(data)
 def unknown(program, *seen):
     leaf = Leaf(TensorInfo(None, "float32"), origin=at(program, "py_function"))
     leaves = tuple(replace(leaf, path=(index,), seen=shape) for index, shape in enumerate(seen))
-    return finding(program, "unknown-shape", "py_function", leaf=leaves[0], feed=Feed(leaves, (at(program, "fit("),)))
+    return finding(
+        program, "unknown-shape", "py_function", facts=BadInput(leaves[0], feed=Feed(leaves, (at(program, "fit("),)))
+    )
 
 
 def test_a_shape_that_the_model_does_not_declare_is_unsafe():
@@ -184,10 +189,11 @@ def test_augmentation_in_each_style_of_model(old, new):
     assert head + new + "model.fit(data.map(" in text(patch.code.program)
 
 
-@pytest.mark.parametrize(("kind", "count"), [("StringFormat", 1), ("Unique", 0)])
-def test_soft_placement_is_for_printing_only(kind, count):
+@pytest.mark.parametrize("only_logs", [True, False])
+def test_soft_placement_is_for_printing_only(only_logs):
     program = script("tf.print(loss)\n")
-    assert len(patches(program, finding(program, "unsupported-op", "print", operation=Operation(kind, None)))) == count
+    found = finding(program, "unsupported-op", "print", facts=RefusedOperation(only_logs))
+    assert bool(patches(program, found)) == only_logs
 
 
 def test_augmentation_moves_and_is_not_removed():
@@ -219,7 +225,7 @@ def test_augmentation_moves_and_is_not_removed():
 
 def fed_with(program, code, *leaves):
     feed = Feed(leaves, (at(program, "fit("),))
-    return finding(program, code, "data =", feed=feed, leaf=leaves[0])
+    return finding(program, code, "data =", facts=BadInput(leaves[0], feed=feed))
 
 
 def test_ragged_rows_are_padded_for_training_only():
@@ -264,7 +270,9 @@ def on_jax(program, step="predict_step", piece="model.predict", fillable=True):
     info = StepInfo(step, (at(program, piece),), (), 8, framework="JAX")
     return [
         each.summary.split()[0]
-        for each in patches(program, finding(program, "partial-batch", piece, step=info, fillable=fillable))
+        for each in patches(
+            program, finding(program, "partial-batch", piece, facts=UnevenBatch((), fillable=fillable, step=info))
+        )
     ]
 
 

@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 import tpuready.checking
 from tpuready.cli import app
 from tpuready.program import from_cells
+from tpuready.records.codes import RemovedName
 from tpuready.records.findings import Report
 from tpuready.repair import diffs
 
@@ -39,8 +40,8 @@ FAULT = "model.fit_generator(x)  # {}"
 
 def check(program, *settings):
     """Stand in for a check, which is not what these tests are about."""
-    facts = {"name": "fit_generator", "replacement": "fit"}
-    found = (finding(program, "removed-api", "fit_generator", **facts),) if "fit_generator" in text(program) else ()
+    facts = RemovedName("fit_generator", "fit")
+    found = (finding(program, "removed-api", "fit_generator", facts=facts),) if "fit_generator" in text(program) else ()
     return Report("blocked" if found else "ready", "v5e-8", None, found)
 
 

@@ -3,12 +3,13 @@
 import pytest
 from repair.programs import IMPORTS, SET_UP, at, expect, finding, notebook, patches, script, text
 
-from tpuready.records.observations import Raised, StepInfo, TrainedOnHost, UnscopedVariable
+from tpuready.records.codes import Facts, HostTraining, OutsideScope
+from tpuready.records.observations import Raised, StepInfo, UnscopedVariable
 
 
 def outside(program, made, used):
     unscoped = UnscopedVariable("kernel", "model", (at(program, made),))
-    return finding(program, "variable-outside-scope", made, unscoped=unscoped, used=(at(program, used),))
+    return finding(program, "variable-outside-scope", made, facts=OutsideScope(unscoped, stack=(at(program, used),)))
 
 
 def test_a_functional_model_moves_whole_and_its_strings_stay():
@@ -104,8 +105,8 @@ def step(x, y):
 
 
 def on_host(program, *pieces):
-    seen = TrainedOnHost(tuple(at(program, piece) for piece in pieces), False)
-    return finding(program, "step-outside-strategy", pieces[-1], "warning", seen=seen)
+    stack = tuple(at(program, piece) for piece in pieces)
+    return finding(program, "step-outside-strategy", pieces[-1], "warning", HostTraining(stack=stack))
 
 
 def test_a_tape_loop_keeps_its_update_and_its_log():
@@ -205,13 +206,16 @@ def test_the_step_is_decorated_where_its_caller_cannot_be():
 
 def test_a_plain_data_set_is_distributed():
     program = script(PARTS + "for batch in data:\n    train(batch)\n")
-    found = finding(program, "step-outside-strategy", "train(", step=StepInfo("step", (at(program, "train("),), (), 8))
+    step = StepInfo("step", (at(program, "train("),), (), 8, framework="TensorFlow")
+    found = finding(program, "step-outside-strategy", "train(", facts=Facts(step=step))
     wanted = "-for batch in data:\n+for batch in strategy.experimental_distribute_dataset(data):"
     expect(program, found, wanted, unsafe=True)
 
 
 def per_replica(program, piece):
-    return finding(program, "per-replica-value", piece, raised=Raised(("TypeError",), "", (at(program, piece),)))
+    return finding(
+        program, "per-replica-value", piece, facts=Facts(raised=Raised(("TypeError",), "", (at(program, piece),)))
+    )
 
 
 @pytest.mark.parametrize(

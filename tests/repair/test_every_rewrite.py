@@ -17,7 +17,7 @@ from tpuready.program import from_cells
 from tpuready.records import tpus
 from tpuready.repair import showing
 from tpuready.repair.loop import Repairer
-from tpuready.repair.table import REWRITES
+from tpuready.repair.offers import all_rewrites
 
 HERE = Path(__file__).parent
 CASES = sorted(each.stem for each in (HERE / "broken").glob("*.py"))
@@ -34,7 +34,7 @@ def read(case):
 
 
 def test_every_rewrite_has_a_case():
-    assert {name for case in CASES for name in read(case)[1]} == {name for each in REWRITES.values() for name in each}
+    assert {name for case in CASES for name in read(case)[1]} == {each.name for each in all_rewrites()}
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from repair.programs import IMPORTS, at, finding, notebook, script, text
 
+from tpuready.records.codes import Facts, RemovedName, TooLarge
 from tpuready.records.findings import Related, Report, Step, Unchecked
 from tpuready.records.observations import Feed, Raised, StepInfo
 from tpuready.repair import porting
@@ -22,7 +23,8 @@ def report(*found, finished=True, unchecked=(), steps=(TRAIN,)):
 
 
 def raises(program, *pieces, code="program-error"):
-    return finding(program, code, pieces[-1], raised=Raised(("E",), "", tuple(at(program, each) for each in pieces)))
+    raised = Raised(("E",), "", tuple(at(program, each) for each in pieces))
+    return finding(program, code, pieces[-1], facts=Facts(raised=raised))
 
 
 def idle(program):
@@ -30,7 +32,7 @@ def idle(program):
 
 
 def renamed(program):
-    return finding(program, "removed-api", "tf.log", name="tensorflow.log", replacement="tensorflow.math.log")
+    return finding(program, "removed-api", "tf.log", facts=RemovedName("tensorflow.log", "tensorflow.math.log"))
 
 
 def refusals(program, before, after, unsafe=False):
@@ -82,7 +84,7 @@ def test_a_last_batch_that_depends_on_the_real_data_needs_unsafe():
     program = script(MODEL + FIT, IMPORTS)
 
     def after(new):
-        return report(unchecked=[Unchecked("last-batch", f"whether the batch at {at(new, '.fit(')} divides")])
+        return report(unchecked=[Unchecked("last-batch", "whether it divides", location=at(new, ".fit("))])
 
     assert "--unsafe" in refusals(program, report(idle(program)), after)[0]
     assert refusals(program, report(idle(program)), after, unsafe=True) == []
@@ -110,7 +112,7 @@ def test_an_error_is_uncovered_only_where_the_earlier_check_did_not_get(program,
 def test_within_one_function_the_order_of_the_lines_tells(piece, was_reached):
     program = script("def main():\n    first()\n    tf.log(1)\n    last()\nmain()\n")
     stop = renamed(program)
-    stop = replace(stop, facts={**stop.facts, **raises(program, "main", "tf.log").facts})
+    stop = replace(stop, facts=replace(stop.facts, raised=raises(program, "main", "tf.log").facts.raised))
     why = refusals(
         program, report(stop, finished=False), lambda new: report(raises(new, "main", piece), finished=False)
     )
@@ -132,7 +134,6 @@ def test_a_repaired_stop_does_not_cover_for_another_repair():
 FAILURES = [
     Unchecked("compiler", "the compiler was killed", fatal=True),
     Unchecked("internal", "a patch failed", fatal=True),
-    Unchecked("stopped", "the program stopped: tpuready itself failed", fatal=True),
     Unchecked("a-later-kind", "something else", fatal=True),
 ]
 
@@ -154,7 +155,7 @@ def test_a_check_that_failed_does_not_prove_a_move_to_jax(failure):
 
 def test_a_moved_program_must_get_as_far_as_the_original():
     def missing(program):
-        stop = Unchecked("missing-data", f"the program stopped at {at(program, 'predict')}", fatal=True)
+        stop = Unchecked("missing-data", "the program stopped", fatal=True, location=at(program, "predict"))
         return report(finished=False, unchecked=[stop])
 
     program = script(MODEL + FIT + PREDICT)
@@ -166,7 +167,7 @@ def test_a_moved_program_must_get_as_far_as_the_original():
 @pytest.mark.parametrize(("piece", "kept"), [("first", False), ("last", True)])
 def test_a_new_stop_counts_unless_it_lies_behind_the_repaired_one(piece, kept):
     def after(new):
-        stop = Unchecked("missing-package", f"the program stopped at {at(new, piece)}", fatal=True)
+        stop = Unchecked("missing-package", "the program stopped", fatal=True, location=at(new, piece))
         return report(finished=False, unchecked=[stop])
 
     program = script("first()\ntf.log(1)\nlast()\n")
@@ -175,10 +176,8 @@ def test_a_new_stop_counts_unless_it_lies_behind_the_repaired_one(piece, kept):
 
 def memory(program, code, severity="warning", tensor="Dense"):
     call = at(program, ".fit(")
-    step = StepInfo("train_step", (call,), (), 8, True, Feed((), (call,)))
-    return replace(
-        finding(program, code, tensor, severity, step=step, rows=8, rows_that_fit=2), related=(Related(call, ""),)
-    )
+    step = StepInfo("train_step", (call,), (), 8, True, Feed((), (call,)), framework="TensorFlow")
+    return replace(finding(program, code, tensor, severity, TooLarge(8, 2, step=step)), related=(Related(call, ""),))
 
 
 @pytest.mark.parametrize(

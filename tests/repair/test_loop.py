@@ -1,5 +1,6 @@
 """The loop and the command, with a checker that reads the text in place of running it."""
 
+import logging
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,12 +11,14 @@ from typer.testing import CliRunner
 
 import tpuready.checking
 from tpuready.cli import app
+from tpuready.records.codes import Code, DataEnds, Facts, RemovedName
 from tpuready.records.errors import UsageError
 from tpuready.records.findings import Report, Step, Unchecked
-from tpuready.records.observations import DataRunsOut, Feed, Raised, StepInfo
-from tpuready.repair import rewrites
+from tpuready.records.observations import Feed, Raised, StepInfo
+from tpuready.repair import offers
 from tpuready.repair.loop import Repairer
 from tpuready.repair.marking import marked
+from tpuready.repair.rewrite import rewrite
 
 SOURCE = """\
 tf.set_random_seed(1)  # seeded
@@ -30,7 +33,7 @@ def renames(program):
         ".fit_generator": ("fit_generator", "fit"),
     }
     return [
-        finding(program, "removed-api", piece, name=name, replacement=new)
+        finding(program, "removed-api", piece, facts=RemovedName(name, new))
         for piece, (name, new) in names.items()
         if piece in text(program)
     ]
@@ -42,9 +45,13 @@ def batches(program):
         return []
     stack = (at(program, ".fit("),)
     if "drop_remainder" not in text(program):
-        step = StepInfo("step", stack, (), 8, True, Feed((), stack, batch_site=at(program, ".batch(")))
-        return [replace(finding(program, "empty-replica-batch", ".batch(", "warning", step=step), goes_wrong=True)]
-    ends = finding(program, "data-exhausted", ".fit(", "warning", seen=DataRunsOut(stack, 3, 4))
+        step = StepInfo(
+            "step", stack, (), 8, True, Feed((), stack, batch_site=at(program, ".batch(")), framework="TensorFlow"
+        )
+        return [
+            replace(finding(program, "empty-replica-batch", ".batch(", "warning", Facts(step=step)), goes_wrong=True)
+        ]
+    ends = finding(program, "data-exhausted", ".fit(", "warning", DataEnds(3, stack=stack))
     return [] if ".repeat()" in text(program) else [ends]
 
 
@@ -113,7 +120,11 @@ def test_an_error_that_was_only_hidden_does_not_undo_the_repair():
 def test_a_name_that_a_rewrite_took_away_is_its_doing():
     def lost(program):
         raised = Raised(("NameError",), "", (at(program, "oops"),), name="set_seed")
-        return [finding(program, "program-error", "oops", raised=raised)] if "set_seed" in text(program) else []
+        return (
+            [finding(program, "program-error", "oops", facts=Facts(raised=raised))]
+            if "set_seed" in text(program)
+            else []
+        )
 
     assert "tf.set_random_seed" in text(repair(Checker(renames, lost), SOURCE + "oops()\n").program)
 
@@ -147,20 +158,34 @@ def test_a_check_that_stops_sooner_proves_nothing(code):
     assert [each.refusal for each in repair(checker, RENAMED).refused] == ["it stopped"]
 
 
-def test_only_findings_with_a_rewrite_are_marked(monkeypatch):
+def test_only_findings_with_a_rewrite_are_marked():
     program = script(SOURCE, IMPORTS)
     seed, fit = renames(program)
     elsewhere = replace(fit, location=replace(fit.location, path="other.py"))
-    report = Report("blocked", "v3-8", None, (seed, replace(fit, severity="note"), elsewhere, replace(fit, facts={})))
-    assert [each.fixable for each in marked(report, program, 8).findings] == [True, False, False, False]
-    monkeypatch.setattr(rewrites, "patches", lambda *args: 1 / 0)
-    assert marked(report, program, 8) == report
+    report = Report(
+        "blocked", "v3-8", None, (seed, replace(fit, severity="note"), elsewhere, replace(fit, facts=Facts()))
+    )
+    assert [each.fixable for each in marked(report, program).findings] == [True, False, False, False]
+
+
+def test_a_rewrite_that_raises_is_logged_and_the_others_are_still_asked(monkeypatch, caplog):
+    """The tests make an error of every warning, so any other test in which a rewrite raises fails."""
+    broken = rewrite(Facts, Code.REMOVED_API)(lambda *given: 1 / 0)
+    working = offers.all_rewrites()
+    monkeypatch.setattr(offers, "all_rewrites", lambda: (broken, *working))
+    program = script(SOURCE, IMPORTS)
+    report = Report("blocked", "v3-8", None, tuple(renames(program)))
+    with caplog.at_level(logging.INFO), pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
+        assert all(each.fixable for each in marked(report, program).findings)
+    assert "Traceback" in caplog.text
+    with pytest.raises(RuntimeWarning):
+        marked(report, program)
 
 
 def test_a_clean_check_does_not_load_the_rewrites():
     probe = (
-        "import sys, tpuready.cli, tpuready.checking.run as run; from tpuready.program import from_cells\n"
-        "run.marked(run.Report('ready', 'v3-8', None), from_cells('a', ['1']), 8); print('libcst' in sys.modules)"
+        "import sys, tpuready.cli, tpuready.api as api; from tpuready.program import from_cells\n"
+        "api.marked(api.Report('ready', 'v3-8', None), from_cells('a', ['1'])); print('libcst' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout == "False\n"
 

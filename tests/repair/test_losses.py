@@ -3,7 +3,7 @@
 import pytest
 from repair.programs import at, expect, finding, patches, script, text
 
-from tpuready.records.observations import Scaling, StepInfo
+from tpuready.records.codes import GlobalBatch, LabelRange, WrongScale
 
 STEP = """
 def step(x, y):
@@ -16,8 +16,7 @@ def step(x, y):
 
 
 def scaling(program, piece, factor, applied="apply_gradients"):
-    seen = Scaling(StepInfo("step", (), (), 8), 4, factor, 1.0, at(program, piece), at(program, applied))
-    return finding(program, "loss-scaling", piece, "warning", seen=seen, factor=factor)
+    return finding(program, "loss-scaling", piece, "warning", WrongScale(factor, at(program, applied)))
 
 
 def test_every_call_of_a_loss_object_is_averaged():
@@ -80,7 +79,7 @@ def test_the_global_batch_goes_from_shapes_and_stays_in_averages(head, rows):
     return tf.nn.compute_average_loss(real + noise, global_batch_size=BATCH) / BATCH
 """
     program = script("BATCH = 8 * strategy.num_replicas_in_sync\n" + head + body.format("BATCH"))
-    patch = patches(program, finding(program, "shape-mismatch", "real + noise", rows=8, global_rows=64))[0]
+    patch = patches(program, finding(program, "shape-mismatch", "real + noise", facts=GlobalBatch(64)))[0]
     assert text(patch.code.program).endswith(body.format(rows))
     assert not patch.changes
 
@@ -88,5 +87,5 @@ def test_the_global_batch_goes_from_shapes_and_stays_in_averages(head, rows):
 @pytest.mark.parametrize(("high", "wanted"), [(5, ["Dense(6)"]), (9, [])])
 def test_only_labels_that_count_from_one_get_another_class(high, wanted):
     program = script("model = keras.Sequential([keras.layers.Dense(5), keras.layers.Dense(5)])\nmodel.fit(x)\n")
-    found = finding(program, "label-out-of-range", "fit", kind="label", low=1, high=high, limit=5)
+    found = finding(program, "label-out-of-range", "fit", facts=LabelRange("label", 1, high, 5))
     assert [text(each.code.program).split("layers.")[-1][:8] for each in patches(program, found)] == wanted

@@ -4,9 +4,10 @@ import libcst as cst
 import pytest
 from repair.programs import changed, finding, patches, script
 
+from tpuready.records.codes import LabelRange
 from tpuready.repair import porting
 from tpuready.repair.source import flow
-from tpuready.repair.source.code import Code
+from tpuready.repair.source.code import SourceCode
 
 HEAD = "import keras\nfrom keras import Input, Model, Sequential\nfrom keras.layers import *\n"
 OTHER = "regressor = Sequential([Embedding(5, 2), Dense(5)])\nregressor.fit(x, prices)\n"
@@ -14,7 +15,7 @@ OTHER = "regressor = Sequential([Embedding(5, 2), Dense(5)])\nregressor.fit(x, p
 
 def widened(source, piece="model.fit", kind="label"):
     program = script(OTHER + source + "\n" + OTHER, HEAD)
-    found = finding(program, "label-out-of-range", piece, "warning", kind=kind, low=1, high=5, limit=5)
+    found = finding(program, "label-out-of-range", piece, "warning", LabelRange(kind, 1, 5, 5))
     return [changed(program, patch.code.program).split("\n+")[1:] for patch in patches(program, found)]
 
 
@@ -82,7 +83,7 @@ def test_only_the_table_on_the_findings_line_gets_a_row():
     ],
 )
 def test_whose_fit_it_is(source, is_keras):
-    code = Code(script(source + "\n", HEAD), 8)
+    code = SourceCode(script(source + "\n", HEAD), 8)
     assert any(flow.is_fit(code, call) for call in code.all(cst.Call)) == is_keras
 
 

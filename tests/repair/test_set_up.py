@@ -3,8 +3,8 @@
 import pytest
 from repair.programs import IMPORTS, expect, finding, notebook, patches, script, text
 
+from tpuready.records.codes import HostTraining, RemovedName, WrongAddress, WrongSuffix
 from tpuready.records.findings import Location, Report
-from tpuready.records.observations import Raised, TrainedOnHost
 from tpuready.repair.loop import Repairer
 from tpuready.repair.marking import marked
 from tpuready.scan import removed_api
@@ -24,7 +24,7 @@ RESOLVER = "tf.distribute.cluster_resolver.TPUClusterResolver"
 )
 def test_an_address_however_it_is_spelled(address):
     program = script(f'name = "x"\nresolver = {RESOLVER}(tpu={address})  # Colab\n', IMPORTS)
-    found = finding(program, "tpu-address", "COLAB", kind="variable", name="COLAB_TPU_ADDR")
+    found = finding(program, "tpu-address", "COLAB", facts=WrongAddress("variable", "COLAB_TPU_ADDR"))
     assert text(patches(program, found)[0].code.program).endswith(f'{RESOLVER}(tpu="local")  # Colab\n')
 
 
@@ -39,7 +39,7 @@ def test_a_test_for_the_address_becomes_a_test_for_a_tpu():
     )
     expect(
         program,
-        finding(program, "tpu-address", "assert", kind="probe", name="COLAB_TPU_ADDR"),
+        finding(program, "tpu-address", "assert", facts=WrongAddress("probe", "COLAB_TPU_ADDR")),
         """
         -assert 'COLAB_TPU_ADDR' in os.environ, 'no TPU'
         -host = os.environ['COLAB_TPU_ADDR']
@@ -57,7 +57,7 @@ def test_a_test_for_the_address_becomes_a_test_for_a_tpu():
 )
 def test_a_resolver_without_a_name(call, wanted):
     program = script(f"tpu = {RESOLVER}{call}\n", IMPORTS)
-    found = finding(program, "tpu-address", "tpu =", kind="no-name")
+    found = finding(program, "tpu-address", "tpu =", facts=WrongAddress("no-name"))
     expect(program, found, f"-tpu = {RESOLVER}{call}\n+tpu = {RESOLVER}{wanted}")
 
 
@@ -65,9 +65,9 @@ def test_workers_are_replaced_only_where_they_are_printed():
     program = script(
         "print('on', tpu.cluster_spec().as_dict()['worker'])\nn = len(tpu.cluster_spec().as_dict()['worker'])\n"
     )
-    [patch] = patches(program, finding(program, "tpu-address", "print", kind="worker"))
+    [patch] = patches(program, finding(program, "tpu-address", "print", facts=WrongAddress("worker")))
     assert "print('on', tpu.master())" in text(patch.code.program)
-    assert not patches(program, finding(program, "tpu-address", "len", kind="worker"))
+    assert not patches(program, finding(program, "tpu-address", "len", facts=WrongAddress("worker")))
 
 
 @pytest.mark.parametrize(
@@ -145,8 +145,7 @@ def test_a_converted_model_in_a_notebook():
 
 def test_a_file_is_renamed_wherever_it_is_named():
     program = script("model.save_weights('w.h5')\nmodel.load_weights('w.h5')\n")
-    raised = Raised(("ValueError",), "The filename must end in `.weights.h5`. Received: w.h5", ())
-    [patch] = patches(program, finding(program, "removed-api", "save_weights", raised=raised))
+    [patch] = patches(program, finding(program, "removed-api", "save_weights", facts=WrongSuffix(".weights.h5")))
     assert text(patch.code.program).count("'w.weights.h5'") == 2
     assert patch.changes
 
@@ -155,7 +154,7 @@ def test_another_strategy_becomes_the_tpus():
     program = script("def main():\n    mirrored = tf.distribute.MirroredStrategy()\n    model.fit(x)\n", IMPORTS)
     expect(
         program,
-        finding(program, "tpu-not-used", "fit", seen=TrainedOnHost((), True)),
+        finding(program, "tpu-not-used", "fit", facts=HostTraining()),
         f"""
         -    mirrored = tf.distribute.MirroredStrategy()
         +    resolver = {RESOLVER}(tpu="local")
@@ -181,14 +180,14 @@ def test_a_distribution_is_set_before_the_model_is_built(lines):
 
 def test_a_fallback_to_the_cpu_is_still_taken_without_a_tpu():
     program = script(f"try:\n    tpu = {RESOLVER}()\nexcept ValueError:\n    tpu = None\n", IMPORTS)
-    [patch] = patches(program, finding(program, "tpu-address", "Resolver", "warning", kind="no-name"))
+    [patch] = patches(program, finding(program, "tpu-address", "Resolver", "warning", facts=WrongAddress("no-name")))
     assert 'Resolver(tpu="local" if tf.config.list_physical_devices("TPU") else None)' in text(patch.code.program)
 
 
 def test_an_address_that_may_be_missing_is_still_none_without_a_tpu():
     program = script('address = os.getenv("COLAB_TPU_ADDR")\nif address:\n    connect(address)\n', IMPORTS)
     [patch] = patches(
-        program, finding(program, "tpu-address", "getenv", "warning", kind="probe", name="COLAB_TPU_ADDR")
+        program, finding(program, "tpu-address", "getenv", "warning", facts=WrongAddress("probe", "COLAB_TPU_ADDR"))
     )
     assert 'address = "local" if tf.config.list_physical_devices("TPU") else None\n' in text(patch.code.program)
 
@@ -209,18 +208,18 @@ def test_an_image_generator_on_jax_brings_neither_tensorflow_nor_tpuready():
 @pytest.mark.parametrize(
     ("line", "code", "facts"),
     [
-        (f"tpu = {RESOLVER}()", "tpu-address", {"kind": "no-name"}),
-        ('tpu = os.environ["COLAB_TPU_ADDR"]', "tpu-address", {"kind": "variable", "name": "COLAB_TPU_ADDR"}),
-        ("model.fit(x)", "tpu-not-used", {"seen": TrainedOnHost((Location("train.py", 4),), True)}),
-        ("model = tf.contrib.tpu.keras_to_tpu_model(model)", "removed-api", {"name": "tensorflow.contrib.tpu"}),
+        (f"tpu = {RESOLVER}()", "tpu-address", WrongAddress("no-name")),
+        ('tpu = os.environ["COLAB_TPU_ADDR"]', "tpu-address", WrongAddress("variable", "COLAB_TPU_ADDR")),
+        ("model.fit(x)", "tpu-not-used", HostTraining(stack=(Location("train.py", 4),))),
+        ("model = tf.contrib.tpu.keras_to_tpu_model(model)", "removed-api", RemovedName("tensorflow.contrib.tpu")),
     ],
 )
 def test_local_is_written_for_one_host_only(tpu, one_host, line, code, facts):
     program = script(f"{MODEL}{line}\n", IMPORTS)
 
     def check(checked):
-        found = (finding(program, code, line, **facts),) if checked == program else ()
+        found = (finding(program, code, line, facts=facts),) if checked == program else ()
         return Report("blocked" if found else "ready", tpu, None, found)
 
-    assert marked(check(program), program, 8).findings[0].fixable == one_host
+    assert marked(check(program), program).findings[0].fixable == one_host
     assert ('"local"' in text(Repairer(check, 8, unsafe=True).repair(program).program)) == one_host

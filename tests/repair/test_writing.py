@@ -13,6 +13,7 @@ from repair.programs import SET_UP, at, finding, patches
 
 from tpuready.program import load, writing
 from tpuready.program.reading import with_sources
+from tpuready.records.codes import OutsideScope, RemovedName
 from tpuready.records.errors import UsageError
 from tpuready.records.observations import UnscopedVariable
 
@@ -38,7 +39,7 @@ def repaired(name, data, make_finding=None):
         path.write_bytes(data)
         program = load(path)
         found = (
-            finding(program, "removed-api", "fit_generator", name="fit_generator", replacement="fit")
+            finding(program, "removed-api", "fit_generator", facts=RemovedName("fit_generator", "fit"))
             if not make_finding
             else make_finding(program)
         )
@@ -94,7 +95,7 @@ def test_a_notebook_keeps_its_layout_outputs_and_other_cells(source, indent, esc
 def test_new_lines_end_as_the_file_does_and_old_ones_all_stay(source):
     def outside(program):
         unscoped = UnscopedVariable("kernel", "model", (at(program, "Sequential"),))
-        return finding(program, "variable-outside-scope", "Sequential", unscoped=unscoped)
+        return finding(program, "variable-outside-scope", "Sequential", facts=OutsideScope(unscoped))
 
     data = b"\r\n".join((SET_UP + source).encode().splitlines())
     lines = repaired("a.py", data, outside).split(b"\r\n")

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from rules.records import CUT, FEED, FIT, LAYER, STAND_IN, STEP, at, outcome, raised, report_on
+from rules.records import CUT, FEED, FIT, LAYER, MADE_UP, STEP, at, outcome, raised, report_on
 
 from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Leaf, UnscopedVariable
@@ -47,8 +47,8 @@ def test_failures_that_no_cut_can_cause_are_errors(failure, code):
 )
 def test_failures_that_the_rehearsal_may_have_caused_are_not_the_users(failure):
     assert outcome(failure)[0] == "blocked"
-    assert outcome(CUT, failure) == outcome(STAND_IN, failure) == ("inconclusive",)
-    assert STAND_IN.remedy in report_on(STAND_IN, failure).reason
+    assert outcome(CUT, failure) == outcome(MADE_UP, failure) == ("inconclusive",)
+    assert MADE_UP.remedy in report_on(MADE_UP, failure).reason
 
 
 def test_a_doubt_that_comes_later_excuses_nothing():
@@ -76,7 +76,7 @@ def test_what_this_machine_lacks_is_inconclusive_with_the_way_out(failure, says)
 
 def test_the_global_batch_is_named_in_a_mismatch():
     failure = raised("ValueError", "Dimensions must be equal, but are 4 and 32 with input shapes: [4,16], [32,16].")
-    (finding,) = report_on(STAND_IN, replace(failure, step=STEP)).findings
+    (finding,) = report_on(MADE_UP, replace(failure, step=STEP)).findings
     assert finding.code == "shape-mismatch"
     assert "(4, 16) and (32, 16)" in finding.message and "32 is the global batch" in finding.message
 

@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from rules.records import BATCH, FIT, STAND_IN, STEP, at, lowered, outcome, raised, report_on
+from rules.records import BATCH, FIT, MADE_UP, STEP, at, lowered, outcome, raised, report_on
 
 from tpuready.records.observations import Indivisible, KeptOnCpu, Placed, Span, Unjitted, Unsynchronized
 
@@ -32,8 +32,8 @@ def test_shared_work_and_a_tpu_of_one_core_are_no_finding():
 def test_keras_batches_that_do_not_divide_are_errors_unless_the_data_is_made_up():
     last, every = Indivisible(JAX_STEP, 3, 32, False, SAYS), Indivisible(JAX_STEP, 20, 20, False, SAYS)
     assert outcome(last) == ("blocked", ("error", "partial-batch", BATCH.line))
-    assert outcome(STAND_IN, every) == ("blocked", ("error", "batch-not-divisible", BATCH.line))
-    assert outcome(STAND_IN, last) == ("ready",)
+    assert outcome(MADE_UP, every) == ("blocked", ("error", "batch-not-divisible", BATCH.line))
+    assert outcome(MADE_UP, last) == ("ready",)
 
 
 @pytest.mark.parametrize(
@@ -61,4 +61,4 @@ def test_no_row_of_prediction_or_evaluation_is_to_be_dropped(name, advice, rows)
     [found] = report_on(Indivisible(step, 91, rows, rows == 91, SAYS, arrays=True)).findings
     assert advice in found.help
     assert "drop" not in found.help
-    assert found.facts["fillable"]
+    assert found.facts.fillable

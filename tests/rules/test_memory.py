@@ -12,7 +12,7 @@ from tpuready.records.compiling import Answer
 from tpuready.records.estimates import Estimate, Tensor
 from tpuready.records.observations import Operation
 from tpuready.report import to_json
-from tpuready.rules.evidence import Advice
+from tpuready.rules.evidence import WaysOut
 
 GIB = 2**30
 OPERATIONS = (Operation("MatMul", LAYER, "Dense", names=("op1", "op2")), Operation("mul", at(12), names=("op3",)))
@@ -29,7 +29,7 @@ def report_for(arguments=1, outputs=0, temporaries=0, padding=0, recomputable=0,
     worker = SimpleNamespace(ask=lambda request: Answer("compiled", estimate=Estimate(*sizes, TENSORS)))
     seen = lowered(step, operations=OPERATIONS, input_bytes=GIB // 4)
     answer = OpenXla("1").judge(seen.module, tpus.find("v5e-8"), False, worker)
-    return report_on(step=seen, answer=answer, advice={0: advice} if advice else None)
+    return report_on(step=seen, answer=answer, ways_out={0: advice} if advice else None)
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_only_arithmetic_makes_an_error_and_only_a_wide_margin_makes_ready(sizes
 
 
 def test_the_finding_is_at_the_line_whose_tensors_take_most_and_names_the_ways_out():
-    (finding,) = report_for(temporaries=30, advice=Advice(2, "v6e-8")).findings
+    (finding,) = report_for(temporaries=30, advice=WaysOut(2, "v6e-8")).findings
     assert finding.location == LAYER
     assert finding.related[0].message == "Dense: 2 x bfloat16 (4, 268435456), 4.00 GiB of which 50% is padding"
     assert "an estimated 31.00 GiB" in finding.message and "21.88 GiB to 38.50 GiB" in finding.message

@@ -1,13 +1,13 @@
 from dataclasses import replace
 
 import pytest
-from rules.records import FEED, FIT, LAYER, STAND_IN, STEP, at, lowered, outcome, report_on
+from rules.records import FEED, FIT, LAYER, MADE_UP, STEP, at, lowered, outcome, report_on
 
 from tpuready.compiler.libtpu.messages import understood
 from tpuready.records.compiling import Answer, Refusal
 from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Leaf, MovedToHost, Operation, Refused
-from tpuready.rules.evidence import Advice
+from tpuready.rules.evidence import WaysOut
 
 RESIZE = Operation("ResizeBilinear", LAYER, "UpSampling2D", names=("op3", "ResizeBilinear"))
 DYNAMIC = understood('CustomCall "ResizeBilinear" is not supported to have a dynamic dimension')
@@ -49,6 +49,8 @@ def test_a_dynamic_size_that_compiles_is_no_fault():
             "unsupported-dtype",
         ),
         ("Input 1 to node `x` with op Range must be a compile-time constant.", "dynamic-shape"),
+        ("No registered 'AsString' OpKernel for XLA_CPU_JIT devices, T=DT_STRING", "unsupported-op"),
+        ("Binary op add with incompatible shapes: f32[4,3] and f32[4,5].", "shape-mismatch"),
         ("Incompatible shapes: [4,3] vs. [4,5]", "shape-mismatch"),
         ("something that nobody has seen", "compiler-error"),
     ],
@@ -61,12 +63,12 @@ def test_a_failed_lowering_is_named_at_its_operation(message, code):
 def test_a_mismatch_on_a_shorter_batch_is_the_batchs_fault_unless_the_data_is_made_up():
     refused = Refused(STEP, ((3, 16),), "Input to reshape is a tensor with 48 values", short_batch=True)
     assert outcome(refused) == ("blocked", ("error", "partial-batch", FIT.line))
-    assert outcome(STAND_IN, refused) == ("inconclusive",)
+    assert outcome(MADE_UP, refused) == ("inconclusive",)
 
 
 def test_out_of_memory_gives_need_capacity_tensors_and_ways_out():
     largest = Operation("MatMul", LAYER, "Dense", TensorInfo((2**16, 2**16), "float32"), 2**34)
-    report = report_on(step=lowered(largest=(largest,)), answer=TOO_LARGE, advice={0: Advice(2, "v6e-8")})
+    report = report_on(step=lowered(largest=(largest,)), answer=TOO_LARGE, ways_out={0: WaysOut(2, "v6e-8")})
     (finding,) = report.findings
     assert (finding.code, finding.location) == ("out-of-memory", LAYER)
     assert "20.00 GiB" in finding.message and "15.75 GiB" in finding.message
@@ -90,6 +92,12 @@ def test_a_refusal_is_placed_by_its_most_exact_name():
         "blocked",
         ("error", "unsupported-op", 11),
     )
+
+
+@pytest.mark.parametrize(("kind", "only_logs"), [("StringFormat", True), ("Unique", False)])
+def test_a_refused_operation_says_whether_it_only_logs(kind, only_logs):
+    refused = Refused(STEP, ((4, 16),), f"No registered '{kind}' OpKernel", Operation(kind, LAYER))
+    assert report_on(refused).findings[0].facts.only_logs == only_logs
 
 
 def test_a_crash_of_the_compiler_is_a_finding():

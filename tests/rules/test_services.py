@@ -3,19 +3,19 @@
 import pytest
 from rules.records import COMPILED, at, lowered, outcome, raised, report_on
 
+from tpuready.checking.scanning import scanned
 from tpuready.program import from_cells
 from tpuready.records import tpus
 from tpuready.records.findings import Location
 from tpuready.records.observations import Ended, NotTaken, RetiredAddress
-from tpuready.rules import notebook_services
 from tpuready.rules.conclusion import conclude
 from tpuready.rules.evidence import Evidence
+from tpuready.scan import notebook_services
 
 
 def on_jax(source, *seen, tpu="colab"):
     """Return the severity and line of each finding for a program that makes no TPUStrategy."""
-    evidence = Evidence("train.py", tpus.find(tpu), seen)
-    found = notebook_services.findings(evidence, [from_cells("train.py", [source])])
+    found = notebook_services.findings([from_cells("train.py", [source])], tpus.find(tpu).platform, (), seen)
     return [(finding.severity, finding.location.line) for finding in found]
 
 
@@ -87,7 +87,7 @@ def test_a_pod_is_reached_by_its_name(kind):
 def without_torch(source, *seen):
     missing = raised("ModuleNotFoundError", "No module named 'torch'", name="torch")
     evidence = Evidence("train.py", tpus.find("v5e-8"), [missing, *seen, Ended()], {0: COMPILED})
-    return conclude(evidence, [from_cells("train.py", [source])], "a compiler")
+    return conclude(evidence, scanned(evidence, [from_cells("train.py", [source])]), "a compiler")
 
 
 @pytest.mark.parametrize(

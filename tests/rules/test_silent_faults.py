@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 import pytest
-from rules.records import BATCH, FIT, LAYER, STAND_IN, STEP, at, outcome, report_on
+from rules.records import BATCH, FIT, LAYER, MADE_UP, STEP, at, outcome, report_on
 
 from tpuready.records.observations import (
     DataRunsOut,
@@ -44,7 +44,7 @@ def test_empty_cores_are_a_warning_and_suspect_once_they_make_nan():
 def test_a_last_batch_with_a_trace_of_its_own_is_not_taken_for_the_batch_size():
     full = replace(STEP, feed=None)
     short = replace(full, inputs=())
-    (finding,) = report_on(Split(full, FULL), Split(short, TAIL), Split(short, TAIL, repeats=True)).findings
+    (finding,) = report_on(Split(full, FULL), Split(short, TAIL), Split(short, TAIL)).findings
     assert finding.message.startswith("the last batch has 3 rows")
 
 
@@ -66,7 +66,7 @@ def test_a_batch_size_that_does_not_divide_gets_the_next_that_does():
 )
 def test_made_up_data_raises_no_finding_on_counts_or_values(seen):
     assert len(outcome(seen)) == 2
-    assert outcome(STAND_IN, seen) == ("ready",)
+    assert outcome(MADE_UP, seen) == ("ready",)
 
 
 @pytest.mark.parametrize(

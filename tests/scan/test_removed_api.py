@@ -59,7 +59,9 @@ def found(*cells, **options):
 def test_a_removed_name_is_one_error(code, name, replacement):
     (finding,) = found(TF, code)
     assert (finding.code, finding.severity, finding.location.cell) == ("removed-api", "error", 2)
-    assert finding.facts == {"name": name or finding.facts["name"], "replacement": replacement}
+    assert finding.facts.replacement == replacement
+    if name:
+        assert finding.facts.name == name
     assert finding.help
 
 

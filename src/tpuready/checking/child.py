@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import is_dataclass
 
 from tpuready.records import compiling, findings, observations, wire
+from tpuready.records.gaps import GapCode
 from tpuready.rehearsal.job import Job
 
 _decode = wire.Decoder([*vars(observations).values(), *vars(findings).values(), *vars(compiling).values()])
@@ -142,7 +143,7 @@ class Child:
                 f"tpuready itself failed (it could not read a record from the rehearsal: {str(error)[:200]}); "
                 "this says nothing about the program, so please report it"
             )
-            self._inbox.put(observations.Gap("internal", message, fatal=True))
+            self._inbox.put(observations.Gap(GapCode.INTERNAL, message, fatal=True))
             self._inbox.put(observations.Ended())
             return False
         self._inbox.put(record)

@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tpuready.records import tpus
+from tpuready.records.defaults import DEFAULT_TIMEOUT
 from tpuready.records.errors import UsageError
 from tpuready.records.units import parse_bytes
-
-DEFAULT_TIMEOUT = 900.0
 
 
 @dataclass(frozen=True)

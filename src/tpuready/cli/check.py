@@ -3,16 +3,19 @@
 import enum
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tpuready.cli.output import use_colour, write
+from tpuready.records import tpus
+from tpuready.records.defaults import DEFAULT_TIMEOUT
 
 if TYPE_CHECKING:
     from tpuready.checking import Options
-    from tpuready.program import Program as Source
+    from tpuready.program import Program
     from tpuready.records.findings import Report
 
 
@@ -28,7 +31,7 @@ class CompilerName(enum.StrEnum):
     LIBTPU = "libtpu"
 
 
-Program = Annotated[str, typer.Argument(metavar="PROGRAM", help="A .py script or an .ipynb notebook, unedited.")]
+ProgramPath = Annotated[str, typer.Argument(metavar="PROGRAM", help="A .py script or an .ipynb notebook, unedited.")]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="The program's own arguments.")]
 Tpu = Annotated[str, typer.Option(metavar="NAME", help="Such as v3-8, v5e-8, v6e-4 or v5e-256, or colab or kaggle.")]
 Quick = Annotated[bool, typer.Option("--quick", help="Stop libtpu after memory planning.")]
@@ -51,9 +54,9 @@ NoCache = Annotated[bool, typer.Option("--no-cache", help="Neither read nor stor
 
 def check(
     context: typer.Context,
-    program: Program,
+    program: ProgramPath,
     arguments: Arguments = None,
-    tpu: Tpu = "v5e-8",
+    tpu: Tpu = tpus.DEFAULT,
     output_format: Annotated[Format, typer.Option("--format", help="The form of the report.")] = Format.TEXT,
     quick: Quick = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning.")] = False,
@@ -65,7 +68,7 @@ def check(
     libtpu: Libtpu = None,
     max_memory: MaxMemory = None,
     max_scratch: MaxScratch = None,
-    timeout: Timeout = 900,
+    timeout: Timeout = DEFAULT_TIMEOUT,
     no_cache: NoCache = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what the program prints, on stderr.")] = False,
 ) -> None:
@@ -73,13 +76,13 @@ def check(
 
     Exits with 0 for ready, 1 for blocked or suspect, 3 for inconclusive, and 2 for wrong usage.
     """
-    from tpuready.checking import check_program
+    from tpuready.api import check_and_mark
     from tpuready.cli import terminal
     from tpuready.program import load
 
     options, loaded = options_of(context.params), load(program)
     with terminal.listener(verbose) as listener:
-        result = check_program(loaded, options, listener)
+        result = check_and_mark(loaded, options, listener)
     show(result, loaded, output_format)
     raise typer.Exit(result.exit_code(strict))
 
@@ -95,19 +98,18 @@ def options_of(flags: Mapping[str, Any]) -> "Options":
     """Return the settings that the parsed flags ask for."""
     from tpuready.checking.options import Options, parse_maps
 
-    return Options(
-        **{name: flags[name] for name in ("tpu", "quick", "allow_network", "shapes", "legacy_keras", "timeout")},
-        arguments=tuple(flags["arguments"] or ()),
-        maps=parse_maps(flags["maps"] or ()),
-        libtpu=flags["libtpu"] and Path(flags["libtpu"]),
-        cache=not flags["no_cache"],
-        compiler=str(flags["compiler"]),
-        max_memory=flags["max_memory"],
-        max_scratch=flags.get("max_scratch"),
-    )
+    same_names = {field.name: flags[field.name] for field in fields(Options) if field.name in flags}
+    converted: dict[str, Any] = {
+        "arguments": tuple(flags["arguments"] or ()),
+        "maps": parse_maps(flags["maps"] or ()),
+        "libtpu": flags["libtpu"] and Path(flags["libtpu"]),
+        "cache": not flags["no_cache"],
+        "compiler": str(flags["compiler"]),
+    }
+    return Options(**same_names | converted)
 
 
-def show(result: "Report", program: "Source", output_format: str) -> None:
+def show(result: "Report", program: "Program", output_format: str) -> None:
     """Print a report."""
     from tpuready import report
     from tpuready.program import Sources

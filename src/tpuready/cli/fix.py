@@ -17,13 +17,16 @@ from tpuready.cli.check import (
     Libtpu,
     Maps,
     MaxMemory,
+    MaxScratch,
     NoCache,
+    ProgramPath,
     Quick,
     Tpu,
     options_of,
 )
-from tpuready.cli.check import Program as ProgramPath
 from tpuready.cli.output import use_colour, write
+from tpuready.records import tpus
+from tpuready.records.defaults import DEFAULT_TIMEOUT
 from tpuready.records.errors import UsageError
 
 if TYPE_CHECKING:
@@ -40,7 +43,7 @@ def fix(
     context: typer.Context,
     program: ProgramPath,
     arguments: Arguments = None,
-    tpu: Tpu = "v5e-8",
+    tpu: Tpu = tpus.DEFAULT,
     diff: Annotated[bool, typer.Option("--diff", help="Print the repairs, and write nothing.")] = False,
     unsafe: Annotated[bool, typer.Option("--unsafe", help="Also make repairs that change what is learned.")] = False,
     to: Annotated[Target | None, typer.Option(help="Move a `fit` program from TPUStrategy to Keras 3 on JAX.")] = None,
@@ -51,7 +54,8 @@ def fix(
     compiler: Compiler = CompilerName.AUTO,
     libtpu: Libtpu = None,
     max_memory: MaxMemory = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each check.")] = 900,
+    max_scratch: MaxScratch = None,
+    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each check.")] = DEFAULT_TIMEOUT,
     no_cache: NoCache = False,
 ) -> None:
     """Repair what `check` finds, and keep each repair only if a new check bears it out.
@@ -61,13 +65,12 @@ def fix(
     from tpuready.checking import check_program
     from tpuready.cli import terminal
     from tpuready.program import load, writing
-    from tpuready.records import tpus
     from tpuready.repair import porting
     from tpuready.repair.loop import Repairer
 
     if to and legacy_keras:
         raise UsageError("--to jax needs Keras 3, so it does not go with --legacy-keras")
-    options, loaded = options_of({**context.params, "shapes": False}), load(program)
+    options, loaded = options_of(context.params), load(program)
     data, cores = Path(program).read_bytes(), tpus.find(tpu).cores
     if not diff:
         writing.require_writable(program)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import typer
 
-from tpuready.checking import check_program
+from tpuready.api import check_and_mark
 from tpuready.cli import terminal
 from tpuready.cli.check import options_of, parse, show
 from tpuready.cli.output import one_line_errors, write
 from tpuready.program import Program, load
 from tpuready.records.errors import UsageError
+from tpuready.records.gaps import GapCode
 
 # A check runs the file, so one that merely changed in the same commit must not be picked.
 _SETS_UP = re.compile(
@@ -37,10 +38,10 @@ def run(words: Sequence[str]) -> int:
     failed = False
     for program in _programs([flags["program"], *(flags["arguments"] or ())]):
         with terminal.listener(flags["verbose"]) as listener:
-            report = check_program(program, options, listener)
+            report = check_and_mark(program, options, listener)
         write(f"== {program.path}")
         show(report, program, flags["output_format"])
-        if any(item.code == "interrupted" for item in report.unchecked):
+        if any(item.code == GapCode.INTERRUPTED for item in report.unchecked):
             raise KeyboardInterrupt
         failed |= report.exit_code(flags["strict"]) in ((1, 3) if flags["strict"] else (1,))
     return int(failed)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tpuready.checking.run import Listener
+from tpuready.checking.listener import Listener
 
 
 def _say(text: str) -> None:

@@ -10,28 +10,18 @@ from string import Formatter
 
 import charset_normalizer
 
-from tpuready.catalogue.entries import CODES, read_data
+from tpuready.catalogue import messages
+from tpuready.catalogue.entries import CODES
+from tpuready.catalogue.messages import Message
+from tpuready.records.codes import Code
 from tpuready.records.findings import Severity
-
-
-@dataclass(frozen=True)
-class Message:
-    """A known error; data/messages.toml describes the fields."""
-
-    match: str
-    codes: list[str]
-    says: list[str]
-    help: str = ""
-    severity: Severity = "error"
-    vague: bool = False
-    rules_out: str = ""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     """A likely cause of a pasted error."""
 
-    code: str
+    code: Code
     severity: Severity
     message: str
     help: str
@@ -39,16 +29,11 @@ class Diagnosis:
     """The words that were recognised."""
 
 
-MESSAGES = tuple(Message(**row) for row in read_data("messages.toml")["message"])
-
 _MOST_VARIANTS = 3  # a long log repeats one error with ever new numbers
 _USUAL_CORES = (4, 8, 16, 32)
 _CORES = re.compile(
     r"(?:# of cores|Num TPU Cores:|num_replicas=|REPLICAS:|Number of (?:replicas|accelerators):) ?(\d{1,5})"
 )
-_LONGEST_RUN = 80
-_PATTERN_PART = re.compile(r"\[(?:\\.|[^\]\\])+\]|\\.|[ +*]")
-_LOOSER_OR_BOUNDED = {" ": " ?", "+": f"{{1,{_LONGEST_RUN}}}", "*": f"{{0,{_LONGEST_RUN}}}"}
 # Errors are worded in ASCII, so Latin-1, which takes any byte, serves for all other code pages.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 
@@ -71,13 +56,15 @@ def diagnose(text: str) -> list[Diagnosis]:
     """Return the likely causes, without repeats; the list is empty if no error in the text is known."""
     readings = _readings(text)
     cores = {"cores": found[1]} if (found := _CORES.search(readings[0])) else {}
+    candidates = [known for known in messages.known() if _fits_context(known, readings)]
     for vague in (False, True):
         matches = [
-            (known, one) for known in MESSAGES if known.vague == vague for one in _matches(known, readings, cores)
+            (known, one) for known in candidates if known.vague == vague for one in _matches(known, readings, cores)
         ]
         ruled_out = {known.rules_out for known, _ in matches}
         if matches:
-            return [one for known, one in matches if ruled_out.isdisjoint(known.codes)]
+            kept = {(one.code, one.message): one for known, one in matches if ruled_out.isdisjoint(known.codes)}
+            return list(kept.values())
     return []
 
 
@@ -91,13 +78,12 @@ def _readings(text: str) -> list[str]:
     return list(dict.fromkeys(" ".join(glue.join(lines).split()) for glue in (" ", "")))
 
 
-def pattern_of(known: Message) -> re.Pattern[str]:
-    """Compile a message's pattern. Each repeat gets a bound, which keeps the search linear in the text's length."""
-    return re.compile(_PATTERN_PART.sub(lambda part: _LOOSER_OR_BOUNDED.get(part[0], part[0]), known.match))
+def _fits_context(known: Message, readings: list[str]) -> bool:
+    return any(messages.compiled(known.context).search(text) for text in readings)
 
 
 def _matches(known: Message, readings: list[str], context: Mapping[str, str]) -> Iterator[Diagnosis]:
-    pattern = pattern_of(known)
+    pattern = messages.compiled(known.match)
     found = next(filter(None, (list(islice(pattern.finditer(text), 100)) for text in readings)), [])
     evidence: dict[str, str] = {}
     for match in found:

@@ -2,9 +2,9 @@
 
 import contextlib
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
-from tpuready.records.codes import Code, Trait
+from tpuready.records.codes import Code, Facts, Trait
 from tpuready.records.gaps import GapCode, GapTrait
 from tpuready.records.location import Location as Location
 from tpuready.records.tensors import Shape as Shape
@@ -27,7 +27,8 @@ class Related:
 class Finding:
     """One cause of trouble, at the user's line."""
 
-    code: str
+    code: Code | str
+    """One of tpuready's own codes is always kept as a `Code`, which equals its string."""
     severity: Severity
     message: str
     help: str
@@ -38,7 +39,7 @@ class Finding:
     goes_wrong: bool = False
     """A warning about a result that was seen to be wrong, not only slow: it makes the verdict `suspect`."""
     fixable: bool = False
-    facts: Any = field(default_factory=dict, compare=False)
+    facts: Facts = field(default_factory=Facts, compare=False)
     """The values behind the message, for repairs. They are not part of any report format."""
 
     def __post_init__(self) -> None:

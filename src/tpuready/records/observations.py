@@ -1,9 +1,10 @@
 """What a rehearsal saw, as plain records. They state facts; `rules` decides what the facts mean."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from tpuready.records.compiling import Module
+from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.tensors import Shape, Stage, TensorInfo
 
@@ -25,8 +26,7 @@ class Position:
 class Gap:
     """Something the rehearsal did not do as the real run would."""
 
-    code: str
-    """A `GapCode`, or its value."""
+    code: GapCode
     message: str
     deviation: Deviation | None = None
     remedy: str = ""
@@ -35,6 +35,9 @@ class Gap:
     """The check cannot call the program ready."""
     location: Location | None = None
     """The line that it is about. `fix` compares two checks by it."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "code", GapCode(self.code))  # the wire may give the code as its string
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,6 @@ class Leaf:
     info: TensorInfo
     layout: Literal["dense", "ragged", "sparse"] = "dense"
     origin: Location | None = None
-    origin_op: str = ""
     last: Location | None = None
     """The last line of the pipeline that touches it."""
     path: tuple[int | str, ...] = ()
@@ -131,7 +133,8 @@ class StepInfo:
     cores: int
     trains: bool = False
     feed: Feed | None = None
-    framework: Literal["TensorFlow", "JAX"] = "TensorFlow"
+    framework: str = field(kw_only=True)
+    """The `framework` of a file in catalogue/data/messages, such as "TensorFlow" or "JAX"."""
 
 
 @dataclass(frozen=True)
@@ -187,11 +190,10 @@ class MovedToHost:
 
 @dataclass(frozen=True)
 class Split:
-    """How one batch was shared among the cores; `repeats` says whether the step had that split before."""
+    """How one batch was shared among the cores."""
 
     step: StepInfo
     rows: tuple[int, ...]
-    repeats: bool = False
 
 
 @dataclass(frozen=True)

@@ -4,39 +4,29 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from tpuready.program import Program
+from tpuready.records.codes import Code, RemovedName, Trait
 from tpuready.records.findings import Finding, Report, Unchecked
+from tpuready.records.gaps import GapCode, GapTrait
 from tpuready.repair import reached
-from tpuready.repair.patch import fact, frames, places
-from tpuready.repair.source.code import Code
+from tpuready.repair.source.code import SourceCode
 from tpuready.repair.source.moves import Moves
-
-_PLAIN = ("program-error", "shape-mismatch")
-_MEMORY = ("out-of-memory", "near-memory-limit")
-_NAN = ("non-finite", "empty-replica-batch", "label-out-of-range")
-# Of a step's faults the compiler names only the first.
-_OF_A_STEP = (
-    *("unsupported-op", "unsupported-dtype", "host-callback", "compiler-error", "shape-mismatch"),
-    *("dynamic-shape", "partial-batch", *_MEMORY),
-)
-_MISSES_THE_TPU = ("tpu-not-used", "step-outside-strategy", "variable-outside-scope")
-_OF_THE_PROGRAM = (*reached.STOPS, "stand-in-data", "eager")
-"""Unchecked items that a program gives cause for. Any other that is fatal is a failure of the check itself."""
+from tpuready.repair.source.places import frames, places
 
 
 def _kind(finding: Finding) -> tuple[object, ...]:
-    if finding.code in _MEMORY:
-        return "memory", fact(finding, "step", "name")
-    leaf, owner = fact(finding, "leaf"), fact(finding, "unscoped", "owner")
+    step = finding.facts.step
+    if finding.has(Trait.MEMORY):
+        return Trait.MEMORY, step.name if step else None
     # One line may batch the data of training, of validation and of prediction.
-    use = fact(finding, "step", "name") if fact(finding, "step", "trains") is False else None
-    return finding.code, fact(finding, "name"), owner, leaf and leaf.info, use
+    use = step.name if step and not step.trains else None
+    return finding.code, finding.facts.subject, use
 
 
 def is_same(old: Finding, new: Finding, moves: Moves) -> bool:
     """Say whether a finding after an edit is one from before it."""
     if _kind(old) != _kind(new):
         return False
-    if old.code in _MEMORY:  # it stands at the largest tensor, and with another batch that may be another
+    if old.has(Trait.MEMORY):  # it stands at the largest tensor, and with another batch that may be another
         return not set(places(moves.record(old))).isdisjoint(places(new))
     place = moves.place(old.location)
     return new.location == place if place else new.location in moves.written
@@ -54,11 +44,11 @@ def has_gone(finding: Finding, before: Report, after: Report, moves: Moves) -> b
 
 def check_failed(report: Report) -> Unchecked | None:
     """Return why a check proves nothing whatever the program does: the compiler died, say, or tpuready failed."""
-    is_near = any(each.code in _MEMORY for each in report.findings)
-    explained = (*_OF_THE_PROGRAM, "no-step", *["memory"] * is_near)
+    is_near = any(each.has(Trait.MEMORY) for each in report.findings)
     for item in report.unchecked:
-        is_own = item.code not in explained or "tpuready itself failed" in item.message
-        if (item.fatal and is_own) or item.code == "timeout":
+        is_too_close = is_near and item.code == GapCode.MEMORY
+        is_explained = item.has(GapTrait.FROM_PROGRAM) or item.code == GapCode.NO_STEP or is_too_close
+        if (item.fatal and not is_explained) or item.code == GapCode.TIMEOUT:
             return item
     return None
 
@@ -66,7 +56,7 @@ def check_failed(report: Report) -> Unchecked | None:
 class Comparison:
     """The checks of a program before and after the repair of some findings."""
 
-    def __init__(self, code: Code, before: Report, repaired: Sequence[Finding], program: Program, after: Report):
+    def __init__(self, code: SourceCode, before: Report, repaired: Sequence[Finding], program: Program, after: Report):
         self._code, self._before, self._after, self._repaired = code, before, after, repaired
         self._moves, self._back = Moves(code.program, program), Moves(program, code.program)
         self._goes_further = not before.finished and any(map(reached.ends_its_statement, repaired))
@@ -76,7 +66,7 @@ class Comparison:
     def _unreached(self) -> reached.Unreached:
         return reached.Unreached(self._code, self._before)
 
-    def harm(self, risks: Collection[str] = ()) -> list[Finding]:
+    def harm(self, risks: Collection[Code] = ()) -> list[Finding]:
         """Return the findings that the rewrites brought, leaving out those in code that had not been reached."""
         found = []
         for new in (each for each in self._after.findings if each.severity != "note"):
@@ -92,13 +82,13 @@ class Comparison:
         """Say why the later check proves nothing, if it does not: a run that stops sooner finds less."""
         failure = check_failed(self._after)
         # The scan of the text shows that a removed name is gone, however long the code behind it then runs.
-        only_names = self._goes_further and all(each.code == "removed-api" for each in self._repaired)
-        if failure and not (failure.code == "timeout" and only_names):
+        only_names = self._goes_further and all(each.code == Code.REMOVED_API for each in self._repaired)
+        if failure and not (failure.code == GapCode.TIMEOUT and only_names):
             return failure.message
         for item in self._after.unchecked:
-            is_stop = item.code in reached.STOPS or (item.fatal and item.code in _OF_THE_PROGRAM)
+            is_stop = item.has(GapTrait.STOP) or (item.fatal and item.has(GapTrait.FROM_PROGRAM))
             # Training on all cores needs batches that they can share, and made-up data does not show that.
-            may_crash = item.code == "last-batch" and not unsafe and self._moved_to_the_tpu()
+            may_crash = item.code == GapCode.LAST_BATCH and not unsafe and self._moved_to_the_tpu()
             if (is_stop or may_crash) and not self._was_known(item) and not self._lay_beyond(item):
                 return item.message + "; --unsafe makes the repair all the same" * may_crash
         if self._before.finished and not self._after.finished:
@@ -108,51 +98,56 @@ class Comparison:
         return self._unanswered_step()
 
     def _moved_to_the_tpu(self) -> bool:
-        return any(each.code in _MISSES_THE_TPU for each in self._repaired)
+        return any(each.has(Trait.MISSES_THE_TPU) for each in self._repaired)
 
     def _unanswered_step(self) -> str | None:
         before, after = self._before, self._after
-        had_finding = {fact(each, "step", "name") for each in self._repaired}
+        had_finding = {each.facts.step.name for each in self._repaired if each.facts.step}
         for name in dict.fromkeys(step.name for step in before.steps):
             answers = [step.compiled for step in after.steps if step.name == name]
             if not answers:
                 return f"{name} does not reach the TPU any more"
-            is_explained = after.verdict == "blocked" or any(each.code in _MEMORY for each in after.findings)
+            is_explained = after.verdict == "blocked" or any(each.has(Trait.MEMORY) for each in after.findings)
             if name in had_finding and not all(answers) and not is_explained:
                 return f"the compiler gave no answer for {name}"
-        if self._moved_to_the_tpu() and not after.steps and any(each.code == "no-step" for each in after.unchecked):
+        has_no_step = not after.steps and any(each.code == GapCode.NO_STEP for each in after.unchecked)
+        if has_no_step and self._moved_to_the_tpu():
             return "no step reaches the TPU"
         return None
 
     def _was_known(self, item: Unchecked) -> bool:
         path = self._code.program.path
-        lines = [self._back.place(place) for place in reached.places_in(item, path)]
-        return any(old.code == item.code and reached.places_in(old, path) == lines for old in self._before.unchecked)
+        line = reached.line_of(item, path)
+        earlier = self._back.record(line)
+        return any(old.code == item.code and reached.line_of(old, path) == earlier for old in self._before.unchecked)
 
     def _lay_beyond(self, item: Unchecked) -> bool:
         """Say whether an unchecked item is about code that the earlier check had not reached."""
-        lines = reached.places_in(item, self._code.program.path)[:1]
-        if not self._goes_further or (item.code == "stopped" and self._moves.written.intersection(lines)):
+        line = reached.line_of(item, self._code.program.path)
+        if not self._goes_further or (item.code == GapCode.STOPPED and line in self._moves.written):
             return False
+        if line is None:
+            return True
         # Only the scan of the text can show that a finding is gone from a line at which the check still stops.
-        unproven = {place for each in self._repaired if each.code != "removed-api" for place in places(each)}
-        earlier = [self._back.record(line) for line in lines]
-        return all(line not in unproven and self._unreached.holds_line(line) for line in earlier)
+        unproven = {place for each in self._repaired if each.code != Code.REMOVED_API for place in places(each)}
+        earlier = self._back.record(line)
+        return earlier not in unproven and self._unreached.holds_line(earlier)
 
     def _breaks_the_run(self, finding: Finding) -> bool:
         """Say whether a finding means a crash, or may, or means a wrong result where there was none."""
-        if finding.severity == "error" or finding.code in _MEMORY:
+        if finding.severity == "error" or finding.has(Trait.MEMORY):
             return True
-        had_nan = any(old.goes_wrong and old.code in _NAN for old in self._before.findings)
-        spoils = finding.code in _OF_A_STEP or (finding.code in _NAN[:2] and not had_nan)
+        had_nan = any(old.goes_wrong and old.has(Trait.EXPLAINS_NAN) for old in self._before.findings)
+        spoils = finding.has(Trait.REFUSAL) or (finding.has(Trait.SHOWS_NAN) and not had_nan)
         return finding.goes_wrong and spoils
 
     def _was_hidden(self, new: Finding) -> bool:
-        if new.code == "removed-api" and fact(new, "name"):
+        if isinstance(new.facts, RemovedName):
             return not self._before.finished  # the scan names one use a line, and the rewrites write none
-        if "NameError" in (fact(new, "raised", "types") or ()) and fact(new, "raised", "name") in self._moves.words:
+        raised = new.facts.raised
+        if raised and "NameError" in raised.types and raised.name in self._moves.words:
             return False
-        if new.code in _PLAIN and self._is_on_new_line(new):
+        if new.has(Trait.ANY_EDIT) and self._is_on_new_line(new):
             return False
         earlier = self._back.record(new)
         return (self._goes_further and self._unreached.holds(earlier)) or self._is_in_refused_step(earlier)
@@ -162,9 +157,10 @@ class Comparison:
 
     def _is_in_refused_step(self, finding: Finding) -> bool:
         """Say whether a finding is about a step that could not be compiled or run before, for what was repaired."""
-        if all(step.compiled for step in self._before.steps) or finding.code not in (*_OF_A_STEP, *_NAN):
+        needs_a_step = finding.has(Trait.REFUSAL) or finding.has(Trait.EXPLAINS_NAN)
+        if all(step.compiled for step in self._before.steps) or not needs_a_step:
             return False
-        refusals = (each for each in self._repaired if each.severity == "error" and each.code in _OF_A_STEP)
+        refusals = (each for each in self._repaired if each.severity == "error" and each.has(Trait.REFUSAL))
         return any(not set(places(each)).isdisjoint(places(finding)) for each in refusals)
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 from tpuready.program import Program
 from tpuready.records import tpus
+from tpuready.records.codes import Code
 from tpuready.records.findings import Finding, Location, Report
 from tpuready.repair import judging
 from tpuready.repair.offers import offers, parsed
-from tpuready.repair.patch import Patch
 from tpuready.repair.reached import ends_its_statement
-from tpuready.repair.source.code import Code
+from tpuready.repair.rewrite import Patch
+from tpuready.repair.source.code import SourceCode
 from tpuready.repair.source.moves import Moves
-from tpuready.repair.table import REWRITES
 
 Checker = Callable[[Program], Report]
 _MOST_CHECKS = 40
@@ -86,12 +86,12 @@ class Repairer:
             visited.add(better.program)
             state = better
 
-    def _parsed(self, program: Program) -> Code | None:
+    def _parsed(self, program: Program) -> SourceCode | None:
         return parsed(program, self._cores, self._hosts)
 
     def _offers(self, program: Program, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
-        code, order = self._parsed(program), list(REWRITES)
-        ranked = sorted((each for each in findings if each.code in order), key=lambda each: order.index(each.code))
+        code = self._parsed(program)
+        ranked = [each for wanted in Code for each in findings if each.code == wanted]
         return [(_Choice(each, rank), patch) for each in ranked for rank, patch in enumerate(offers(code, each))]
 
     def _allowed(self, program: Program, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
@@ -115,7 +115,7 @@ class Repairer:
 
     def _attempt(self, start: Outcome, choices: Sequence[_Choice]) -> Outcome:
         """Apply some repairs, then those that mend what they brought with them."""
-        state, risks, code = start, set[str](), self._parsed(start.program)
+        state, risks, code = start, set[Code](), self._parsed(start.program)
         assert code is not None  # a rewrite has been offered for it
         repaired: list[Finding] = []
         harm: list[Finding] = []

@@ -5,15 +5,19 @@ from dataclasses import replace
 from tpuready.program import Program
 from tpuready.records import tpus
 from tpuready.records.findings import Report
-from tpuready.repair.table import may_repair
+from tpuready.repair.eligibility import may_repair
 
 
-def marked(report: Report, program: Program, cores: int) -> Report:
+def marked(report: Report, program: Program) -> Report:
     """Return the report with `fixable` set. Nothing is loaded or parsed unless some finding may have a repair."""
-    if not any(may_repair(finding, program.path) for finding in report.findings):
+    eligible = [finding for finding in report.findings if may_repair(finding, program.path)]
+    if not eligible:
         return report
-    from tpuready.repair.offers import offers, parsed
+    from tpuready.repair.offers import offers, parsed, rewrites_for
 
-    code = parsed(program, cores, tpus.find(report.tpu).hosts)
+    if not any(map(rewrites_for, eligible)):
+        return report
+    tpu = tpus.find(report.tpu)
+    code = parsed(program, tpu.cores, tpu.hosts)
     findings = (replace(each, fixable=any(offers(code, each))) for each in report.findings)
     return replace(report, findings=tuple(findings))

@@ -1,25 +1,54 @@
-"""Asking the rewrites, none of which may bring a check down."""
+"""Finding the rewrites and asking them. None of them may bring a check down."""
 
 import contextlib
+import functools
+import importlib
+import logging
+import pkgutil
+import warnings
+from dataclasses import replace
 
 from tpuready.program import Program
 from tpuready.records.findings import Finding
 from tpuready.repair import rewrites
-from tpuready.repair.patch import Patches
-from tpuready.repair.source.code import Code, Unfit
-from tpuready.repair.table import may_repair
+from tpuready.repair.eligibility import may_repair
+from tpuready.repair.rewrite import Patches, Rewrite
+from tpuready.repair.source.code import SourceCode, Unfit
+
+_log = logging.getLogger(__name__)
 
 
-def parsed(program: Program, cores: int, hosts: int = 1) -> Code | None:
+@functools.cache
+def all_rewrites() -> tuple[Rewrite, ...]:
+    """Return the rewrites by rank, and then by name."""
+    names = (f"{rewrites.__name__}.{module.name}" for module in pkgutil.iter_modules(rewrites.__path__))
+    found: list[Rewrite] = [importlib.import_module(name).patches for name in names]
+    return tuple(sorted(found, key=lambda each: (each.rank, each.name)))
+
+
+def rewrites_for(finding: Finding) -> list[Rewrite]:
+    return [rewrite for rewrite in all_rewrites() if rewrite.answers(finding)]
+
+
+def parsed(program: Program, cores: int, hosts: int = 1) -> SourceCode | None:
     """Return a program's tree, or None if LibCST cannot hold it."""
     with contextlib.suppress(Unfit, RecursionError):
-        return Code(program, cores, hosts)
+        return SourceCode(program, cores, hosts)
     return None
 
 
-def offers(code: Code | None, finding: Finding) -> Patches:
+def offers(code: SourceCode | None, finding: Finding) -> Patches:
     """Yield the repairs for a finding, best first."""
-    if code and may_repair(finding, code.program.path):
-        # Programs come in every shape. One that trips a rewrite has no repair, and still gets its report.
-        with contextlib.suppress(Exception):
-            yield from rewrites.patches(code, finding)
+    if code is None or not may_repair(finding, code.program.path):
+        return
+    for rewrite in rewrites_for(finding):
+        try:
+            for patch in rewrite.patches(code, finding, finding.facts):
+                yield replace(patch, rewrite=rewrite.name)
+        except (Unfit, RecursionError):
+            continue
+        except Exception as error:
+            # Programs come in every shape. One that trips a rewrite loses that repair, and still gets its report.
+            _log.info("the rewrite %s failed at %s", rewrite.name, finding.location, exc_info=True)
+            message = f"tpuready's rewrite {rewrite.name} failed at {finding.location} ({error!r}); please report it"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)

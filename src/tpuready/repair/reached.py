@@ -1,44 +1,39 @@
 """Which code a check ran. A repair may uncover an error only in the rest."""
 
-import re
-
 import libcst as cst
 
+from tpuready.records.codes import Trait
 from tpuready.records.findings import Finding, Location, Report, Unchecked
-from tpuready.repair.patch import fact, frames, places
+from tpuready.records.gaps import GapCode, GapTrait
 from tpuready.repair.source import names, strategy
-from tpuready.repair.source.code import Code, Statement, body_of, sole
-
-STOPS = ("stopped", "missing-package", "missing-data", "unsupported", "unsupported-version")
-"""The codes of the unchecked items that stand for a statement at which the program stopped."""
-_NEVER_RAISED = ("tpu-address", "version-mismatch", "out-of-memory", "compiler-error")
+from tpuready.repair.source.code import SourceCode, Statement, body_of, sole
+from tpuready.repair.source.places import frames, places
 
 
 def ends_its_statement(finding: Finding) -> bool:
     """Say whether the check stopped there. It goes on past a retired address, a refused step and an uneven batch."""
     if finding.severity != "error":
         return False
-    went_on = finding.code in _NEVER_RAISED or "operation" in finding.facts or "every_step" in finding.facts
-    return "raised" in finding.facts or not went_on
+    goes_on = finding.has(Trait.NEVER_RAISED) or finding.facts.check_goes_on
+    return finding.facts.raised is not None or not goes_on
 
 
-def places_in(item: Unchecked, path: str) -> list[Location]:
-    """Return the program's lines that an unchecked item names."""
-    found = re.findall(rf"{re.escape(path)}:(?:cell (\d+):)?(\d+)", item.message)
-    return [Location(path, int(line), int(cell) if cell else None) for cell, line in found]
+def line_of(item: Unchecked, path: str) -> Location | None:
+    """Return the line that an unchecked item is about, if it is in the program's own file."""
+    return item.location if item.location and item.location.path == path else None
 
 
 class Unreached:
     """The top-level statements that a check did not run to their end."""
 
-    def __init__(self, code: Code, report: Report) -> None:
+    def __init__(self, code: SourceCode, report: Report) -> None:
         self._code = code
         self._tops = body_of(code.module)
         self._stacks: dict[Statement, list[Location]] = {}
         """The user's frames, outermost first, of the exception that ended a statement."""
         self._statements: set[Statement] = set()
         if not report.finished:
-            self._follow(self._failed(report), any(each.code == "not-reached" for each in report.unchecked))
+            self._follow(self._failed(report), any(each.code == GapCode.NOT_REACHED for each in report.unchecked))
 
     def holds(self, finding: Finding) -> bool:
         """Say whether a finding, given in the lines of the checked text, lies in code that did not run."""
@@ -56,14 +51,14 @@ class Unreached:
             stack = frames(finding)[::-1]
             if stack and (top := self._top(stack[0])):
                 failed.add(top)
-                self._stacks[top] = list(fact(finding, "raised", "stack") or ())
+                self._stacks[top] = list(finding.facts.raised.stack) if finding.facts.raised else []
             else:
                 # A finding may point at the pipeline or the layer, above the statement that raised.
                 firsts = [top for place in places(finding) for top in self._runners(place)[:1]]
                 failed.update(sorted(firsts, key=self._code.order)[-1:])
-        for item in (each for each in report.unchecked if each.code in STOPS):
-            named = places_in(item, self._code.program.path)
-            failed.update(top for place in named[:1] for top in self._runners(place)[:1])
+        for item in report.unchecked:
+            if item.has(GapTrait.STOP) and (line := line_of(item, self._code.program.path)):
+                failed.update(self._runners(line)[:1])
         return failed
 
     def _follow(self, failed: set[Statement], left_out_some: bool) -> None:

@@ -3,9 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tpuready.catalogue import messages
+from tpuready.records.codes import Code, DataEnds, UnevenBatch
 from tpuready.records.findings import Finding, Location, Severity
 from tpuready.records.observations import DataRunsOut, ManyShapes, NonFinite, Raised, Split, StepInfo
 from tpuready.records.units import counted, shape_text
+from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import listed, notes
 
@@ -28,6 +31,7 @@ def from_empty_core(seen: NonFinite) -> bool:
     return 0 in seen.rows and not seen.input
 
 
+@rule(rank=5)
 def splits(evidence: Evidence) -> Iterator[Finding]:
     """Report batches that the cores cannot share equally."""
     by_line: dict[object, list[Split]] = {}
@@ -56,7 +60,7 @@ def _spoiled(evidence: Evidence, step: StepInfo, rows: tuple[int, ...]) -> str:
 def _indivisible(evidence: Evidence, step: StepInfo, rows: tuple[int, ...]) -> Finding:
     size, place, spoiled = sum(rows), batch_place(evidence, step), _spoiled(evidence, step, rows)
     return Finding(
-        "empty-replica-batch" if 0 in rows else "batch-not-divisible",
+        Code.EMPTY_REPLICA_BATCH if 0 in rows else Code.BATCH_NOT_DIVISIBLE,
         "warning" if step.trains or spoiled else "note",
         f"a batch of {size} does not divide among {step.cores} cores: "
         f"they get {listed(rows)} rows at every step{spoiled}",
@@ -64,7 +68,7 @@ def _indivisible(evidence: Evidence, step: StepInfo, rows: tuple[int, ...]) -> F
         place,
         related=notes(place, (evidence.place(step.stack), "every core is padded to the largest share here")),
         goes_wrong=bool(spoiled),
-        facts={"step": step, "rows": rows, "every_step": True},
+        facts=UnevenBatch(rows, every_step=True, step=step),
     )
 
 
@@ -73,10 +77,10 @@ def _short(evidence: Evidence, step: StepInfo, rows: tuple[int, ...], size: int 
     empty = f"{rows.count(0)} of {step.cores} cores get no rows"
     severity: Severity
     if spoiled or (step.trains and total < step.cores):
-        code, severity = "empty-replica-batch", "warning"
+        code, severity = Code.EMPTY_REPLICA_BATCH, "warning"
         message = f"the last batch has {counted(total, 'row')}, so {empty}{spoiled}"
     elif step.trains and step.cores > 1:
-        code, severity = "partial-batch", "warning" if 0 in rows else "note"
+        code, severity = Code.PARTIAL_BATCH, "warning" if 0 in rows else "note"
         message = f"the last batch has {total}{f' of {size}' if size else ''} rows, shared as {listed(rows)}"
     else:
         return
@@ -84,21 +88,22 @@ def _short(evidence: Evidence, step: StepInfo, rows: tuple[int, ...], size: int 
         code,
         severity,
         message,
-        _FULL_BATCHES if step.trains else "divide by a count that cannot be 0, as tf.math.divide_no_nan does",
+        _FULL_BATCHES if step.trains else messages.advice(step.framework).safe_division,
         place,
         related=notes(place, (evidence.place(step.stack), f"{step.name} runs on it here, at the end of each epoch")),
         goes_wrong=bool(spoiled),
-        facts={"step": step, "rows": rows},
+        facts=UnevenBatch(rows, step=step),
     )
 
 
+@rule(rank=5)
 def recompilation(evidence: Evidence) -> Iterator[Finding]:
     """Report a step that is compiled again for most batches. A few buckets of shapes are fine."""
     for seen in evidence.of(ManyShapes):
         step = seen.step
         if seen.retraced and seen.distinct >= _MANY_TRACES and seen.distinct * 2 > seen.batches:
             yield Finding(
-                "recompilation",
+                Code.RECOMPILATION,
                 "warning",
                 f"{step.name} was traced and compiled {seen.distinct} times "
                 f"in {seen.batches} steps with the same shapes",
@@ -109,7 +114,7 @@ def recompilation(evidence: Evidence) -> Iterator[Finding]:
             leaves = step.feed.leaves if step.feed else ()
             place = next((leaf.origin for leaf in leaves if leaf.origin), None) or batch_place(evidence, step)
             yield Finding(
-                "recompilation",
+                Code.RECOMPILATION,
                 "warning",
                 f"{seen.batches:,} batches have {seen.distinct} different shapes "
                 f"({', '.join(map(shape_text, seen.examples))}, ...), and the TPU compiles {step.name} again for each",
@@ -123,6 +128,7 @@ def _is_many(distinct: int, batches: int) -> bool:
     return distinct > _TOO_MANY_SHAPES or (distinct >= _MANY_SHAPES and distinct * 4 >= batches)
 
 
+@rule(rank=5)
 def exhaustion(evidence: Evidence) -> Iterator[Finding]:
     """Report data that ends before the steps asked of it."""
     stopped_by_it = any("OutOfRangeError" in raised.types for raised in evidence.of(Raised))
@@ -138,12 +144,12 @@ def exhaustion(evidence: Evidence) -> Iterator[Finding]:
             message = f"the data runs out: it has {has}, and {asks} for {seen.needed:,}{total}"
             remedy = "add .repeat() to the data set, or ask for no more steps than it has batches"
         yield Finding(
-            "data-exhausted",
+            Code.DATA_EXHAUSTED,
             "warning",
             message if seen.trains else message.replace("the data", "the evaluation data", 1),
             remedy,
             place,
             related=notes(place, (seen.feed.batch_site if seen.feed else None, f"this makes {has}")),
             goes_wrong=seen.trains,
-            facts={"seen": seen},
+            facts=DataEnds(seen.available, seen.trains, feed=seen.feed, stack=seen.stack),
         )

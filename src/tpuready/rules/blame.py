@@ -2,6 +2,7 @@
 
 import re
 
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, Raised
 from tpuready.rules import packages
 from tpuready.rules.evidence import Evidence
@@ -24,35 +25,37 @@ def outside_cause(evidence: Evidence, raised: Raised) -> Gap | None:
     """Return the reason for an inconclusive verdict, if the failure comes from this machine and not the program."""
     place, types = evidence.place(raised.stack), set(raised.types)
 
-    def stopped(code: str, why: str) -> Gap:
-        return Gap(code, f"the program stopped at {place}: {why}", fatal=True)
+    def stopped(code: GapCode, why: str) -> Gap:
+        return Gap(code, f"the program stopped at {place}: {why}", fatal=True, location=place)
 
     if raised.rehearsal_fault:
-        return stopped("stopped", raised.rehearsal_fault)
+        return stopped(GapCode.INTERNAL if raised.internal else GapCode.STOPPED, raised.rehearsal_fault)
     if "ModuleNotFoundError" in types and raised.name and ("." not in raised.name or raised.name.startswith("google.")):
-        return stopped("missing-package", packages.advice(raised.name))
+        return stopped(GapCode.MISSING_PACKAGE, packages.advice(raised.name))
     if "ImportError" in types and re.search(r"pip install|[Yy]ou must install|requires", raised.message):
-        return stopped("missing-package", gist(raised.message))
+        return stopped(GapCode.MISSING_PACKAGE, gist(raised.message))
     if "EOFError" in types and "reading a line" in raised.message:
-        return stopped("stopped", "it reads standard input, which is empty in a check; take the value as an argument")
+        return stopped(
+            GapCode.STOPPED, "it reads standard input, which is empty in a check; take the value as an argument"
+        )
     if types & {"MemoryError", "ResourceExhaustedError"} or _NO_MEMORY.search(raised.message):
-        return stopped("stopped", f"this machine ran out of memory ({summary(raised)}); check with less data")
+        return stopped(GapCode.STOPPED, f"this machine ran out of memory ({summary(raised)}); check with less data")
     if "FileNotFoundError" in types or (
         types & {"OSError", "OpError", "ValueError"} and _NO_FILE.search(raised.message)
     ):
         cut = " or the rehearsal, being cut short, did not write it" if evidence.deviations(raised) else ""
         why = f"a file is not on this machine{cut} ({summary(raised)}); serve a local folder with --map FROM=DIR"
-        return stopped("missing-data", why)
+        return stopped(GapCode.MISSING_DATA, why)
     return None
 
 
 def possible_cause(evidence: Evidence, raised: Raised) -> Gap | None:
-    """Return the reason for an inconclusive verdict, if a cut, a skipped step or stand-in data could have done this."""
+    """Return the reason for an inconclusive verdict, if a cut, a skipped step or made-up data could have done this."""
     earlier = next(iter(evidence.of(Raised)))
     deviations = [
         gap for gap in evidence.deviations(raised) if gap.deviation in ("data", "sample") or not raised.building
     ]
-    # A word, class or feature may be missing from a stand-in or a sample alone.
+    # A word, class or feature may be missing from made-up data or a sample alone.
     data_key = "KeyError" in raised.types and evidence.unreal_data(raised) and not _METRIC.search(raised.name or "")
     if (_is_in_the_text(raised) and not data_key) or (not deviations and (earlier is raised or raised.building)):
         return None
@@ -62,10 +65,9 @@ def possible_cause(evidence: Evidence, raised: Raised) -> Gap | None:
         cause = f"data or weights that are not the real ones; {unreal.remedy}"
     else:
         cause = "the loops that were cut short or the steps that were not run; make the code after them allow for that"
-    message = (
-        f"the program stopped at {evidence.place(raised.stack)} with {summary(raised)}, which may come from {cause}"
-    )
-    return Gap("stopped", message, fatal=True)
+    place = evidence.place(raised.stack)
+    message = f"the program stopped at {place} with {summary(raised)}, which may come from {cause}"
+    return Gap(GapCode.STOPPED, message, fatal=True, location=place)
 
 
 def _is_in_the_text(raised: Raised) -> bool:

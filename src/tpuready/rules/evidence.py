@@ -5,20 +5,30 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tpuready.records.compiling import Answer
-from tpuready.records.findings import Location
-from tpuready.records.observations import Gap, Stack
+from tpuready.records.findings import Finding, Location, Unchecked
+from tpuready.records.observations import Ended, Gap, NotTaken, Raised, Stack
 from tpuready.records.tpus import Tpu
 
 Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True)
-class Advice:
-    """Ways out of an out-of-memory refusal, each confirmed by the compiler."""
+class WaysOut:
+    """What would hold a step that is too large, each confirmed by the compiler."""
 
     rows: int | None = None
     """Rows on each core with which the step fits."""
     tpu: str | None = None
+
+
+@dataclass(frozen=True)
+class Scanned:
+    """What the program's text shows without a run."""
+
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    unsupported: str | None = None
+    """Why the program is of a kind that is not rehearsed."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +39,7 @@ class Evidence:
     tpu: Tpu
     observations: Sequence[object] = ()
     answers: Mapping[int, Answer] = field(default_factory=dict)
-    advice: Mapping[int, Advice] = field(default_factory=dict)
+    ways_out: Mapping[int, WaysOut] = field(default_factory=dict)
 
     def of(self, kind: type[Kind]) -> list[Kind]:
         """Return the observations of one kind."""
@@ -41,13 +51,24 @@ class Evidence:
         return [seen for seen in self.observations[:end] if isinstance(seen, Gap) and seen.deviation]
 
     def unreal_data(self, before: object = None) -> Gap | None:
-        """Return the first use of stand-in or sampled data."""
+        """Return the first use of made-up or sampled data."""
         return next((gap for gap in self.deviations(before) if gap.deviation in ("data", "values", "sample")), None)
 
     def made_up(self, before: object = None, weights: bool = False) -> Gap | None:
         """Return the first use of values that are not real, as a sample's are; `weights` counts random weights too."""
         kinds = ("data", "values", "weights") if weights else ("data", "values")
         return next((gap for gap in self.deviations(before) if gap.deviation in kinds), None)
+
+    def ran(self, place: Location) -> bool | None:
+        """Return False if a line that would raise is known not to have run, and otherwise None."""
+        if any(arm.holds(place) for arm in self.of(NotTaken)):
+            return False
+        troubled = any(gap.fatal for gap in self.of(Gap))
+        return False if self.finished() and not troubled else None
+
+    def finished(self) -> bool:
+        """Say whether the program ran to its end, with no exception that it did not catch."""
+        return any(not ended.status for ended in self.of(Ended)) and not self.of(Raised)
 
     def place(self, stack: Stack) -> Location:
         """Return the innermost of the user's frames, or the program's first line if there is none."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 
+from tpuready.catalogue import messages
+from tpuready.records.codes import BadInput, Code
 from tpuready.records.findings import Finding, Location, Related, Shape
-from tpuready.records.observations import Feed, Leaf
+from tpuready.records.observations import Feed, Leaf, StepInfo
 from tpuready.records.units import shape_text
 from tpuready.rules.wording import notes
 
@@ -13,15 +15,9 @@ def _first(feed: Feed | None, wanted: Callable[[Leaf], bool]) -> Leaf | None:
 
 
 def _at_origin(
-    code: str,
-    message: str,
-    remedy: str,
-    leaf: Leaf | None,
-    fallback: Location,
-    why: Related,
-    label: str,
-    **facts: object,
+    code: Code, message: str, remedy: str, facts: BadInput, fallback: Location, why: Related, label: str
 ) -> Finding:
+    leaf = facts.leaf
     place = leaf.origin if leaf and leaf.origin else fallback
     last = notes(place, (leaf.last if leaf else None, "it is still so when it leaves the pipeline's function here"))
     return Finding(
@@ -32,32 +28,30 @@ def _at_origin(
         place,
         label=label if leaf and leaf.origin else "",
         related=(*last, why),
-        facts={"leaf": leaf, **facts},
+        facts=facts,
     )
 
 
-def dynamic_shape(feed: Feed | None, traced: Shape, seen: Shape, step: Location, why: Related) -> Finding:
+def dynamic_shape(step: StepInfo, traced: Shape, seen: Shape, call: Location, why: Related) -> Finding:
     """Report an input with unknown sizes besides the batch's. `traced` and `seen` are one core's."""
     assert traced is not None and seen is not None
     example, sizes = traced[1:], shape_text(seen[1:])
-    leaf = _first(feed, lambda each: each.info.shape is not None and each.info.shape[1:] == example)
+    leaf = _first(step.feed, lambda each: each.info.shape is not None and each.info.shape[1:] == example)
     is_image = len(example) == 3 and example[:2] == (None, None)
-    how = f"tf.ensure_shape(..., {sizes})"
-    if leaf and leaf.origin == step:  # Keras made the data set, and knows no size of a generator's batches
-        how = f"tf.data.Dataset.from_generator(..., output_signature=...) with the shape {sizes} after the batch's"
+    advice = messages.advice(step.framework)
+    from_generator = leaf and leaf.origin == call  # Keras made the data set, and knows no size of its batches
+    how = (advice.state_generator_shape if from_generator else advice.state_shape).format(shape=sizes)
     return _at_origin(
-        "dynamic-shape",
+        Code.DYNAMIC_SHAPE,
         "the images reach the TPU with unknown height and width"
         if is_image
         else f"the examples reach the TPU with the partly unknown shape {shape_text(example)}",
         f"the batch seen had examples of {sizes}; if all are so, say it with {how}, "
         "and otherwise resize or pad them to one shape",
-        leaf,
-        step,
+        BadInput(leaf, seen[1:], feed=step.feed),
+        call,
         why,
         f"shape here is {shape_text(example)}",
-        feed=feed,
-        shape=seen[1:],
     )
 
 
@@ -72,14 +66,13 @@ def unknown_shape(feed: Feed | None, step: Location, said: str) -> Finding:
     if leaf and leaf.seen is not None:
         remedy += f"; the first batch had examples of {shape_text(leaf.seen)}"
     return _at_origin(
-        "unknown-shape",
+        Code.UNKNOWN_SHAPE,
         "a tensor reaches the step with an unknown number of dimensions",
         remedy,
-        leaf,
+        BadInput(leaf, feed=feed),
         step,
         Related(step, f"a TPU needs at least the rank: {said}"),
         "the shape is unknown from here on",
-        feed=feed,
     )
 
 
@@ -89,26 +82,24 @@ def ragged(feed: Feed | None, step: Location) -> Finding:
     layout = leaf.layout if leaf else "ragged"
     dense = ".to_tensor(shape=...)" if layout == "ragged" else "tf.sparse.to_dense"
     return _at_origin(
-        "ragged-input",
+        Code.RAGGED_INPUT,
         f"the data set yields a {layout} tensor, and a TPU takes only dense ones",
         f"pad it to one fixed shape in the pipeline, with {dense}, and mask the padding in the loss",
-        leaf,
+        BadInput(leaf, feed=feed),
         step,
         Related(step, "TPUStrategy refuses to distribute the data set here"),
         f"{layout} from here on",
-        feed=feed,
     )
 
 
 def strings(feed: Feed | None, step: Location) -> Finding:
     """Report strings among a step's inputs."""
     return _at_origin(
-        "unsupported-dtype",
+        Code.UNSUPPORTED_DTYPE,
         "strings are fed to the step, and a TPU has no string type",
         "turn them into numbers in the tf.data pipeline (`dataset.map(vectorize)`), or drop them before this step",
-        _first(feed, lambda each: each.info.dtype == "string"),
+        BadInput(_first(feed, lambda each: each.info.dtype == "string"), feed=feed),
         step,
         Related(step, "the step that gets them"),
         "the strings come from here",
-        feed=feed,
     )

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 
+from tpuready.records.codes import Code
 from tpuready.records.findings import Finding
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import CalledBack, Gap, KeptOnCpu, Lowered, Placed, Unjitted, Unsynchronized
 from tpuready.records.units import counted
+from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
 
@@ -14,12 +17,13 @@ _SPREAD = (
 )
 
 
+@rule()
 def idle_cores(evidence: Evidence) -> Iterator[Finding]:
     """Report training that misses the TPU, uses a part of it, or does the same work on every core."""
     for kept in evidence.of(KeptOnCpu):
         message = f'{kept.option} is set to "cpu", so JAX computes on the CPU and the TPU stays idle'
         remedy = "remove this setting: JAX finds the TPU by itself"
-        yield Finding("tpu-not-used", "warning", message, remedy, evidence.place(kept.stack), goes_wrong=True)
+        yield Finding(Code.TPU_NOT_USED, "warning", message, remedy, evidence.place(kept.stack), goes_wrong=True)
         return
     training = [seen for seen in evidence.of(Placed) if seen.step.trains]
     busy = {core for seen in training if seen.split or len(seen.cores) == 1 for core in seen.cores}
@@ -36,15 +40,16 @@ def idle_cores(evidence: Evidence) -> Iterator[Finding]:
         message = f"{name} runs on {counted(len(busy), 'core')} of {cores}, and the other {cores - len(busy)} stay idle"
         remedy = remedy if len(busy) == 1 else "build the mesh from all of jax.devices()"
     place = evidence.place(seen.step.stack)
-    yield Finding("tpu-not-used", "warning", message, remedy, place, goes_wrong=len(busy) <= 1)
+    yield Finding(Code.TPU_NOT_USED, "warning", message, remedy, place, goes_wrong=len(busy) <= 1)
 
 
+@rule()
 def drifting_cores(evidence: Evidence) -> Iterator[Finding]:
     """Report gradients that are never combined."""
     for seen in evidence.of(Unsynchronized):
         call = evidence.place(seen.step.stack)
         yield Finding(
-            "loss-scaling",
+            Code.LOSS_SCALING,
             "warning",
             f"{seen.step.name} never combines the cores' gradients, so each of the {seen.step.cores} copies of the "
             "weights learns from its own share of the batch alone",
@@ -55,13 +60,14 @@ def drifting_cores(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+@rule()
 def callbacks(evidence: Evidence) -> Iterator[Finding]:
     """Report calls back into Python. JAX allows them on a TPU, at a price."""
     for seen in evidence.of(CalledBack):
         call, prints = evidence.place(seen.step.stack), seen.operation.kind.startswith("debug")
         place = seen.operation.location or call
         yield Finding(
-            "host-callback",
+            Code.HOST_CALLBACK,
             "note" if prints else "warning",
             f"{seen.step.name} calls back into Python on the host, and the cores wait for that at every step",
             "return the value and log it outside the step"
@@ -72,6 +78,7 @@ def callbacks(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
+@rule()
 def unjitted(evidence: Evidence) -> Iterator[Gap]:
     """Say that gradients taken operation by operation never reached the compiler as a step."""
     compiled_one = any(seen.step.trains for seen in evidence.of(Lowered))
@@ -80,4 +87,4 @@ def unjitted(evidence: Evidence) -> Iterator[Gap]:
             f"the gradient at {evidence.place(seen.stack)} is taken outside jax.jit, one operation at a time, so it "
             "was not compiled; put the step under jax.jit, and in Keras leave run_eagerly and jit_compile unset"
         )
-        yield Gap("eager", message, fatal=not compiled_one)
+        yield Gap(GapCode.EAGER, message, fatal=not compiled_one, location=evidence.place(seen.stack))

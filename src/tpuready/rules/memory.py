@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+from tpuready.catalogue import messages
+from tpuready.records.codes import Code, TooLarge
 from tpuready.records.compiling import Answer
 from tpuready.records.estimates import Estimate
 from tpuready.records.findings import Finding, LiveTensor, MemoryParts, Related, Severity, TensorInfo
+from tpuready.records.gaps import GapCode
 from tpuready.records.memory_words import dtype_name, parts_text, range_text, tensor_text
 from tpuready.records.observations import Gap, Lowered, Operation
 from tpuready.records.units import bytes_text
-from tpuready.rules.evidence import Advice, Evidence
+from tpuready.rules.evidence import Evidence, WaysOut
 from tpuready.rules.wording import subject
 
 _LARGEST = 3
@@ -56,7 +59,7 @@ def largest(lowered: Lowered, estimate: Estimate | None) -> tuple[LiveTensor, ..
 def findings(evidence: Evidence, lowered: Lowered, answer: Answer) -> Iterator[Finding | Gap]:
     """Report a step that does not fit one core, or may not, at the line of its largest tensor."""
     step, tpu, estimate = lowered.step, evidence.tpu, answer.estimate
-    advice, call = evidence.advice.get(lowered.number, Advice()), evidence.place(step.stack)
+    ways_out, call = evidence.ways_out.get(lowered.number, WaysOut()), evidence.place(step.stack)
     tensors = [Related(each.location, tensor_text(each)) for each in largest(lowered, estimate) if each.location]
     where = f"{step.name} is compiled here" + (f" with {lowered.rows:,} rows on each core" if lowered.rows else "")
     if estimate:
@@ -65,18 +68,18 @@ def findings(evidence: Evidence, lowered: Lowered, answer: Answer) -> Iterator[F
     at_the_call = not tensors or (estimate is not None and answer.fit == "impossible")
     severity: Severity = "error" if answer.fit == "impossible" else "warning"
     yield Finding(
-        "near-memory-limit" if answer.fit == "near" else "out-of-memory",
+        Code.NEAR_MEMORY_LIMIT if answer.fit == "near" else Code.OUT_OF_MEMORY,
         severity,
         f"{step.name} {_need(answer, tpu.capacity_bytes)}, and a {tpu.name} core has {bytes_text(tpu.capacity_bytes)}",
-        "; ".join(_ways_out(lowered, estimate, advice, tpu.capacity_bytes)),
+        "; ".join(_remedies(lowered, estimate, ways_out, tpu.capacity_bytes)),
         call if at_the_call else tensors[0].location,
         related=(*tensors, Related(call, where)),
         goes_wrong=answer.fit == "over",
-        facts={"step": step, "rows": lowered.rows, "rows_that_fit": advice.rows},
+        facts=TooLarge(lowered.rows, ways_out.rows, step=step),
     )
     if answer.fit == "near":
         reason = f"whether {step.name} fits is too close to call; use a smaller batch, or ask libtpu"
-        yield Gap("memory", reason, fatal=True)
+        yield Gap(GapCode.MEMORY, reason, fatal=True)
 
 
 def _need(answer: Answer, capacity: int) -> str:
@@ -90,16 +93,17 @@ def _need(answer: Answer, capacity: int) -> str:
     return need + (f", or {bytes_text(unpadded)} without padding" if unpadded <= capacity < total else "")
 
 
-def _ways_out(lowered: Lowered, estimate: Estimate | None, advice: Advice, capacity: int) -> Iterator[str]:
-    if advice.rows:
-        batch = f"a global batch of {advice.rows * lowered.step.cores:,} ({advice.rows:,} on each core)"
+def _remedies(lowered: Lowered, estimate: Estimate | None, ways_out: WaysOut, capacity: int) -> Iterator[str]:
+    if ways_out.rows:
+        batch = f"a global batch of {ways_out.rows * lowered.step.cores:,} ({ways_out.rows:,} on each core)"
         yield f"{batch} clearly fits, by the same estimate" if estimate else f"{batch} fits, as the compiler confirms"
-    if advice.tpu:
-        yield f"the smallest TPU that holds the step as it is: {advice.tpu}"
+    if ways_out.tpu:
+        yield f"the smallest TPU that holds the step as it is: {ways_out.tpu}"
     split = parts(lowered, estimate) if estimate else None
-    if split and lowered.step.framework == "JAX" and lowered.step.trains and split.output_bytes > capacity / 10:
-        yield f"its results take {bytes_text(split.output_bytes)}, which donate_argnums saves if they replace arguments"
-    if advice.rows:
+    reuse = messages.advice(lowered.step.framework).reuse_arguments
+    if split and reuse and lowered.step.trains and split.output_bytes > capacity / 10:
+        yield f"its results take {bytes_text(split.output_bytes)}, which {reuse} saves if they replace arguments"
+    if ways_out.rows:
         return
     if split and split.state_bytes > capacity / 2:
         yield "the weights and optimizer state take most of a core: shard them over the cores, or use a smaller model"

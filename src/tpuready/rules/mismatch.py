@@ -2,27 +2,29 @@
 
 import re
 
+from tpuready.catalogue import messages
+from tpuready.records.codes import Code, Facts, GlobalBatch
 from tpuready.records.findings import Finding, Location, Related, Shape
 from tpuready.records.observations import Operation, StepInfo
 from tpuready.records.units import counted, shape_text
 from tpuready.rules.wording import gist, notes
 
-_MISMATCH = re.compile(
-    r"Dimensions? .{0,40}must be equal|Incompatible shapes|[Ss]hapes? .{0,80}(?:are|is) (?:incompatible|not compatible)"
-    r"|incompatible with the layer|must have the same (?:shape|rank|first dimension)|[Cc]annot reshape"
-    r"|Input to reshape is a tensor|Shape must be .{0,20}rank|Dimension size must be evenly divisible"
-    r"|Invalid input shape|must be broadcastable|Matrix size-incompatible|Negative dimension size"
-    r"|incompatible shapes|requires contracting dimensions|[Dd]imensions of inputs should match"
-    r"|`labels.shape` must equal|total size of the tensor must be unchanged|Cannot concatenate arrays"
-    r"|Expected batch size: \d+",
-    re.DOTALL,
-)
 _SHAPE = re.compile(r"[\[(]((?:\d+|\?|None)(?:, ?(?:\d+|\?|None))*),?[\])]")
 _RESHAPE = re.compile(r"Cannot reshape .*? to shape (\[[\d,]+\]).*? with input shapes: (\[[\d,?]+\])")
 
 
 def is_mismatch(message: str) -> bool:
-    return _MISMATCH.search(message) is not None
+    return messages.recognise("mismatch", message) is not None
+
+
+def _rows_of_a_tensor(step: StepInfo) -> str:
+    return messages.advice(step.framework).rows_of_a_tensor
+
+
+def for_any_rows(step: StepInfo, how: str) -> str:
+    """Return advice for a step that fails on a short batch. Only training may drop that batch."""
+    remedy = f"{how}, as in {_rows_of_a_tensor(step)}"
+    return f"{remedy}, or batch with drop_remainder=True" if step.trains else remedy
 
 
 def _shapes(message: str) -> list[tuple[int | None, ...]]:
@@ -63,20 +65,20 @@ def finding(
     both = " and ".join(map(shape_text, dict.fromkeys(shapes))) if len(set(shapes)) == 2 else None
     if reshape := _RESHAPE.search(message):
         both = " and ".join(shape_text(_shapes(text)[0]) for text in (reshape[2], reshape[1]))
-    if sizes := global_batch(message, step, rows):
+    if step and (sizes := global_batch(message, step, rows)):
         sources = (each for each in operands if each.info and each.info.shape and each.info.shape[0] == sizes[1])
         return Finding(
-            "shape-mismatch",
+            Code.SHAPE_MISMATCH,
             "error",
             f"{f'shapes {both} do not match' if both else gist(message, 160)}: "
             f"{sizes[1]} is the global batch, but each core holds {sizes[0]} rows",
-            "inside the step, take the number of rows from a tensor, as in tf.shape(x)[0]",
+            f"inside the step, take the number of rows from a tensor, as in {_rows_of_a_tensor(step)}",
             place,
             related=notes(place, *((each.location, "this is sized for the global batch") for each in sources)),
-            facts={"rows": sizes[0], "global_rows": sizes[1]},
+            facts=GlobalBatch(sizes[1]),
         )
     return Finding(
-        "shape-mismatch",
+        Code.SHAPE_MISMATCH,
         "error",
         f"shapes {both} do not match: {gist(message, 300)}" if both else gist(message),
         "`tpuready check --shapes` prints the shape at each stage",
@@ -91,14 +93,14 @@ def short_batch(message: str, place: Location, step: StepInfo, rows: int | None)
     """Report a mismatch in a step that was fine on a full batch."""
     has = f"at most {counted(rows, 'row')}" if rows else "fewer rows"
     return Finding(
-        "partial-batch",
+        Code.PARTIAL_BATCH,
         "error",
         f"the step needs a full batch, and fails at the end of the epoch, when a core has {has}",
-        "take the number of rows from the tensor, as in tf.shape(x)[0], or batch with drop_remainder=True",
+        for_any_rows(step, "take the number of rows from the tensor"),
         place,
         related=(
             Related(place, gist(message)),
             *notes(place, (step.feed.batch_site if step.feed else None, "the last batch is shorter")),
         ),
-        facts={"step": step},
+        facts=Facts(step=step),
     )

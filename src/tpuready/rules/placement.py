@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from tpuready.catalogue import messages
+from tpuready.records.codes import Code, Facts, HostTraining, OutsideScope
 from tpuready.records.findings import Finding, Location
 from tpuready.records.observations import (
     Connected,
@@ -13,6 +15,7 @@ from tpuready.records.observations import (
     UnscopedWritten,
     Unsharded,
 )
+from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
 
@@ -29,7 +32,7 @@ def outside_scope(unscoped: UnscopedVariable, used: Stack, consequence: str, err
     """Report a variable that was made outside the strategy's scope."""
     place = made_at(unscoped, used)
     return Finding(
-        "variable-outside-scope",
+        Code.VARIABLE_OUTSIDE_SCOPE,
         "error" if error else "warning",
         f"{_OWNERS[unscoped.owner]} is made outside the strategy's scope",
         "make the model, its optimizer and its metrics inside `with strategy.scope():`",
@@ -39,10 +42,11 @@ def outside_scope(unscoped: UnscopedVariable, used: Stack, consequence: str, err
             place, (unscoped.stack[-1], f"{unscoped.name} is made here"), (used[-1] if used else None, consequence)
         ),
         goes_wrong=True,
-        facts={"unscoped": unscoped, "used": used},
+        facts=OutsideScope(unscoped, stack=used),
     )
 
 
+@rule(rank=4)
 def findings(evidence: Evidence) -> Iterator[Finding]:
     """Report updates outside the TPU's steps, and steps that do not use the cores."""
     steps = [seen.step for seen in evidence.observations if isinstance(seen, Lowered | Refused)]
@@ -56,12 +60,12 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             yield outside_scope(seen.unscoped, seen.step.stack, why, error=False)
         elif isinstance(seen, Unsharded):
             yield Finding(
-                "step-outside-strategy",
+                Code.STEP_OUTSIDE_STRATEGY,
                 "warning",
                 f"all {seen.step.cores} cores get the same batch, so they repeat each other's work",
-                "take the batches from strategy.experimental_distribute_dataset(dataset)",
+                messages.advice(seen.step.framework).share_batches,
                 evidence.place(seen.step.stack),
-                facts={"step": seen.step},
+                facts=Facts(step=seen.step),
             )
 
 
@@ -69,18 +73,18 @@ def _on_host(evidence: Evidence, seen: TrainedOnHost, connected: bool, trains_on
     place, unscoped = evidence.place(seen.stack), seen.unscoped if seen.unscoped and seen.unscoped.stack else None
     if not connected:
         return Finding(
-            "tpu-not-used",
+            Code.TPU_NOT_USED,
             "note" if trains_on_tpu else "warning",
             "this trains on the CPU: no TPUStrategy has been made",
             'make one with tf.distribute.TPUStrategy(TPUClusterResolver("local")), and build the model in its scope',
             place,
             goes_wrong=not trains_on_tpu,
-            facts={"seen": seen},
+            facts=HostTraining(stack=seen.stack),
         )
     if seen.through_fit and unscoped:
         return outside_scope(unscoped, seen.stack, "so this trains it on the CPU, and the TPU stays idle", error=False)
     return Finding(
-        "step-outside-strategy",
+        Code.STEP_OUTSIDE_STRATEGY,
         "warning",
         "the weights are updated outside strategy.run, so the CPU trains and the TPU stays idle",
         "call the step as strategy.run(step, args=batch) inside a tf.function, on batches from "
@@ -91,5 +95,5 @@ def _on_host(evidence: Evidence, seen: TrainedOnHost, connected: bool, trains_on
             (made_at(unscoped, seen.stack) if unscoped else None, "the model is also made outside strategy.scope()"),
         ),
         goes_wrong=True,
-        facts={"seen": seen},
+        facts=HostTraining(stack=seen.stack),
     )

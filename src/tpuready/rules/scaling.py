@@ -3,14 +3,16 @@
 import math
 from collections.abc import Iterable, Iterator
 
+from tpuready.catalogue import messages
+from tpuready.records.codes import Code, WrongScale
 from tpuready.records.findings import Finding
 from tpuready.records.observations import Scaling
+from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
 
 _NEAR = 1.2
 _LEAST_AGREEMENT = 0.7
-_AVERAGE = "give one loss for each example, and average with tf.nn.compute_average_loss(losses, global_batch_size=...)"
 
 
 def _near(ratio: float, wanted: float) -> bool:
@@ -42,23 +44,24 @@ def error_factor(seen: Scaling) -> float | None:
     return cores if _near(seen.ratio, 1) and is_mean else None
 
 
+@rule(rank=7)
 def findings(evidence: Evidence) -> Iterator[Finding]:
     """Report each wrongly scaled update, but clipping only where the loss was right."""
     wrong = [(seen, factor) for seen in evidence.of(Scaling) if (factor := error_factor(seen))]
     for seen, factor in wrong:
-        cores = seen.step.cores
+        cores, advice = seen.step.cores, messages.advice(seen.step.framework)
         if seen.clipped:
             if any(other.step == seen.step and not other.clipped for other, _ in wrong):
                 continue
             cause, remedy = "each core clips its own gradients", f"divide the clipping threshold by {cores}"
         elif factor > 1:
-            cause, remedy = f"each core averages its loss over its own {seen.rows} rows", _AVERAGE
+            cause, remedy = f"each core averages its loss over its own {seen.rows} rows", advice.average_loss
         else:
             cause = "the loss is divided by the number of cores twice"
-            remedy = "remove one of the divisions; Keras's own losses and compute_average_loss already make one"
+            remedy = advice.divide_once
         measured = "" if _near(seen.ratio, 1) else f" (measured: {seen.ratio:.2f} times the gradient on one core)"
         yield Finding(
-            "loss-scaling",
+            Code.LOSS_SCALING,
             "warning",
             f"the update is {cores} times too {'large' if factor > 1 else 'small'}: {cause}, "
             f"and the cores' gradients are added up{measured}",
@@ -66,5 +69,5 @@ def findings(evidence: Evidence) -> Iterator[Finding]:
             seen.location,
             related=notes(seen.location, (seen.applied, "the optimizer gets the gradients here")),
             goes_wrong=True,
-            facts={"seen": seen, "factor": factor},
+            facts=WrongScale(factor, seen.applied, seen.clipped),
         )

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from tpuready.records.codes import Code, WrongAddress
 from tpuready.records.findings import Finding
 from tpuready.records.observations import Connected, RetiredAddress
+from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
 
@@ -23,6 +25,7 @@ _MESSAGES = {
 }
 
 
+@rule(rank=1)
 def addresses(evidence: Evidence) -> Iterator[Finding]:
     """Report what only the retired TPU Nodes offered, and `"local"` on a slice with several hosts."""
     connect = _USE_LOCAL if evidence.tpu.hosts == 1 else _USE_NAME
@@ -33,14 +36,14 @@ def addresses(evidence: Evidence) -> Iterator[Finding]:
         message = _MESSAGES[seen.kind].format(name=seen.name)
         place, silent = evidence.place(seen.stack), seen.fallback is not None or seen.kind == "probe"
         yield Finding(
-            "tpu-address",
+            Code.TPU_ADDRESS,
             "warning" if silent else "error",
             message + (", and the program goes on without the TPU" if seen.fallback else ""),
             _NO_WORKER if seen.kind == "worker" else connect,
             place,
             related=notes(place, (seen.fallback, "this catches the error")),
             goes_wrong=silent,
-            facts={"kind": seen.kind, "name": seen.name, "hosts": evidence.tpu.hosts},
+            facts=WrongAddress(seen.kind, seen.name),
         )
 
 
@@ -50,16 +53,17 @@ def _one_host(evidence: Evidence, seen: RetiredAddress) -> Finding:
         f'"local" connects to the {tpu.cores // tpu.hosts} cores of one host, and a {tpu.name} has {tpu.cores} cores '
         f"on {tpu.hosts} hosts; the rest of the program was checked for all of them"
     )
-    facts = {"kind": "local", "name": seen.name, "hosts": tpu.hosts}
-    return Finding("tpu-address", "warning", message, _USE_NAME, evidence.place(seen.stack), facts=facts)
+    facts = WrongAddress("local", seen.name)
+    return Finding(Code.TPU_ADDRESS, "warning", message, _USE_NAME, evidence.place(seen.stack), facts=facts)
 
 
+@rule(rank=1)
 def generation(evidence: Evidence) -> Iterator[Finding]:
     """Report a `TPUStrategy` on a generation of TPU that TensorFlow does not support."""
     connections = evidence.of(Connected)
     if connections and evidence.tpu.name.startswith("tpu7x"):
         yield Finding(
-            "version-mismatch",
+            Code.VERSION_MISMATCH,
             "error",
             f"TensorFlow does not support TPU7x, so TPUStrategy cannot use a {evidence.tpu.name}",
             "move the program to JAX with `tpuready fix --to jax`, or choose a v6e or v5p",

@@ -3,57 +3,27 @@
 import re
 from collections.abc import Iterator
 
+from tpuready.catalogue import messages
+from tpuready.records.codes import Code, LabelRange
 from tpuready.records.findings import Finding
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, KernelFailed, NonFinite, OutOfRange, SameRandomness
 from tpuready.rules import mismatch
 from tpuready.rules.batches import from_empty_core
+from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, notes, subject
 
 
-def non_finite(evidence: Evidence) -> Iterator[Finding | Gap]:
-    """Report the first NaN or Inf, unless an empty core or a bad label explains it."""
-    found = evidence.of(NonFinite)
-    seen = next((each for each in found if each.output or each.variable), found[0] if found else None)
-    if seen is None or from_empty_core(seen):
-        return
-    if not seen.input and any(each.step.stack == seen.step.stack for each in evidence.of(OutOfRange)):
-        return
-    step, call = seen.step, evidence.place(seen.step.stack)
-    spoiled = " and ".join(filter(None, (seen.output, seen.variable and f"the variable {seen.variable}")))
-    if unreal := evidence.made_up(seen, weights=not seen.input):
-        yield Gap("numerics", f"{step.name} gave NaN or Inf on made-up data or weights; {unreal.remedy}")
-    elif seen.input:
-        place = (step.feed.source if step.feed else None) or call
-        ran = not any(gap.deviation == "skipped" for gap in evidence.deviations(seen))
-        harmless = ran and not spoiled
-        yield Finding(
-            "non-finite",
-            "note" if harmless else "warning",
-            f"the data holds NaN or Inf ({seen.input} of {step.name})"
-            + (f", which reaches {spoiled}" if spoiled else ""),
-            "clean or mask those values before they are batched",
-            call,
-            related=notes(call, (place, "the data comes from here")),
-            goes_wrong=not harmless,
-        )
-    else:
-        yield Finding(
-            "non-finite",
-            "warning",
-            f"{step.name} turns finite data into NaN or Inf in {spoiled}",
-            "look for the log, root or quotient of a value that can be 0, and try a lower learning rate",
-            call,
-            goes_wrong=True,
-        )
-
-
+@rule(rank=6)
 def out_of_range(evidence: Evidence) -> Iterator[Finding | Gap]:
     """Report labels and ids that have no class or row."""
     for seen in evidence.of(OutOfRange):
         step, call = seen.step, evidence.place(seen.step.stack)
         if unreal := evidence.made_up(seen):
-            yield Gap("numerics", f"{seen.kind}s of data that is not the real data were out of range; {unreal.remedy}")
+            yield Gap(
+                GapCode.NUMERICS, f"{seen.kind}s of data that is not the real data were out of range; {unreal.remedy}"
+            )
             continue
         alike = [each for each in evidence.of(OutOfRange) if (each.location, each.limit) == (seen.location, seen.limit)]
         low, high = min(each.low for each in alike), max(each.high for each in alike)
@@ -65,7 +35,7 @@ def out_of_range(evidence: Evidence) -> Iterator[Finding | Gap]:
         holder = f"the model has {seen.limit} classes" if seen.kind == "label" else f"the table has {seen.limit} rows"
         place = seen.location or call
         yield Finding(
-            "label-out-of-range",
+            Code.LABEL_OUT_OF_RANGE,
             "warning",
             f"{values}, but {holder}, numbered from 0 to {seen.limit - 1}; a TPU raises no error for that",
             f"subtract 1 from the {seen.kind}s"
@@ -74,10 +44,49 @@ def out_of_range(evidence: Evidence) -> Iterator[Finding | Gap]:
             place,
             related=notes(place, (step.feed.source if step.feed else None, "the data comes from here")),
             goes_wrong=True,
-            facts={"kind": seen.kind, "low": low, "high": high, "limit": seen.limit},
+            facts=LabelRange(seen.kind, low, high, seen.limit),
         )
 
 
+@rule(rank=6)
+def non_finite(evidence: Evidence) -> Iterator[Finding | Gap]:
+    """Report the first NaN or Inf, unless an empty core or a bad label explains it."""
+    found = evidence.of(NonFinite)
+    seen = next((each for each in found if each.output or each.variable), found[0] if found else None)
+    if seen is None or from_empty_core(seen):
+        return
+    if not seen.input and any(each.step.stack == seen.step.stack for each in evidence.of(OutOfRange)):
+        return
+    step, call = seen.step, evidence.place(seen.step.stack)
+    spoiled = " and ".join(filter(None, (seen.output, seen.variable and f"the variable {seen.variable}")))
+    if unreal := evidence.made_up(seen, weights=not seen.input):
+        yield Gap(GapCode.NUMERICS, f"{step.name} gave NaN or Inf on made-up data or weights; {unreal.remedy}")
+    elif seen.input:
+        place = (step.feed.source if step.feed else None) or call
+        ran = not any(gap.deviation == "skipped" for gap in evidence.deviations(seen))
+        harmless = ran and not spoiled
+        yield Finding(
+            Code.NON_FINITE,
+            "note" if harmless else "warning",
+            f"the data holds NaN or Inf ({seen.input} of {step.name})"
+            + (f", which reaches {spoiled}" if spoiled else ""),
+            "clean or mask those values before they are batched",
+            call,
+            related=notes(call, (place, "the data comes from here")),
+            goes_wrong=not harmless,
+        )
+    else:
+        yield Finding(
+            Code.NON_FINITE,
+            "warning",
+            f"{step.name} turns finite data into NaN or Inf in {spoiled}",
+            "look for the log, root or quotient of a value that can be 0, and try a lower learning rate",
+            call,
+            goes_wrong=True,
+        )
+
+
+@rule(rank=6)
 def failed_kernels(evidence: Evidence) -> Iterator[Finding | Gap]:
     """Report what a CPU kernel raised, where that says something about the TPU."""
     for seen in evidence.of(KernelFailed):
@@ -88,40 +97,37 @@ def failed_kernels(evidence: Evidence) -> Iterator[Finding | Gap]:
         else:
             mismatched = mismatch.is_mismatch(seen.message)
         if failed_assert:
+            pipeline = messages.advice(seen.step.framework).input_pipeline
             yield Finding(
-                "program-error",
+                Code.PROGRAM_ERROR,
                 "warning",
                 f"an assertion fails in {seen.step.name}, and a TPU ignores assertions: {gist(failed_assert[1], 200)}",
-                "mend what it guards against, and check such things in the tf.data pipeline, where they do raise",
+                f"mend what it guards against, and check such things in {pipeline}, where they do raise",
                 place,
             )
         elif mismatched:
             yield Finding(
-                "shape-mismatch",
+                Code.SHAPE_MISMATCH,
                 "warning",
                 f"shapes differ at run time, and a TPU would compute on the padding: {gist(seen.message, 200)}",
-                "take sizes from the tensors, as in tf.shape(x)[0], or batch with drop_remainder=True",
+                mismatch.for_any_rows(seen.step, "take sizes from the tensors"),
                 place,
                 goes_wrong=True,
             )
         else:
             yield Gap(
-                "numerics", f"{subject(seen.operation)} at {place} cannot run on a CPU: {gist(seen.message, 160)}"
+                GapCode.NUMERICS, f"{subject(seen.operation)} at {place} cannot run on a CPU: {gist(seen.message, 160)}"
             )
 
 
+@rule(rank=6)
 def randomness(evidence: Evidence) -> Iterator[Finding]:
     """Report the first operation that draws the same numbers on every core."""
     for seen in evidence.of(SameRandomness)[:1]:
         name = seen.operation.layer or "this"
-        remedy = (
-            "use jax.random.fold_in(key, jax.lax.axis_index(axis_name)), or split the key among the cores"
-            if seen.step.framework == "JAX"
-            else "mix in tf.distribute.get_replica_context().replica_id_in_sync_group, "
-            "or train with tpuready.Trainer or on the JAX backend"
-        )
+        remedy = messages.advice(seen.step.framework).seed_for_each_core
         yield Finding(
-            "identical-randomness",
+            Code.IDENTICAL_RANDOMNESS,
             "warning",
             f"{name} draws the same random numbers on all {seen.step.cores} cores",
             f"every core starts from the same seed; {remedy}",

@@ -1,9 +1,10 @@
-"""Pieces of messages that several rules share."""
+"""Pieces of messages that several rules share, and reading those of the frameworks."""
 
 import re
 
+from tpuready.catalogue import messages
 from tpuready.records.findings import Location, Related
-from tpuready.records.observations import Operation
+from tpuready.records.observations import Operation, Raised
 
 _NOISE = re.compile(
     r"\[\[.*?\]\]|\{\{function_node \w+\}\}|\[Op:\w+\]|tf2xla conversion failed.*|Stack trace for op definition.*"
@@ -26,6 +27,12 @@ def gist(message: str, most: int = 400) -> str:
     words = " ".join(_NOISE.sub("", _AROUND_A_LAYER.sub("", message)).split())
     words = re.sub(r"\{\{node ([^}]+)\}\}", r"\1", words)
     return words if len(words) <= most else f"{words[: most - 4]} ..."
+
+
+def recognised(kind: messages.Kind, raised: Raised) -> messages.Recognised | None:
+    """Return an exception as a known error of one kind. If it passed through no framework, it may be any one's."""
+    traced_by = (raised.step.framework,) if raised.step else ()
+    return messages.recognise(kind, raised.message, (*raised.frameworks, *traced_by))
 
 
 def subject(operation: Operation | None) -> str:

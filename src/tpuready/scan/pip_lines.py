@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from tpuready.program import Program
+from tpuready.records.codes import Code
 from tpuready.records.findings import Finding, Location, Related
 from tpuready.scan import conflicts as known
 from tpuready.scan.packages import PACKAGES, Setup
@@ -50,13 +51,12 @@ def install_findings(program: Program) -> list[Finding]:
         *earlier, last = sorted(places, key=lambda place: (place.cell or 0, place.line))
         findings.append(
             Finding(
-                code="version-mismatch",
+                code=Code.VERSION_MISMATCH,
                 severity="warning" if conflict.severity == "error" and not conflict.proven else conflict.severity,
                 message=conflict.message,
                 help=f"use `{conflict.command}`",
                 location=last,
                 related=tuple(Related(place, f"{places[place]} is installed here") for place in earlier),
-                facts={"packages": conflict.packages, "command": conflict.command},
             )
         )
     return findings

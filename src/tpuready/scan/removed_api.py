@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tpuready.program import Program
 from tpuready.program.names import Use, uses
+from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding, Location
 from tpuready.scan import exports
 from tpuready.scan.removed_lookup import Gone, gone_keyword, gone_member, gone_name
@@ -67,5 +68,5 @@ def _finding(use: Use, gone: Gone, ran: bool | None) -> Finding:
         severity, label = "note", "the failure is caught, so the rest of the `try` is skipped"
     elif use.guards.conditional:
         severity, label = "note", "this runs only on some versions, or as a fallback"
-    facts = {"name": gone.name, "replacement": gone.replacement}
-    return Finding("removed-api", severity, gone.message, gone.help, use.location, label, facts=facts)
+    facts = RemovedName(gone.name, gone.replacement)
+    return Finding(Code.REMOVED_API, severity, gone.message, gone.help, use.location, label, facts=facts)

@@ -3,14 +3,15 @@
 from dataclasses import dataclass, replace
 
 from tpuready.program import Program, syntax_errors
+from tpuready.records.codes import Trait
 from tpuready.records.findings import Finding, Location
+from tpuready.records.gaps import GapTrait
 from tpuready.repair import judging, reached
 from tpuready.repair.loop import Outcome, Repairer
-from tpuready.repair.porting import backend, obstacles, set_up
-from tpuready.repair.source.code import Code, Unfit
+from tpuready.repair.porting import obstacles, set_up
+from tpuready.repair.source import backend
+from tpuready.repair.source.code import SourceCode, Unfit
 from tpuready.repair.source.moves import Moves
-
-_OWN_FAULTS = ("program-error", "removed-api")
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ def translated(program: Program, cores: int) -> Program | Stuck:
     if broken := syntax_errors(program):
         return Stuck(tuple(broken))
     try:
-        code = Code(program, cores)
+        code = SourceCode(program, cores)
         if backend.is_jax(code) and not set_up.has_strategy(code):
             return program
         if found := obstacles.found(code):
@@ -48,9 +49,9 @@ def move(program: Program, repairer: Repairer, cores: int) -> Outcome | Stuck:
     back = Moves(outcome.program, program)
     errors = [back.record(each) for each in outcome.report.findings if each.severity == "error"]
     compiled = any(step.compiled for step in outcome.report.steps)
-    if compiled and any(each.code in _OWN_FAULTS for each in errors):
+    if compiled and any(each.has(Trait.ANY_MACHINE) for each in errors):
         old = {each.location for each in repairer.report(program).findings if each.severity == "error"}
-        errors = [each for each in errors if each.code not in _OWN_FAULTS or each.location not in old]
+        errors = [each for each in errors if not each.has(Trait.ANY_MACHINE) or each.location not in old]
     if errors:
         placed = (each if each.location.line else replace(each, location=_start(program)) for each in errors)
         named = (replace(each, message=f"on JAX, {each.message}", related=()) for each in placed)
@@ -71,9 +72,9 @@ def _doubt(program: Program, moved: Outcome, repairer: Repairer) -> str | None:
         return None
     original, back = repairer.report(program), Moves(moved.program, program)
     reason = moved.report.reason or "it stops before its end"
-    stops = (each for each in moved.report.unchecked if each.code in reached.STOPS)
-    lines = (back.record(line) for each in stops for line in reached.places_in(each, program.path)[:1])
-    unreached = reached.Unreached(Code(program, cores=1), original)
+    stops = (each for each in moved.report.unchecked if each.has(GapTrait.STOP))
+    lines = (back.record(line) for each in stops if (line := reached.line_of(each, program.path)))
+    unreached = reached.Unreached(SourceCode(program, cores=1), original)
     return reason if original.finished or not all(map(unreached.holds_line, lines)) else None
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import libcst as cst
 
+from tpuready.records.codes import Code
 from tpuready.records.findings import Finding, Location
 from tpuready.repair.porting import set_up
 from tpuready.repair.source import flow, models, names, strategy
-from tpuready.repair.source.code import Code, last_name
+from tpuready.repair.source.code import SourceCode, last_name
 
 _IN_THE_STEP = (
     "Layer",
@@ -37,10 +38,10 @@ _USE_FIT = "JAX has no tape and no strategy.run: train with `fit`, or with tpure
 
 
 def finding(place: Location, message: str, remedy: str) -> Finding:
-    return Finding("cannot-move", "error", message, remedy, place)
+    return Finding(Code.CANNOT_MOVE, "error", message, remedy, place)
 
 
-def found(code: Code) -> list[Finding]:
+def found(code: SourceCode) -> list[Finding]:
     """Return one finding for each such line, in their order."""
     by_line: dict[Location, Finding] = {}
     for node, message, remedy in sorted(_all(code), key=lambda each: code.order(each[0])):
@@ -51,7 +52,7 @@ def found(code: Code) -> list[Finding]:
     return list(by_line.values())
 
 
-def _all(code: Code) -> Iterator[tuple[cst.CSTNode, str, str]]:
+def _all(code: SourceCode) -> Iterator[tuple[cst.CSTNode, str, str]]:
     in_step = {part for root in _step_code(code) for part in names.reach(code, root)}
     for call in code.all(cst.Call):
         name, written = names.api(code, call), code.plain(call.func).strip()
@@ -82,7 +83,7 @@ def _all(code: Code) -> Iterator[tuple[cst.CSTNode, str, str]]:
         )
 
 
-def _keras_classes(code: Code) -> list[cst.ClassDef]:
+def _keras_classes(code: SourceCode) -> list[cst.ClassDef]:
     """Return the program's layers, models, losses and so on."""
     result: list[cst.ClassDef] = []
     for owner in code.all(cst.ClassDef):
@@ -93,7 +94,7 @@ def _keras_classes(code: Code) -> list[cst.ClassDef]:
     return result
 
 
-def _step_code(code: Code) -> Iterator[cst.CSTNode]:
+def _step_code(code: SourceCode) -> Iterator[cst.CSTNode]:
     """Yield the classes and functions that Keras calls while it runs a step."""
     yield from _keras_classes(code)
     for call in code.all(cst.Call):
@@ -108,7 +109,7 @@ def _step_code(code: Code) -> Iterator[cst.CSTNode]:
                 yield from names.functions(code, origin)
 
 
-def _takes_symbols(code: Code, call: cst.Call) -> bool:
+def _takes_symbols(code: SourceCode, call: cst.Call) -> bool:
     """Say whether a call is applied to a symbolic tensor of a functional model."""
     made = (origin for each in call.args for origin in names.origins(code, each.value))
     layers = (each.func for each in made if isinstance(each, cst.Call) and isinstance(each.func, cst.Call))

@@ -6,7 +6,7 @@ import libcst as cst
 
 from tpuready.repair.rewrites import address
 from tpuready.repair.source import flow, names, strategy
-from tpuready.repair.source.code import Code, Statement, Unfit, argument, body_of, last_name, sole, string
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, sole, string
 from tpuready.repair.source.draft import Draft
 
 _CONNECTS = (*strategy.SET_UP_CALLS, "shutdown_tpu_system", "set_soft_device_placement")
@@ -14,11 +14,11 @@ _TALK = ("print", "info", "warning", "warn")
 _DEVICE_LISTS = ("list_logical_devices", "list_physical_devices")
 
 
-def has_strategy(code: Code) -> bool:
+def has_strategy(code: SourceCode) -> bool:
     return any(_is_strategy(code, call) for call in code.all(cst.Call))
 
 
-def _is_strategy(code: Code, node: cst.CSTNode) -> bool:
+def _is_strategy(code: SourceCode, node: cst.CSTNode) -> bool:
     name = names.dotted(code, node) if isinstance(node, cst.Call) else ""
     return name.startswith("tensorflow.distribute.") and name.endswith(("Strategy", "get_strategy"))
 
@@ -27,12 +27,12 @@ def _is_resolver(node: cst.CSTNode) -> bool:
     return isinstance(node, cst.Call) and address.is_resolver(node)
 
 
-def _is_core(code: Code, node: cst.CSTNode) -> bool:
+def _is_core(code: SourceCode, node: cst.CSTNode) -> bool:
     found = (part for part in names.reach(code, node) if isinstance(part, cst.Call))
     return any(_is_strategy(code, call) or _is_resolver(call) or last_name(call) in _CONNECTS for call in found)
 
 
-def _role(code: Code, name: cst.Name) -> str | None:
+def _role(code: SourceCode, name: cst.Name) -> str | None:
     """Say whether a variable holds the strategy or the resolver."""
     given = names.assigned(code, name) if flow.is_target(code, name) else [name]
     made = [origin for value in given for origin in names.origins(code, value)]
@@ -41,11 +41,11 @@ def _role(code: Code, name: cst.Name) -> str | None:
     )
 
 
-def _lines(code: Code, statement: Statement) -> list[cst.BaseSmallStatement]:
+def _lines(code: SourceCode, statement: Statement) -> list[cst.BaseSmallStatement]:
     return [part for part in code.walk(statement) if isinstance(part, cst.BaseSmallStatement)]
 
 
-def _is_only_set_up(code: Code, statement: Statement) -> bool:
+def _is_only_set_up(code: SourceCode, statement: Statement) -> bool:
     """Say whether nothing is lost with a statement but the strategy, the resolver and talk of them."""
     if isinstance(statement, cst.With | cst.For | cst.While | cst.ClassDef) or not _is_core(code, statement):
         return False
@@ -74,7 +74,7 @@ def _is_only_set_up(code: Code, statement: Statement) -> bool:
     return True
 
 
-def _doomed(code: Code) -> list[Statement]:
+def _doomed(code: SourceCode) -> list[Statement]:
     """Return the outermost statements that are set-up alone, and those that only work out an address for them."""
     found: list[Statement] = []
     waiting = body_of(code.module)
@@ -96,27 +96,27 @@ def _doomed(code: Code) -> list[Statement]:
     return sorted(found, key=code.order)
 
 
-def _within(code: Code, statements: Collection[Statement], node: cst.CSTNode) -> bool:
+def _within(code: SourceCode, statements: Collection[Statement], node: cst.CSTNode) -> bool:
     return any(code.holds(each, node) for each in statements)
 
 
-def _uses(code: Code, doomed: Collection[Statement]) -> list[cst.Name]:
+def _uses(code: SourceCode, doomed: Collection[Statement]) -> list[cst.Name]:
     read = (name for name in code.variables(code.module) if not flow.is_target(code, name))
     return [name for name in read if not _within(code, doomed, name) and _role(code, name)]
 
 
-def _whole_use(code: Code, use: cst.Name) -> cst.CSTNode:
+def _whole_use(code: SourceCode, use: cst.Name) -> cst.CSTNode:
     outer: cst.CSTNode = use
     while isinstance(parent := code.parent(outer), cst.Attribute | cst.Subscript | cst.Call):
         outer = parent
     return outer
 
 
-def _is_shown(code: Code, node: cst.CSTNode) -> bool:
+def _is_shown(code: SourceCode, node: cst.CSTNode) -> bool:
     return any(last_name(each) in _TALK for each in code.ancestors(node) if isinstance(each, cst.Call))
 
 
-def loose_ends(code: Code) -> list[cst.Name]:
+def loose_ends(code: SourceCode) -> list[cst.Name]:
     """Return the uses of the strategy or the resolver that the move would break."""
     found = []
     for use in _uses(code, _doomed(code)):
@@ -130,7 +130,7 @@ def loose_ends(code: Code) -> list[cst.Name]:
     return found
 
 
-def replaced(code: Code) -> Code:
+def replaced(code: SourceCode) -> SourceCode:
     """Return the program with Keras's data parallelism in place of its TPU set-up."""
     doomed, draft = _doomed(code), Draft(code)
     uses = _uses(code, doomed)

@@ -2,31 +2,33 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, WrongAddress
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, strategy
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, receiver, string
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, receiver, string
 from tpuready.repair.source.draft import Draft
 
 _VARIABLE = "COLAB_TPU_ADDR"
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(WrongAddress, Code.TPU_ADDRESS)
+def patches(code: SourceCode, finding: Finding, facts: WrongAddress) -> Patches:
     draft = Draft(code)
-    if fact(finding, "kind") == "worker":
+    if facts.kind == "worker":
         _ask_for_master(draft, finding)
         yield Patch(draft.done(), "asked the resolver for its master, since a TPU VM has no workers")
         return
     local = strategy.local(code)
-    if fact(finding, "kind") in ("no-name", "grpc"):
+    if facts.kind in ("no-name", "grpc"):
         resolver = need(next(filter(is_resolver, code.at(finding.location, cst.Call)), None))
-        if fact(finding, "kind") == "no-name" and finding.severity == "warning":
+        if facts.kind == "no-name" and finding.severity == "warning":
             # The program falls back to the CPU when the resolver raises, and one for "local" never does.
             local = _only_with_a_tpu(draft, resolver, local)
         draft.set_argument(resolver, 0, "tpu", local)
     else:
         # One retired variable is one cause, however often the program reads it.
-        for read in reads(code, fact(finding, "name")):
+        for read in reads(code, facts.name):
             _replace_read(draft, read, local)
     yield Patch(draft.done(), "connected to the machine's own TPU")
 
@@ -38,7 +40,7 @@ def is_resolver(call: cst.Call) -> bool:
     )
 
 
-def reads(code: Code, variable: str = _VARIABLE) -> list[cst.CSTNode]:
+def reads(code: SourceCode, variable: str = _VARIABLE) -> list[cst.CSTNode]:
     """Return the expressions that read an environment variable, or test for it."""
     found: list[cst.CSTNode] = []
     for literal in (each for each in code.all(cst.SimpleString) if string(each) == variable):
@@ -65,7 +67,7 @@ def _replace_read(draft: Draft, read: cst.CSTNode, local: str) -> None:
             draft.replace(outer, later.value)
 
 
-def _is_kept_whole(code: Code, read: cst.CSTNode) -> bool:
+def _is_kept_whole(code: SourceCode, read: cst.CSTNode) -> bool:
     return isinstance(code.parent(read), cst.Assign | cst.AnnAssign | cst.Arg | cst.Return)
 
 
@@ -77,7 +79,7 @@ def _tpu_devices(draft: Draft, at: cst.CSTNode) -> str:
     return f"{draft.name('tensorflow.config.list_physical_devices', at)}({draft.code.quoted('TPU')})"
 
 
-def is_tested(code: Code, node: cst.CSTNode) -> bool:
+def is_tested(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether only an expression's truth matters."""
     parent = code.parent(node)
     if isinstance(parent, cst.BooleanOperation):
@@ -85,7 +87,7 @@ def is_tested(code: Code, node: cst.CSTNode) -> bool:
     return node is getattr(parent, "test", None) or isinstance(getattr(parent, "operator", None), cst.Not)
 
 
-def _address_around(code: Code, node: cst.CSTNode) -> cst.CSTNode:
+def _address_around(code: SourceCode, node: cst.CSTNode) -> cst.CSTNode:
     """Return the `grpc://` string that is made of a value, or else the value."""
     for outer in code.ancestors(node):
         if isinstance(outer, cst.BinaryOperation | cst.FormattedString) or last_name(outer) == "format":

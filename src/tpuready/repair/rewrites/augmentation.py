@@ -4,10 +4,11 @@ import itertools
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, feeding, flow, names, strategy
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, receiver
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, receiver
 from tpuready.repair.source.draft import Draft
 
 # These keep an image's size and do nothing outside training, so the model predicts as it did without them.
@@ -15,7 +16,8 @@ _KINDS = ("Rotation", "Zoom", "Translation", "Shear", "Flip", "Contrast", "Brigh
 _MOVABLE = tuple(f"Random{kind}" for kind in _KINDS)
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(Facts, Code.UNSUPPORTED_OP)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     layer = need(next((call for call in code.at(finding.location, cst.Call) if last_name(call) in _MOVABLE), None))
     fits = [call for call in code.all(cst.Call) if flow.is_fit(code, call)]
     if len(fits) > 1:  # the program may train other models as well
@@ -41,7 +43,7 @@ def _taken_out(draft: Draft, model: cst.CSTNode) -> list[cst.BaseExpression]:
     return _from_list(draft, model) or _from_adds(draft, model) or _from_calls(draft, model)
 
 
-def _has_layer(code: Code, model: cst.CSTNode, layer: cst.Call) -> bool:
+def _has_layer(code: SourceCode, model: cst.CSTNode, layer: cst.Call) -> bool:
     return any(layer in _layers(code, node) for node in _taken_out(Draft(code), model))
 
 
@@ -49,7 +51,7 @@ def _sequential(draft: Draft, layer: cst.Call) -> str:
     return draft.name(names.dotted(draft.code, layer).partition(".layers.")[0] + ".Sequential", layer)
 
 
-def _layers(code: Code, node: cst.CSTNode) -> list[cst.Call]:
+def _layers(code: SourceCode, node: cst.CSTNode) -> list[cst.Call]:
     """Return the layers of a random layer or of a `Sequential` of them, and nothing for anything else."""
     made = names.origins(code, node)
     if len(made) != 1 or not isinstance(made[0], cst.Call) or argument(made[0], None, "input_shape"):
@@ -61,7 +63,7 @@ def _layers(code: Code, node: cst.CSTNode) -> list[cst.Call]:
     return [layer for part in parts for layer in part] if all(parts) else []
 
 
-def _is_head(code: Code, node: cst.CSTNode) -> bool:
+def _is_head(code: SourceCode, node: cst.CSTNode) -> bool:
     return last_name(node) in building.INPUTS or bool(_layers(code, node))
 
 

@@ -2,28 +2,28 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts, TooLarge, UnevenBatch
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import feeding, flow, names, strategy
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, need
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    cores, rows = fact(finding, "step", "cores") or code.cores, fact(finding, "rows")
-    if rows and fact(finding, "rows_that_fit"):
-        old, new = rows * cores, fact(finding, "rows_that_fit") * cores
-    elif fact(finding, "every_step") and rows:
-        old, new = sum(rows), -(-sum(rows) // cores) * cores
+@rewrite(Facts, Code.OUT_OF_MEMORY, Code.NEAR_MEMORY_LIMIT, Code.BATCH_NOT_DIVISIBLE, Code.EMPTY_REPLICA_BATCH, rank=1)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    cores = facts.step.cores if facts.step else code.cores
+    if isinstance(facts, TooLarge) and facts.rows and facts.rows_that_fit:
+        old, new = facts.rows * cores, facts.rows_that_fit * cores
+    elif isinstance(facts, UnevenBatch) and facts.every_step:
+        old = sum(facts.shares)
+        new = -(-old // cores) * cores
     else:
         return
     batching, draft = need(feeding.batching(code, finding)), Draft(code)
     size = feeding.size(batching)
-    if (
-        not fact(finding, "step", "trains")
-        and argument(batching, 1, "drop_remainder")
-        and last_name(batching) == "batch"
-    ):
+    trains = facts.step and facts.step.trains
+    if not trains and argument(batching, 1, "drop_remainder") and last_name(batching) == "batch":
         raise Unfit  # another size would drop other examples of the evaluation data
     if size is None and last_name(batching) not in feeding.BATCHING:
         draft.set_argument(batching, None, "batch_size", str(new))
@@ -35,10 +35,10 @@ def patches(code: Code, finding: Finding) -> Patches:
             if copy is not literal:
                 draft.replace(copy, str(new))
     changes = f"a step takes {new} examples in place of {old}, at the same learning rate"
-    yield Patch(draft.done(), f"made the global batch {new}", changes, ("data-exhausted", "loss-scaling"))
+    yield Patch(draft.done(), f"made the global batch {new}", changes, (Code.DATA_EXHAUSTED, Code.LOSS_SCALING))
 
 
-def _literal(code: Code, size: cst.CSTNode, old: int, new: int, cores: int) -> tuple[cst.Integer, int]:
+def _literal(code: SourceCode, size: cst.CSTNode, old: int, new: int, cores: int) -> tuple[cst.Integer, int]:
     """Return the number in the text that sets the batch size, and what it must become."""
     for origin in names.origins(code, size):
         if isinstance(origin, cst.Integer) and origin.evaluated_value == old:
@@ -51,7 +51,7 @@ def _literal(code: Code, size: cst.CSTNode, old: int, new: int, cores: int) -> t
     raise Unfit
 
 
-def _refuse_if_it_drops_evaluation(code: Code, literal: cst.Integer, batching: cst.Call) -> None:
+def _refuse_if_it_drops_evaluation(code: SourceCode, literal: cst.Integer, batching: cst.Call) -> None:
     sized = flow.onwards(code, literal)
     for call in names.calls(code, *feeding.BATCHING):
         drops = last_name(argument(call, 1, "drop_remainder")) == "True"
@@ -59,7 +59,7 @@ def _refuse_if_it_drops_evaluation(code: Code, literal: cst.Integer, batching: c
             raise Unfit
 
 
-def _copies(code: Code, old: int) -> list[cst.Integer]:
+def _copies(code: SourceCode, old: int) -> list[cst.Integer]:
     """Return the places where the step repeats the size as a bare number, to average its loss."""
     found = []
     for number in (each for each in code.all(cst.Integer) if each.evaluated_value == old):

@@ -2,19 +2,21 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, flow, names, strategy
-from tpuready.repair.source.code import Code, Statement, argument, last_name, need, receiver, sole
+from tpuready.repair.source.code import SourceCode, Statement, argument, last_name, need, receiver, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.moves import Moves
 
 _CONVERTERS = ("keras_to_tpu_model", "tpu_model")
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(RemovedName, Code.REMOVED_API)
+def patches(code: SourceCode, finding: Finding, facts: RemovedName) -> Patches:
     conversions = [call for call in names.calls(code, *_CONVERTERS) if ".contrib." in names.dotted(code, call)]
-    if ".contrib." not in (fact(finding, "name") or ""):
+    if ".contrib." not in facts.name:
         return
     for call in conversions:
         unused = _only_for(code, call)
@@ -22,7 +24,7 @@ def patches(code: Code, finding: Finding) -> Patches:
             yield Patch(_converted(code, call, unused), "built the model in a TPUStrategy's scope")
 
 
-def _converted(code: Code, call: cst.Call, unused: list[Statement]) -> Code:
+def _converted(code: SourceCode, call: cst.Call, unused: list[Statement]) -> SourceCode:
     model, statement, draft = need(argument(call, 0, "model")), code.statement(call), Draft(code)
     seed = need(building.maker_of(code, model)) if isinstance(model, cst.Name) else statement
     assignment = sole(statement)
@@ -43,7 +45,7 @@ def _converted(code: Code, call: cst.Call, unused: list[Statement]) -> Code:
     return building.scoped(plain, seed) if strategy.visible(plain, seed) else building.with_new_strategy(plain, seed)
 
 
-def _only_for(code: Code, call: cst.Call) -> list[Statement]:
+def _only_for(code: SourceCode, call: cst.Call) -> list[Statement]:
     """Return the assignments and imports that serve nothing but the conversion."""
     model = argument(call, 0, "model")
     dropped: list[cst.CSTNode] = [call.func, *(each.value for each in call.args if each.value is not model)]
@@ -63,6 +65,6 @@ def _only_for(code: Code, call: cst.Call) -> list[Statement]:
     return found
 
 
-def _is_unread(code: Code, statement: Statement, dropped: list[cst.CSTNode]) -> bool:
+def _is_unread(code: SourceCode, statement: Statement, dropped: list[cst.CSTNode]) -> bool:
     uses = (use for word in strategy.bound(code, statement) for use in code.by_name[word] if code.is_variable(use))
     return all(any(code.holds(each, use) for each in (statement, *dropped)) for use in uses)

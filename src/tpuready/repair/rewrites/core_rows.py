@@ -2,11 +2,13 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts, GlobalBatch
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact, places
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import feeding, flow, models, names, strategy
-from tpuready.repair.source.code import Code, argument, last_name, parameters, sole
+from tpuready.repair.source.code import SourceCode, argument, last_name, parameters, sole
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.places import places
 
 _SIZED_BY = {
     **dict.fromkeys(("normal", "uniform", "truncated_normal", "random_normal", "random_uniform"), 0),
@@ -17,10 +19,12 @@ _SIZED_BY = {
 _SUMMARY = "took the number of rows from the core's own batch"
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    total = fact(finding, "global_rows")
-    if finding.code == "partial-batch" and fact(finding, "step", "feed", "batch_size"):
-        total = fact(finding, "step", "feed", "batch_size") // code.cores  # a full batch's rows on one core
+@rewrite(Facts, Code.SHAPE_MISMATCH, Code.PARTIAL_BATCH, rank=1)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    total = facts.global_rows if isinstance(facts, GlobalBatch) else None
+    feed = facts.step.feed if facts.step else None
+    if finding.code == Code.PARTIAL_BATCH and feed and feed.batch_size:
+        total = feed.batch_size // code.cores  # a full batch's rows on one core
     if not total:
         return
     statements = filter(None, map(code.statement_at, places(finding)))
@@ -30,7 +34,7 @@ def patches(code: Code, finding: Finding) -> Patches:
     parts = dict.fromkeys(part for function in functions for part in names.reach(code, function))
     sizes = [size for call in parts if isinstance(call, cst.Call) for size in _sizes(code, call, total, named)]
     sizes = [size for size in sizes if code.function(size) and not _runs_outside_step(code, size)]
-    for from_tensor in (True, False) if finding.code == "shape-mismatch" else (True,):
+    for from_tensor in (True, False) if finding.code == Code.SHAPE_MISMATCH else (True,):
         draft = Draft(code)
         batches = {size: _batch_before(code, size) for size in sizes}
         if not sizes or (from_tensor and not any(batches.values())):
@@ -51,7 +55,7 @@ def _shape_of(draft: Draft, at: cst.CSTNode) -> str:
     )
 
 
-def _sizes(code: Code, call: cst.Call, total: int, named: set[cst.CSTNode]) -> list[cst.BaseExpression]:
+def _sizes(code: SourceCode, call: cst.Call, total: int, named: set[cst.CSTNode]) -> list[cst.BaseExpression]:
     """Return the expressions in a call that ask for `total` rows."""
     if last_name(call) not in _SIZED_BY or not names.api(code, call).startswith(("tensorflow.", "keras.")):
         return []
@@ -69,7 +73,7 @@ def _sizes(code: Code, call: cst.Call, total: int, named: set[cst.CSTNode]) -> l
     return []
 
 
-def _runs_outside_step(code: Code, node: cst.CSTNode) -> bool:
+def _runs_outside_step(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether a node belongs to the loop around the step, or to the making of a layer."""
     function = code.function(node)
     if function is None or function.name.value in ("__init__", "build"):
@@ -78,7 +82,7 @@ def _runs_outside_step(code: Code, node: cst.CSTNode) -> bool:
     return any(call in strategy.runs(code) or last_name(call) in (*flow.FITS, "batch") for call in own)
 
 
-def _batch_before(code: Code, node: cst.CSTNode) -> str | None:
+def _batch_before(code: SourceCode, node: cst.CSTNode) -> str | None:
     """Spell a tensor with one row an example that the node's function has by then."""
     function = code.function(node)
     for parameter in parameters(function) if function else ():

@@ -1,17 +1,16 @@
 """Ragged and sparse tensors of the training data become dense ones."""
 
-from collections.abc import Sequence
-
+from tpuready.records.codes import BadInput, Code
 from tpuready.records.findings import Finding
-from tpuready.records.observations import Leaf
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import feeding, flow
-from tpuready.repair.source.code import Code, last_name, need
+from tpuready.repair.source.code import SourceCode, last_name, need
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    leaves: Sequence[Leaf] = fact(finding, "feed", "leaves") or ()
+@rewrite(BadInput, Code.RAGGED_INPUT)
+def patches(code: SourceCode, finding: Finding, facts: BadInput) -> Patches:
+    leaves = facts.feed.leaves if facts.feed else ()
     consumer = feeding.consumer(code, finding)
     data, draft = need(feeding.data(consumer)), Draft(code)
     if last_name(consumer) in flow.EVALUATIONS or flow.evaluates(code, data):

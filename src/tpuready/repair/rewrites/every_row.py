@@ -4,11 +4,13 @@ import contextlib
 
 import libcst as cst
 
+from tpuready.records.codes import Code, UnevenBatch
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact, frames
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, models, names
-from tpuready.repair.source.code import Code, Statement, Unfit, argument, last_name, need, receiver
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, need, receiver
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.places import frames
 
 _FILLED = '''\
 def {name}(model, x, *args, **kwargs):
@@ -35,22 +37,23 @@ def {name}(method):
 _METHODS = {"test_step": "evaluate", "predict_step": "predict"}
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(UnevenBatch, Code.BATCH_NOT_DIVISIBLE, Code.PARTIAL_BATCH)
+def patches(code: SourceCode, finding: Finding, facts: UnevenBatch) -> Patches:
     # On several hosts each has rows of its own, and they would have to agree on the filling.
-    if finding.severity != "error" or fact(finding, "step", "framework") != "JAX" or code.hosts > 1:
+    if finding.severity != "error" or not facts.step or facts.step.framework != "JAX" or code.hosts > 1:
         return
     found = (call for place in frames(finding) for call in code.at(place, cst.Call))
     call = need(next((each for each in found if last_name(each) in (*flow.FITS, *flow.EVALUATIONS)), None))
-    if last_name(call) == "predict" and fact(finding, "fillable"):
+    if last_name(call) == "predict" and facts.fillable:
         with contextlib.suppress(Unfit):
             yield Patch(_filled(code, call), "filled the rows up to a multiple of the cores, and trimmed the results")
     on_one_batch = last_name(call) in ("predict_on_batch", "test_on_batch")
-    if method := last_name(call) if on_one_batch else _METHODS.get(fact(finding, "step", "name")):
+    if method := last_name(call) if on_one_batch else _METHODS.get(facts.step.name):
         summary = f"let `{method}` give every core each whole batch: the same results, at the speed of one core"
         yield Patch(_on_whole_batches(code, call, method), summary)
 
 
-def _filled(code: Code, call: cst.Call) -> Code:
+def _filled(code: SourceCode, call: cst.Call) -> SourceCode:
     model, draft = need(receiver(call)), Draft(code)
     if not call.args or argument(call, 3, "steps") or not models.is_built(code, model) or _may_mix_rows(code):
         raise Unfit
@@ -65,7 +68,7 @@ def _filled(code: Code, call: cst.Call) -> Code:
     return draft.done()
 
 
-def _may_mix_rows(code: Code) -> bool:
+def _may_mix_rows(code: SourceCode) -> bool:
     """Say whether a row's result may depend on the rest of its batch. Keras's own layers do that only in training."""
     for call in code.all(cst.Call):
         if last_name(call) == "Lambda" or names.api(code, call).startswith("keras.ops."):
@@ -78,7 +81,7 @@ def _may_mix_rows(code: Code) -> bool:
     return False
 
 
-def _layers_of(code: Code, call: cst.Call) -> list[cst.BaseExpression]:
+def _layers_of(code: SourceCode, call: cst.Call) -> list[cst.BaseExpression]:
     """Return the layers and models that a call stacks, applies or predicts with."""
     if last_name(call) == "Sequential" and (stack := argument(call, 0, "layers")):
         return [each.value for each in stack.elements] if isinstance(stack, cst.List) else [stack]
@@ -88,7 +91,7 @@ def _layers_of(code: Code, call: cst.Call) -> list[cst.BaseExpression]:
     return [call.func] if any(isinstance(each, cst.Call) for each in names.origins(code, call.func)) else []
 
 
-def _on_whole_batches(code: Code, call: cst.Call, method: str) -> Code:
+def _on_whole_batches(code: SourceCode, call: cst.Call, method: str) -> SourceCode:
     """Wrap the method of every model. That reaches the validation inside `fit`, and data of any kind."""
     draft = Draft(code)
     name, defined = _helper(code, "on_whole_batches", _WHOLE, call)
@@ -105,7 +108,7 @@ def _on_whole_batches(code: Code, call: cst.Call, method: str) -> Code:
     return draft.done()
 
 
-def _helper(code: Code, name: str, template: str, user: cst.Call) -> tuple[str, cst.FunctionDef | None]:
+def _helper(code: SourceCode, name: str, template: str, user: cst.Call) -> tuple[str, cst.FunctionDef | None]:
     """Return a name for a helper, and its definition if an earlier repair has written one."""
     docstring = template.split('"""')[1]
     for each in names.definitions(code, name, user):
@@ -122,7 +125,7 @@ def _define(draft: Draft, anchor: Statement, text: str) -> None:
     draft.before(anchor, "\n" * (2 - blank_lines) + text + "\n")
 
 
-def _anchor(code: Code, call: cst.Call) -> Statement:
+def _anchor(code: SourceCode, call: cst.Call) -> Statement:
     """Return the statement above which a helper serves all of Keras's loops, and Keras has been imported."""
     imports = [each for each in names.imports(code) if "keras" in code.plain(each)]
     home = code.function(imports[0]) if imports else None

@@ -4,20 +4,17 @@ import re
 
 import libcst as cst
 
+from tpuready.records.codes import Code, WrongSuffix
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names
-from tpuready.repair.source.code import Code, argument, last_name, need, string
+from tpuready.repair.source.code import SourceCode, argument, last_name, need, string
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    asked = re.search(
-        r"must end in `?(\.weights\.h5|\.keras)|(Invalid filepath extension)", fact(finding, "raised", "message") or ""
-    )
-    if not asked:
-        return
-    suffix = asked[1] or ".keras"
+@rewrite(WrongSuffix, Code.REMOVED_API)
+def patches(code: SourceCode, finding: Finding, facts: WrongSuffix) -> Patches:
+    suffix = facts.suffix
     savers = (
         each
         for each in code.at(finding.location, cst.Call)

@@ -2,21 +2,25 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts, UnevenBatch, VaryingBatch
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.rewrites import image_generator
 from tpuready.repair.source import feeding, flow, names
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, receiver
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, receiver
 from tpuready.repair.source.draft import Draft
 
 _DROPS = "each epoch leaves out the training examples that do not fill a batch"
-_RISKS = ("data-exhausted",)
+_RISKS = (Code.DATA_EXHAUSTED,)
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    is_short_batch = fact(finding, "batch") if finding.code == "dynamic-shape" else fact(finding, "step", "trains")
+@rewrite(Facts, Code.DYNAMIC_SHAPE, Code.BATCH_NOT_DIVISIBLE, Code.EMPTY_REPLICA_BATCH, Code.PARTIAL_BATCH, rank=2)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    step = facts.step
+    is_short_batch = isinstance(facts, VaryingBatch) or (step is not None and step.trains)
+    every_step = isinstance(facts, UnevenBatch) and facts.every_step
     taker = feeding.consumer(code, finding)
-    if not is_short_batch or fact(finding, "every_step") or last_name(taker) in flow.EVALUATIONS:
+    if not is_short_batch or every_step or last_name(taker) in flow.EVALUATIONS:
         return
     batching, draft = need(feeding.batching(code, finding)), Draft(code)
     if last_name(batching) in feeding.FLOWS:
@@ -31,14 +35,14 @@ def patches(code: Code, finding: Finding) -> Patches:
         draft.set_argument(batching, 1 if last_name(batching) == "batch" else 3, "drop_remainder", "True")
         yield Patch(draft.done(), "batched with drop_remainder=True", _DROPS, _RISKS)
     else:
-        data, size = need(feeding.data(taker)), fact(finding, "step", "feed", "batch_size")
+        data, size = need(feeding.data(taker)), step.feed.batch_size if step and step.feed else None
         if not size or (last_name(taker) not in flow.FITS and flow.evaluates(code, need(taker))):
             raise Unfit
         draft.extend(data, f".rebatch({_spelled(code, feeding.size(batching), size, data)}, drop_remainder=True)")
         yield Patch(draft.done(), "gave training, and nothing else, full batches only", _DROPS, _RISKS)
 
 
-def _spelled(code: Code, given: cst.BaseExpression | None, size: int, at: cst.CSTNode) -> str:
+def _spelled(code: SourceCode, given: cst.BaseExpression | None, size: int, at: cst.CSTNode) -> str:
     """Use the program's name for the batch size, if one holds at the other place."""
     aliases = [given] if given else []
     for each in aliases:

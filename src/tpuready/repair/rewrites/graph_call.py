@@ -2,14 +2,17 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, places
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, names, strategy
-from tpuready.repair.source.code import Code, argument, last_name, sole
+from tpuready.repair.source.code import SourceCode, argument, last_name, sole
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.places import places
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(Facts, Code.RUN_OUTSIDE_FUNCTION)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     yield from _not_eager(code)
     runs = strategy.runs(code)
     for run in [call for place in places(finding) for call in code.at(place, cst.Call) if call in runs][:1]:
@@ -19,22 +22,22 @@ def patches(code: Code, finding: Finding) -> Patches:
         yield from _decorated(code, strategy.steps(code, run))
 
 
-def _only_steps(code: Code, function: cst.FunctionDef) -> bool:
+def _only_steps(code: SourceCode, function: cst.FunctionDef) -> bool:
     """Say whether a function leaves making models and data sets to its caller."""
     return not names.calls(code, "scope", "iter", "experimental_distribute_dataset", within=function)
 
 
-def _decorated(code: Code, functions: list[names.Function]) -> Patches:
+def _decorated(code: SourceCode, functions: list[names.Function]) -> Patches:
     draft = Draft(code)
     plain = [each for each in functions if isinstance(each, cst.FunctionDef) and not strategy.is_graph(each)]
     if plain and all(strategy.can_be_traced(code, each) for each in plain):
         for function in plain:
             row = code.rows(function.name).start
             draft.insert(row, f"{code.margin(function)}@{draft.name('tensorflow.function', function)}\n")
-        yield Patch(draft.done(), f"made `{plain[0].name.value}` a tf.function", risks=("recompilation",))
+        yield Patch(draft.done(), f"made `{plain[0].name.value}` a tf.function", risks=(Code.RECOMPILATION,))
 
 
-def _not_eager(code: Code) -> Patches:
+def _not_eager(code: SourceCode) -> Patches:
     draft = Draft(code)
     flags = [
         (call, each)

@@ -2,12 +2,12 @@
 
 import libcst as cst
 
-from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
-from tpuready.repair.porting import backend
+from tpuready.records.codes import Code, RemovedName
+from tpuready.records.findings import Finding, Location
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.rewrites.rename import rename_use
-from tpuready.repair.source import names
-from tpuready.repair.source.code import Code
+from tpuready.repair.source import backend, names
+from tpuready.repair.source.code import SourceCode
 from tpuready.repair.source.draft import Draft
 
 NAME = "ImageDataGenerator"
@@ -16,27 +16,28 @@ _IN_TENSORFLOW = f"tensorflow.keras.preprocessing.image.{NAME}"
 _IN_KERAS = f"keras.src.legacy.preprocessing.image.{NAME}"
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    old = fact(finding, "name") or ""
-    if not old.endswith(f".{NAME}"):
+@rewrite(RemovedName, Code.REMOVED_API)
+def patches(code: SourceCode, finding: Finding, facts: RemovedName) -> Patches:
+    if not facts.name.endswith(f".{NAME}"):
         return
     imported = (name for statement in names.imports(code) for name in names.imported(statement).values())
     # A machine that runs Keras on JAX need not have TensorFlow.
     if backend.is_jax(code) and not any(name.partition(".")[0] == "tensorflow" for name in imported):
-        yield Patch(_taken_from(code, finding, _IN_KERAS), f"used `{_IN_KERAS}`, the copy that Keras keeps for itself")
+        own, summary = _IN_KERAS, f"used `{_IN_KERAS}`, the copy that Keras keeps for itself"
     else:
-        yield Patch(_taken_from(code, finding, _IN_TENSORFLOW), f"used `{_IN_TENSORFLOW}`")
+        own, summary = _IN_TENSORFLOW, f"used `{_IN_TENSORFLOW}`"
+    yield Patch(_taken_from(code, finding.location, facts.name, own), summary)
     summary = f"used `{DROP_IN}`, which needs tpuready where the program runs"
-    yield Patch(_taken_from(code, finding, DROP_IN), summary)
+    yield Patch(_taken_from(code, finding.location, facts.name, DROP_IN), summary)
 
 
-def _taken_from(code: Code, finding: Finding, new: str) -> Code:
-    old, draft = fact(finding, "name"), Draft(code)
-    uses = [each for each in code.at(finding.location, cst.Attribute) if names.dotted(code, each) == old]
+def _taken_from(code: SourceCode, place: Location, old: str, new: str) -> SourceCode:
+    draft = Draft(code)
+    uses = [each for each in code.at(place, cst.Attribute) if names.dotted(code, each) == old]
     for use in uses:
         swap(draft, use, new)
     if not uses:
-        rename_use(draft, finding.location, old, new)
+        rename_use(draft, place, old, new)
     return draft.done()
 
 

@@ -2,17 +2,20 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts, HostTraining
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact, places
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, flow, names, strategy
-from tpuready.repair.source.code import Code, Statement, Unfit, need, receiver, sole
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, need, receiver, sole
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.places import places
 
 _PLANS = ("DataParallel", "ModelParallel")
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    on_tensorflow = fact(finding, "seen", "through_fit") is not None or names.calls(code, "TPUStrategy")
+@rewrite(Facts, Code.TPU_NOT_USED, Code.STEP_OUTSIDE_STRATEGY, rank=2)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    on_tensorflow = isinstance(facts, HostTraining) or names.calls(code, "TPUStrategy")
     fits = [call for call in code.all(cst.Call) if flow.is_fit(code, call)]
     if on_tensorflow or not fits:
         return

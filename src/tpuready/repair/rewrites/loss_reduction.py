@@ -2,14 +2,16 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import Code, Unfit, argument, last_name
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(Facts, Code.LOSS_REDUCTION)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     found = (made for call in code.at(finding.location, cst.Call) for made in names.origins(code, call.func))
     draft = Draft(code)
     for made in dict.fromkeys(each for each in found if isinstance(each, cst.Call) and _averages(code, each)):
@@ -24,10 +26,10 @@ def patches(code: Code, finding: Finding) -> Patches:
                 average, reshape = (draft.name(f"tensorflow.{n}", use) for n in ("nn.compute_average_loss", "reshape"))
                 # Flattened, so that a loss for each pixel or word is still averaged over those.
                 draft.wrap(parent, f"{average}({reshape}(", ", [-1]))")
-    yield Patch(draft.done(), "averaged the loss over the global batch, as one core would", risks=("loss-scaling",))
+    yield Patch(draft.done(), "averaged the loss over the global batch, as one core would", risks=(Code.LOSS_SCALING,))
 
 
-def _averages(code: Code, made: cst.Call) -> bool:
+def _averages(code: SourceCode, made: cst.Call) -> bool:
     reduction = argument(made, None, "reduction")
     setting = code.plain(reduction).lower().strip("\"'") if reduction else "auto"
     bases = [base.value for owner in names.classes(code, made.func) for base in owner.bases]

@@ -2,18 +2,20 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, WrongScale
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names, strategy
-from tpuready.repair.source.code import Code, Unfit, argument, body_of, last_name, receiver
+from tpuready.repair.source.code import SourceCode, Unfit, argument, body_of, last_name, receiver
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    factor, statement = fact(finding, "factor"), code.statement_at(finding.location)
-    if not factor or statement is None or fact(finding, "seen", "clipped"):
+@rewrite(WrongScale, Code.LOSS_SCALING)
+def patches(code: SourceCode, finding: Finding, facts: WrongScale) -> Patches:
+    factor, statement = facts.factor, code.statement_at(finding.location)
+    if statement is None or facts.clipped:
         return
-    draft, applied = Draft(code), code.statement_at(fact(finding, "seen", "applied"))
+    draft, applied = Draft(code), code.statement_at(facts.applied)
     gradients = _gradients_in(code, applied) if applied else []
     if factor < 1:
         losses = [statement, *(part for call in gradients for part in _derivation(code, call.args[0].value))]
@@ -27,7 +29,7 @@ def patches(code: Code, finding: Finding) -> Patches:
     yield Patch(draft.done(), "scaled the loss to the global batch", f"the gradients become {size}")
 
 
-def _derivation(code: Code, node: cst.CSTNode) -> list[cst.CSTNode]:
+def _derivation(code: SourceCode, node: cst.CSTNode) -> list[cst.CSTNode]:
     """Return a node and the expressions that its value is made from."""
     found = [node]
     for each in found:
@@ -36,7 +38,7 @@ def _derivation(code: Code, node: cst.CSTNode) -> list[cst.CSTNode]:
     return found
 
 
-def _gradients_in(code: Code, update: cst.CSTNode) -> list[cst.Call]:
+def _gradients_in(code: SourceCode, update: cst.CSTNode) -> list[cst.Call]:
     """Return the nearest calls of `tape.gradient` behind an update; those further back are part of the loss."""
     for part in _derivation(code, update):
         if found := names.calls(code, "gradient", within=part):

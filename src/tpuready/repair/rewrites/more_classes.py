@@ -2,16 +2,18 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, LabelRange
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, models, names
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, receiver
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, receiver
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    kind, low, high, limit = (fact(finding, name) for name in ("kind", "low", "high", "limit"))
-    if limit is None or low < 0 or high != limit:
+@rewrite(LabelRange, Code.LABEL_OUT_OF_RANGE)
+def patches(code: SourceCode, finding: Finding, facts: LabelRange) -> Patches:
+    kind, high, limit = facts.kind, facts.high, facts.limit
+    if facts.low < 0 or high != limit:
         return
     on_line = code.at(finding.location, cst.Call)
     wanted, layers = ("Dense", _heads(code, on_line)) if kind == "label" else ("Embedding", _used(code, on_line))
@@ -28,7 +30,7 @@ def patches(code: Code, finding: Finding) -> Patches:
     yield Patch(draft.done(), f"made room for the {kind} {high}", changes)
 
 
-def _heads(code: Code, on_line: list[cst.Call]) -> list[cst.Call]:
+def _heads(code: SourceCode, on_line: list[cst.Call]) -> list[cst.Call]:
     """Return the last layers of the model that a line trains or compiles, or whose outputs it gives to a loss."""
     found: list[cst.Call] = []
     for call in on_line:
@@ -40,13 +42,13 @@ def _heads(code: Code, on_line: list[cst.Call]) -> list[cst.Call]:
     return found
 
 
-def _used(code: Code, on_line: list[cst.Call]) -> list[cst.Call]:
+def _used(code: SourceCode, on_line: list[cst.Call]) -> list[cst.Call]:
     """Return the layers that a line makes or calls."""
     called = (each for call in on_line for each in names.origins(code, call.func) if isinstance(each, cst.Call))
     return [*on_line, *called]
 
 
-def _serves_several_models(code: Code, node: cst.CSTNode) -> bool:
+def _serves_several_models(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether a layer stands in a function or class that the program calls from several places."""
     function = code.function(node)
     callers = names.callers(code, function) if function else []

@@ -2,19 +2,22 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, HostTraining
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact, frames
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, flow, names, strategy
-from tpuready.repair.source.code import Code, last_name, need, receiver, sole
+from tpuready.repair.source.code import SourceCode, last_name, need, receiver, sole
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.places import frames
 
 _OTHERS = ("MirroredStrategy", "OneDeviceStrategy", "get_strategy")
 _UPDATES = ("apply_gradients", "apply")
 _NEEDS_A_TPU = "the program now needs a TPU, and its cores share each batch"
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    if fact(finding, "seen", "through_fit") is None or names.calls(code, "TPUStrategy"):
+@rewrite(HostTraining, Code.TPU_NOT_USED)
+def patches(code: SourceCode, finding: Finding, facts: HostTraining) -> Patches:
+    if names.calls(code, "TPUStrategy"):
         return
     lines = map(code.statement, names.calls(code, *_OTHERS))
     others = [line for line in lines if isinstance(made := sole(line), cst.Assign) and last_name(made.value) in _OTHERS]

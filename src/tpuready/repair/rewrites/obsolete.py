@@ -2,10 +2,11 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts, RemovedName
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names
-from tpuready.repair.source.code import Code, Statement, Unfit, argument, last_name, need, sole
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, need, sole
 from tpuready.repair.source.draft import Draft
 
 _KEYWORDS = ("workers", "use_multiprocessing", "max_queue_size", "sample_weight_mode", "write_grads", "options")
@@ -19,8 +20,9 @@ _CALLS = (
 _CASTS = {"tensorflow.to_float": "float32", "tensorflow.to_int32": "int32", "tensorflow.to_int64": "int64"}
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    old, draft = fact(finding, "name") or "", Draft(code)
+@rewrite(Facts, Code.REMOVED_API, rank=1)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    old, draft = facts.name if isinstance(facts, RemovedName) else "", Draft(code)
     found = code.at(finding.location, cst.Call)
     old = old or next((names.dotted(code, call) for call in found if last_name(call) == "setup_tpu"), "")
     if old.startswith(_CALLS):
@@ -44,7 +46,7 @@ def patches(code: Code, finding: Finding) -> Patches:
                 return
 
 
-def _is_idle(code: Code, call: cst.Call, given: cst.Arg) -> bool:
+def _is_idle(code: SourceCode, call: cst.Call, given: cst.Arg) -> bool:
     keyword = last_name(given.keyword)
     if keyword == "period":
         return names.constant(code, given.value) == 1
@@ -53,7 +55,7 @@ def _is_idle(code: Code, call: cst.Call, given: cst.Arg) -> bool:
     return keyword in _KEYWORDS or (keyword, last_name(call)) == ("batch_size", "TensorBoard")
 
 
-def _lone_uses(code: Code, name: str) -> list[Statement]:
+def _lone_uses(code: SourceCode, name: str) -> list[Statement]:
     """Return the statements that do nothing but import or call a name, or something below it."""
     found = [code.statement(call) for call in code.all(cst.Call) if names.dotted(code, call).startswith(name)]
     if not all(isinstance(sole(statement), cst.Expr) for statement in found):

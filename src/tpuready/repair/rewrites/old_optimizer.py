@@ -2,10 +2,11 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names
-from tpuready.repair.source.code import Code, Unfit, argument, need
+from tpuready.repair.source.code import SourceCode, Unfit, argument, need
 from tpuready.repair.source.draft import Draft
 
 # The old parameters in their order, and the old defaults that differ from Keras's.
@@ -20,8 +21,9 @@ _OPTIMIZERS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
 _KEYWORDS = {"beta1": "beta_1", "beta2": "beta_2", "decay": "rho", "use_nesterov": "nesterov"}
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    old, new = fact(finding, "name") or "", fact(finding, "replacement")
+@rewrite(RemovedName, Code.REMOVED_API)
+def patches(code: SourceCode, finding: Finding, facts: RemovedName) -> Patches:
+    old, new = facts.name, facts.replacement
     kind = old.removeprefix("tensorflow.train.").removesuffix("Optimizer")
     if kind not in _OPTIMIZERS or not new:
         return

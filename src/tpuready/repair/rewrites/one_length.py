@@ -2,14 +2,16 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import Code, argument
+from tpuready.repair.source.code import SourceCode, argument
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(Facts, Code.RECOMPILATION)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     found = [call for call in names.calls(code, "pad_sequences") if not argument(call, 1, "maxlen")]
     marked = [call for call in found if code.row(finding.location) in code.rows(call)]
     for call in marked or (found if len(found) == 1 else []):
@@ -28,7 +30,7 @@ def patches(code: Code, finding: Finding) -> Patches:
             yield Patch(draft.done(), "padded every batch to the longest sequence", "short batches get more padding")
 
 
-def _only_trains(code: Code, call: cst.Call) -> bool:
+def _only_trains(code: SourceCode, call: cst.Call) -> bool:
     owner = code.enclosing(call, cst.ClassDef) or code.function(call)
     makers = names.calls(code, owner.name.value) if owner else []
     return bool(makers) and not any(flow.evaluates(code, each) for each in makers)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import libcst as cst
 
+from tpuready.records.codes import BadInput, Code
 from tpuready.records.findings import Finding
 from tpuready.records.observations import Leaf
 from tpuready.records.units import shape_text
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, feeding, names
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, sole, string
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, sole, string
 from tpuready.repair.source.draft import Draft
 
 _Shapes = dict[int, tuple[int, ...]]
@@ -19,10 +20,11 @@ _Shapes = dict[int, tuple[int, ...]]
 _KEEP_ELEMENTS = ("shuffle", "cache", "repeat", "prefetch", "filter", "take", "skip", "with_options", "shard")
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    leaves: Sequence[Leaf] = fact(finding, "feed", "leaves") or ()
+@rewrite(BadInput, Code.UNKNOWN_SHAPE, Code.DYNAMIC_SHAPE)
+def patches(code: SourceCode, finding: Finding, facts: BadInput) -> Patches:
+    leaves = facts.feed.leaves if facts.feed else ()
     declared = _declared(code)
-    shapes = _wanted(finding, leaves, declared)
+    shapes = _wanted(facts, leaves, declared)
     data = feeding.data(feeding.consumer(code, finding))
     chain = names.chain(code, feeding.batching(code, finding) or data)
     if not shapes or any(last_name(call) in ("padded_batch", "bucket_by_sequence_length") for call in chain):
@@ -35,7 +37,7 @@ def patches(code: Code, finding: Finding) -> Patches:
     yield Patch(_in_new_map(code, need(data), leaves, shapes), summary, changes)
 
 
-def _declared(code: Code) -> dict[tuple[int, ...], cst.BaseExpression]:
+def _declared(code: SourceCode) -> dict[tuple[int, ...], cst.BaseExpression]:
     """Return the shapes that the program's models are said to take."""
     found = {}
     for call in code.all(cst.Call):
@@ -47,27 +49,27 @@ def _declared(code: Code) -> dict[tuple[int, ...], cst.BaseExpression]:
     return found
 
 
-def _wanted(finding: Finding, leaves: Sequence[Leaf], declared: dict[tuple[int, ...], cst.BaseExpression]) -> _Shapes:
-    reported, shapes = fact(finding, "leaf"), {}
+def _wanted(facts: BadInput, leaves: Sequence[Leaf], declared: dict[tuple[int, ...], cst.BaseExpression]) -> _Shapes:
+    reported, shapes = facts.leaf, {}
     for index, leaf in enumerate(leaves):
         if leaf.info.shape is not None and None not in leaf.info.shape[1:]:
             continue
         shape = leaf.seen
         if shape is None and reported and leaf.info == reported.info:
             is_model_input = len(declared) == 1 and leaf.origin == leaves[0].origin
-            shape = fact(finding, "shape") or (next(iter(declared)) if is_model_input else None)
+            shape = facts.shape or (next(iter(declared)) if is_model_input else None)
         if shape is not None and None not in shape:
             shapes[index] = tuple(size or 0 for size in shape)
     return shapes
 
 
 def _in_last_map(
-    code: Code,
+    code: SourceCode,
     chain: Sequence[cst.Call],
     leaves: Sequence[Leaf],
     shapes: _Shapes,
     declared: dict[tuple[int, ...], cst.BaseExpression],
-) -> Code:
+) -> SourceCode:
     """State the shapes where the function that makes the examples returns them."""
     call = next(itertools.dropwhile(lambda each: last_name(each) in _KEEP_ELEMENTS, chain[1:]), None)
     if not call or last_name(chain[0]) != "batch" or last_name(call) != "map":
@@ -90,7 +92,7 @@ def _in_last_map(
     return draft.done()
 
 
-def _parts(code: Code, node: cst.BaseExpression) -> list[cst.BaseExpression]:
+def _parts(code: SourceCode, node: cst.BaseExpression) -> list[cst.BaseExpression]:
     """Flatten a returned structure in TensorFlow's order, in which a dictionary's keys are sorted."""
     if isinstance(node, cst.Tuple | cst.List):
         return [part for each in node.elements for part in _parts(code, each.value)]
@@ -100,7 +102,7 @@ def _parts(code: Code, node: cst.BaseExpression) -> list[cst.BaseExpression]:
     return [node]
 
 
-def _spelled(code: Code, shape: tuple[int, ...], declared: cst.BaseExpression | None, user: cst.CSTNode) -> str:
+def _spelled(code: SourceCode, shape: tuple[int, ...], declared: cst.BaseExpression | None, user: cst.CSTNode) -> str:
     """Use the model's own words for a shape, if they mean the same up in the pipeline."""
     if declared is None or len(code.rows(declared)) > 1:
         return repr(shape)
@@ -111,7 +113,7 @@ def _spelled(code: Code, shape: tuple[int, ...], declared: cst.BaseExpression | 
     return code.text(declared, parentheses=True)
 
 
-def _in_new_map(code: Code, data: cst.BaseExpression, leaves: Sequence[Leaf], shapes: _Shapes) -> Code:
+def _in_new_map(code: SourceCode, data: cst.BaseExpression, leaves: Sequence[Leaf], shapes: _Shapes) -> SourceCode:
     """State the shapes of whole batches, just before the cores get them."""
     draft = Draft(code)
     ensure = draft.name("tensorflow.ensure_shape", data)

@@ -2,16 +2,19 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, places
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, per_core, strategy
-from tpuready.repair.source.code import Code, Unfit, last_name, need, receiver, sole
+from tpuready.repair.source.code import SourceCode, Unfit, last_name, need, receiver, sole
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.places import places
 
 _COMBINERS = ("reduce", "gather", "experimental_local_results", "unwrap", "run")
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(Facts, Code.PER_REPLICA_VALUE)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     statements = list(filter(None, map(code.statement_at, places(finding))))
     for run in strategy.runs(code):
         if any(code.statement(node) in statements for node in flow.onwards(code, run)[1:] or [run]):
@@ -20,7 +23,7 @@ def patches(code: Code, finding: Finding) -> Patches:
                 yield Patch(_reduced(code, run, kinds), "combined the cores' results")
 
 
-def _reduced(code: Code, run: cst.Call, kinds: per_core.Layout) -> Code:
+def _reduced(code: SourceCode, run: cst.Call, kinds: per_core.Layout) -> SourceCode:
     draft, name, statement = Draft(code), code.text(need(receiver(run))), code.statement(run)
     line = sole(statement)
     target = line.targets[0].target if isinstance(line, cst.Assign) and line.value is run else None
@@ -42,7 +45,7 @@ def _reduced(code: Code, run: cst.Call, kinds: per_core.Layout) -> Code:
     return draft.done()
 
 
-def _needs_it(code: Code, *uses: cst.CSTNode) -> bool:
+def _needs_it(code: SourceCode, *uses: cst.CSTNode) -> bool:
     """Say whether a value is read, and never as one with parts: a second sum would multiply it by the cores."""
     for node in (each for use in uses for each in flow.onwards(code, use)):
         parent = code.parent(node)

@@ -2,10 +2,11 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding, Location
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names
-from tpuready.repair.source.code import Code, Unfit, need, sole
+from tpuready.repair.source.code import SourceCode, Unfit, need, sole
 from tpuready.repair.source.draft import Draft
 
 _GFILE = {
@@ -25,9 +26,10 @@ _GFILE = {
 _POLICIES = {"Policy": "Policy", "set_policy": "set_global_policy", "global_policy": "global_policy"}
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    old = fact(finding, "name") or ""
-    new = fact(finding, "replacement") or _known(old)
+@rewrite(RemovedName, Code.REMOVED_API)
+def patches(code: SourceCode, finding: Finding, facts: RemovedName) -> Patches:
+    old = facts.name
+    new = facts.replacement or _known(old)
     if not new or (old.startswith("tensorflow.train.") and old.endswith("Optimizer")):
         return
     draft = Draft(code)

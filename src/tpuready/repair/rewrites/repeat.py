@@ -2,22 +2,24 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, DataEnds, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import feeding, flow
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, need
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need
 from tpuready.repair.source.draft import Draft
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    if fact(finding, "seen", "available") == 0:
+@rewrite(Facts, Code.DATA_EXHAUSTED)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    if isinstance(facts, DataEnds) and not facts.available:
         return
     taker, draft = need(feeding.consumer(code, finding)), Draft(code)
-    data, trains = need(feeding.data(taker)), fact(finding, "seen", "trains") is not False
+    data, trains = need(feeding.data(taker)), facts.trains if isinstance(facts, DataEnds) else True
     if not trains:
         _drop(draft, taker, "validation_steps" if last_name(taker) in flow.FITS else "steps")
         yield Patch(draft.done(), "let the evaluation run to the end of its data")
-    elif feeding.is_dataset(code, data) or (fact(finding, "raised") and last_name(taker) not in flow.FITS):
+    elif feeding.is_dataset(code, data) or (facts.raised and last_name(taker) not in flow.FITS):
         if not _ends_by_count(code, taker):
             raise Unfit
         draft.extend(data, ".repeat()")
@@ -33,7 +35,7 @@ def _drop(draft: Draft, call: cst.Call, keyword: str) -> None:
     draft.drop_item(need(next((each for each in call.args if last_name(each.keyword) == keyword), None)), call.args)
 
 
-def _ends_by_count(code: Code, taker: cst.Call) -> bool:
+def _ends_by_count(code: SourceCode, taker: cst.Call) -> bool:
     """Say whether the loop would still end if its data did not."""
     if last_name(taker) in flow.FITS:
         return argument(taker, None, "steps_per_epoch") is not None

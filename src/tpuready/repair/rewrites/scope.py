@@ -2,15 +2,18 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts, OutsideScope
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact, frames
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, flow, strategy
-from tpuready.repair.source.code import Code
+from tpuready.repair.source.code import SourceCode
+from tpuready.repair.source.places import frames
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    made = list(fact(finding, "unscoped", "stack") or ())
-    callers = made[: made.index(finding.location)] if finding.location in made else []
+@rewrite(Facts, Code.VARIABLE_OUTSIDE_SCOPE)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    made = facts.variable.stack if isinstance(facts, OutsideScope) else ()
+    callers = made[: made.index(finding.location)] if finding.location in made else ()
     users = filter(None, map(code.statement_at, frames(finding)))
     wanted = {word for statement in users for word in strategy.words(code, statement)}
     # Where a function cannot see the strategy, its caller may.

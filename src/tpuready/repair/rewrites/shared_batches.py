@@ -2,15 +2,18 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact, frames
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import feeding, flow, names, strategy
-from tpuready.repair.source.code import Code, argument, last_name, need
+from tpuready.repair.source.code import SourceCode, argument, last_name, need
 from tpuready.repair.source.draft import Draft
+from tpuready.repair.source.places import frames
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    if not fact(finding, "step"):
+@rewrite(Facts, Code.STEP_OUTSIDE_STRATEGY, rank=1)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
+    if not facts.step:
         return
     for statement in filter(None, map(code.statement_at, frames(finding))):
         loops = [loop.iter for loop in flow.loops_around(code, statement) if isinstance(loop, cst.For)]
@@ -25,7 +28,7 @@ def patches(code: Code, finding: Finding) -> Patches:
             return
 
 
-def dataset_in(code: Code, iterable: cst.BaseExpression) -> cst.BaseExpression | None:
+def dataset_in(code: SourceCode, iterable: cst.BaseExpression) -> cst.BaseExpression | None:
     """Return the tf.data data set that a loop runs through, if it is not distributed yet."""
     node: cst.BaseExpression | None = iterable
     while isinstance(node, cst.Call) and last_name(node) in ("enumerate", "tqdm", "iter"):

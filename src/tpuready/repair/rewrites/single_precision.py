@@ -2,15 +2,17 @@
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches
-from tpuready.repair.source.code import Code, need, string
+from tpuready.repair.rewrite import Patch, Patches, rewrite
+from tpuready.repair.source.code import SourceCode, need, string
 from tpuready.repair.source.draft import Draft
 
 _NARROWER = {"float64": "float32", "complex128": "complex64"}
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(Facts, Code.UNSUPPORTED_DTYPE, rank=1)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     """Try the line alone, then its whole function, where a cast may have come earlier."""
     statement = need(code.statement_at(finding.location))
     for part in filter(None, (statement, code.function(statement))):

@@ -4,16 +4,19 @@ from collections.abc import Sequence
 
 import libcst as cst
 
+from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding, Location
-from tpuready.repair.patch import Patch, Patches, frames
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.rewrites import loss_scale, shared_batches
 from tpuready.repair.source import building, extraction, flow, models, names, per_core, strategy
-from tpuready.repair.source.code import Code, Statement, Unfit, argument, last_name, need, parameters
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, need, parameters
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.moves import Moves
+from tpuready.repair.source.places import frames
 
 
-def patches(code: Code, finding: Finding) -> Patches:
+@rewrite(Facts, Code.STEP_OUTSIDE_STRATEGY)
+def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     found = frames(finding)
     if any(code.statement(run) is code.statement_at(place) for run in strategy.runs(code) for place in found):
         return
@@ -24,12 +27,14 @@ def patches(code: Code, finding: Finding) -> Patches:
             code, place = _scoped(code, place)
             summary = "ran the step on all cores, with the model in the strategy's scope"
             yield Patch(
-                _distributed(code, need(_step_call(code, place))), summary, risks=("loss-scaling", "recompilation")
+                _distributed(code, need(_step_call(code, place))),
+                summary,
+                risks=(Code.LOSS_SCALING, Code.RECOMPILATION),
             )
             return
 
 
-def _step_call(code: Code, place: Location) -> cst.Call | None:
+def _step_call(code: SourceCode, place: Location) -> cst.Call | None:
     """Return the call on a line whose function takes gradients and applies them, once."""
     for call in code.at(place, cst.Call):
         for function in names.functions(code, call.func):
@@ -39,7 +44,7 @@ def _step_call(code: Code, place: Location) -> cst.Call | None:
     return None
 
 
-def _scoped(code: Code, place: Location) -> tuple[Code, Location]:
+def _scoped(code: SourceCode, place: Location) -> tuple[SourceCode, Location]:
     """Put everything that the step uses under the scope."""
     while True:
         call = need(_step_call(code, place))
@@ -52,11 +57,11 @@ def _scoped(code: Code, place: Location) -> tuple[Code, Location]:
         code, place = scoped, Moves(code.program, scoped.program).record(place)
 
 
-def _is_in_step(code: Code, call: cst.Call, statement: Statement) -> bool:
+def _is_in_step(code: SourceCode, call: cst.Call, statement: Statement) -> bool:
     return statement in set(names.reach(code, call))
 
 
-def _distributed(code: Code, call: cst.Call) -> Code:
+def _distributed(code: SourceCode, call: cst.Call) -> SourceCode:
     step, draft = names.functions(code, call.func)[0], Draft(code)
     name = code.text(need(strategy.visible(code, call)))
     if not isinstance(step, cst.FunctionDef) or not strategy.can_be_traced(code, step):
@@ -86,12 +91,12 @@ def _distributed(code: Code, call: cst.Call) -> Code:
     return draft.done()
 
 
-def _blank_lines_below(code: Code, step: cst.FunctionDef) -> int:
+def _blank_lines_below(code: SourceCode, step: cst.FunctionDef) -> int:
     below = code.lines[code.rows(step).stop :]
     return 2 if not code.margin(step) and not code.program.is_notebook and not "".join(below[:2]).strip() else 1
 
 
-def _is_batch(code: Code, parameter: cst.Param, value: cst.BaseExpression | None, starred: bool) -> bool:
+def _is_batch(code: SourceCode, parameter: cst.Param, value: cst.BaseExpression | None, starred: bool) -> bool:
     if value is None:
         return starred and parameter.default is None
     if names.constant(code, value) is not None or models.is_built(code, value) or names.functions(code, value):
@@ -102,7 +107,7 @@ def _is_batch(code: Code, parameter: cst.Param, value: cst.BaseExpression | None
     )
 
 
-def _mean_gradients(code: Code, step: cst.FunctionDef) -> list[cst.Call]:
+def _mean_gradients(code: SourceCode, step: cst.FunctionDef) -> list[cst.Call]:
     """Return the gradients of losses that are averaged over whatever rows the step is given."""
     found = [part for part in names.reach(code, step) if isinstance(part, cst.Call) and last_name(part) == "gradient"]
     of_weights = [call for call in found if any(map(flow.is_update, flow.onwards(code, call)))]
@@ -150,7 +155,7 @@ def _share(draft: Draft, call: cst.Call, batch: Sequence[cst.BaseExpression], na
     return f"def {helper}(batch):\n\treturn next(iter({name}.experimental_distribute_dataset({whole})))"
 
 
-def _only_feeds(code: Code, loop: cst.For, batch: Sequence[cst.BaseExpression]) -> bool:
+def _only_feeds(code: SourceCode, loop: cst.For, batch: Sequence[cst.BaseExpression]) -> bool:
     """Say whether a loop's elements go to the step as they are, and nowhere else."""
     target: cst.BaseExpression = loop.target
     if last_name(loop.iter) == "enumerate" and isinstance(target, cst.Tuple):

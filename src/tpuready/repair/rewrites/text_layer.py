@@ -2,17 +2,19 @@
 
 import libcst as cst
 
+from tpuready.records.codes import BadInput, Code
 from tpuready.records.findings import Finding
-from tpuready.repair.patch import Patch, Patches, fact
+from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, feeding, flow, names, strategy
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, need, receiver
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, receiver
 from tpuready.repair.source.draft import Draft
 
 _READS_TEXT = ("TextVectorization", "StringLookup")
 
 
-def patches(code: Code, finding: Finding) -> Patches:
-    if fact(finding, "leaf", "info", "dtype") != "string":
+@rewrite(BadInput, Code.UNSUPPORTED_DTYPE)
+def patches(code: SourceCode, finding: Finding, facts: BadInput) -> Patches:
+    if facts.leaf is None or facts.leaf.info.dtype != "string":
         return
     model = need(receiver(need(feeding.consumer(code, finding))))
     elements = need(building.layer_list(code, model)).elements
@@ -34,7 +36,7 @@ def patches(code: Code, finding: Finding) -> Patches:
     yield Patch(draft.done(), "moved the layer that reads strings into the pipelines", changes)
 
 
-def _data_of(code: Code, model: cst.CSTNode) -> list[cst.BaseExpression]:
+def _data_of(code: SourceCode, model: cst.CSTNode) -> list[cst.BaseExpression]:
     """Return all that the model is given, if all of it is tf.data."""
     found: list[cst.BaseExpression] = []
     for call in code.all(cst.Call):

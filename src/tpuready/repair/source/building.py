@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import libcst as cst
 
 from tpuready.repair.source import flow, names, strategy
-from tpuready.repair.source.code import Code, Statement, Unfit, argument, body_of, last_name, receiver, sole
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, receiver, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.models import is_built, makes_variables
 
@@ -15,7 +15,7 @@ _CHANGES = ("compile", "add", "build", "load_weights")
 _LONGEST_GAP = 2
 
 
-def builds(code: Code, statement: Statement) -> bool:
+def builds(code: SourceCode, statement: Statement) -> bool:
     """Say whether a statement makes variables, outside any scope, and does not put them to work."""
     if isinstance(statement, cst.FunctionDef | cst.ClassDef) or any(map(strategy.is_scope, code.ancestors(statement))):
         return False
@@ -30,7 +30,7 @@ def builds(code: Code, statement: Statement) -> bool:
     return any(makes_variables(code, call) or _adds_to_model(code, call) for call in found)
 
 
-def _adds_to_model(code: Code, call: cst.Call) -> bool:
+def _adds_to_model(code: SourceCode, call: cst.Call) -> bool:
     owner = receiver(call)
     if owner and last_name(call) in _CHANGES:
         return is_built(code, owner) or (last_name(call) == "compile" and not names.dotted(code, call))
@@ -39,17 +39,17 @@ def _adds_to_model(code: Code, call: cst.Call) -> bool:
     return is_built(code, call.func) and any(isinstance(each, cst.Call) and _is_symbolic(code, each) for each in inputs)
 
 
-def _is_symbolic(code: Code, call: cst.Call) -> bool:
+def _is_symbolic(code: SourceCode, call: cst.Call) -> bool:
     return makes_variables(code, call) or isinstance(call.func, cst.Call) or is_built(code, call.func)
 
 
-def whole(code: Code, statement: Statement) -> Statement:
+def whole(code: SourceCode, statement: Statement) -> Statement:
     """Return the outermost loop or branch around a statement that does nothing but build."""
     outer = code.statements(statement)
     return [statement, *itertools.takewhile(lambda each: builds(code, each), outer[1:])][-1]
 
 
-def group(code: Code, seed: Statement, wanted: Collection[str] = ()) -> list[Statement]:
+def group(code: SourceCode, seed: Statement, wanted: Collection[str] = ()) -> list[Statement]:
     """Return the statements beside `seed` that build the same model, or one of the `wanted` names."""
     block = code.block(seed)
     ahead = itertools.takewhile(lambda each: not _starts_training(code, each), block[block.index(seed) + 1 :])
@@ -67,7 +67,7 @@ def group(code: Code, seed: Statement, wanted: Collection[str] = ()) -> list[Sta
     return sorted(chosen, key=code.order)
 
 
-def _starts_training(code: Code, statement: Statement) -> bool:
+def _starts_training(code: SourceCode, statement: Statement) -> bool:
     return not isinstance(statement, cst.FunctionDef | cst.ClassDef) and flow.trains(code, statement)
 
 
@@ -94,11 +94,11 @@ def move_into(draft: Draft, statements: Sequence[Statement], scope: Statement) -
     draft.move(statements, draft.code.rows_with_comments(body_of(scope)[0]).start, draft.code.margin(body_of(scope)[0]))
 
 
-def _is_scope_beside(code: Code, statement: Statement, other: Statement) -> bool:
+def _is_scope_beside(code: SourceCode, statement: Statement, other: Statement) -> bool:
     return strategy.is_scope(statement) and bool(body_of(statement)) and code.cell(statement) == code.cell(other)
 
 
-def _runs(code: Code, members: Sequence[Statement], leave: Collection[Statement]) -> list[list[Statement]]:
+def _runs(code: SourceCode, members: Sequence[Statement], leave: Collection[Statement]) -> list[list[Statement]]:
     """Split statements into stretches that one `with` can hold, taking in a few plain lines between them."""
     block, runs = code.block(members[0]), [[members[0]]]
     for before, member in itertools.pairwise(members):
@@ -111,12 +111,12 @@ def _runs(code: Code, members: Sequence[Statement], leave: Collection[Statement]
     return runs
 
 
-def _moves_data(code: Code, statement: Statement) -> bool:
+def _moves_data(code: SourceCode, statement: Statement) -> bool:
     found = (part for part in names.reach(code, statement) if isinstance(part, cst.Call))
     return any(last_name(call) in (*flow.FITS, *flow.EVALUATIONS, "batch", "map") for call in found)
 
 
-def scoped(code: Code, seed: Statement, wanted: Collection[str] = ()) -> Code:
+def scoped(code: SourceCode, seed: Statement, wanted: Collection[str] = ()) -> SourceCode:
     """Return the program with the model of `seed` made under the strategy, whose set-up moves up if it must."""
     found = strategy.visible(code, seed)
     if found is None:
@@ -139,7 +139,7 @@ def scoped(code: Code, seed: Statement, wanted: Collection[str] = ()) -> Code:
     return draft.done()
 
 
-def _later_scope(code: Code, members: Sequence[Statement]) -> Statement | None:
+def _later_scope(code: SourceCode, members: Sequence[Statement]) -> Statement | None:
     """Return a scope further down that a few lines can move into without passing anything that concerns them."""
     block = code.block(members[0])
     made = {name for each in members for name in strategy.bound(code, each)}
@@ -154,7 +154,7 @@ def _later_scope(code: Code, members: Sequence[Statement]) -> Statement | None:
     return None
 
 
-def _set_up(code: Code, statements: Sequence[Statement], name: str) -> list[Statement]:
+def _set_up(code: SourceCode, statements: Sequence[Statement], name: str) -> list[Statement]:
     """Return those of some statements that the strategy's making rests on."""
     makers = [each for each in statements if name in strategy.bound(code, each)]
     chosen, needed = [], {name}
@@ -166,7 +166,7 @@ def _set_up(code: Code, statements: Sequence[Statement], name: str) -> list[Stat
     return chosen[::-1]
 
 
-def with_new_strategy(code: Code, seed: Statement, wanted: Collection[str] = ()) -> Code:
+def with_new_strategy(code: SourceCode, seed: Statement, wanted: Collection[str] = ()) -> SourceCode:
     """Return the program with a TPUStrategy made just before the model of `seed`, and that model in its scope."""
     members, draft, name = group(code, seed, wanted), Draft(code), code.fresh("strategy")
     draft.before(members[0], strategy.set_up(draft, members[0], name) + "\n")
@@ -174,7 +174,7 @@ def with_new_strategy(code: Code, seed: Statement, wanted: Collection[str] = ())
     return draft.done()
 
 
-def maker_of(code: Code, model: cst.CSTNode | None) -> Statement | None:
+def maker_of(code: SourceCode, model: cst.CSTNode | None) -> Statement | None:
     """Return the statement that first binds a model's name, if that statement builds."""
     while isinstance(model, cst.Name) and (found := names.bindings(code, model)):
         given = names.assigned(code, found[-1])
@@ -186,7 +186,7 @@ def maker_of(code: Code, model: cst.CSTNode | None) -> Statement | None:
     return None
 
 
-def layer_list(code: Code, model: cst.CSTNode) -> cst.List | None:
+def layer_list(code: SourceCode, model: cst.CSTNode) -> cst.List | None:
     """Return the list of layers that a `Sequential` model is made of."""
     made = [each for each in names.origins(code, model) if isinstance(each, cst.Call)]
     stack = argument(made[0], 0, "layers") if len(made) == 1 and last_name(made[0]) == "Sequential" else None

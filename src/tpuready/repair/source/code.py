@@ -52,7 +52,7 @@ class _Index(cst.CSTVisitor):
         self.extents[original_node] = slice(self._open.pop()[1], len(self.nodes))
 
 
-class Code:
+class SourceCode:
     """The tree is that of the cells' plain Python, joined; text and offsets are the user's own. Rows count from 0."""
 
     def __init__(self, program: Program, cores: int, hosts: int = 1) -> None:
@@ -255,11 +255,11 @@ class Code:
         return [name for name in self.all(cst.Name, node) if self.is_variable(name)]
 
 
-def remembered(question: Callable[[Code, Key], Answer]) -> Callable[[Code, Key], Answer]:
-    """Keep a function's answers about each node with the `Code`, which never changes."""
+def remembered(question: Callable[[SourceCode, Key], Answer]) -> Callable[[SourceCode, Key], Answer]:
+    """Keep a function's answers about each node with the `SourceCode`, which never changes."""
 
     @wraps(question)
-    def ask(code: Code, node: Key) -> Answer:
+    def ask(code: SourceCode, node: Key) -> Answer:
         if (question, node) not in code.answers:
             code.answers[question, node] = question(code, node)
         return code.answers[question, node]

@@ -8,7 +8,7 @@ import libcst as cst
 from tpuready.program.reading import with_sources
 from tpuready.program.syntax import syntax_errors
 from tpuready.repair.source import names
-from tpuready.repair.source.code import CELL_END, Code, Statement, Unfit, sole
+from tpuready.repair.source.code import CELL_END, SourceCode, Statement, Unfit, sole
 
 _IMPORTS = {"tensorflow": "tf", "numpy": "np"}
 _FRAMEWORK = re.compile(r"\b(tensorflow|keras|tf_keras|jax)\b")
@@ -16,9 +16,9 @@ _ATOMS = cst.Name | cst.Attribute | cst.Call | cst.Subscript | cst.BaseNumber
 
 
 class Draft:
-    """Collects edits to one `Code`. In new statements, a tab at the start of a line stands for one level."""
+    """Collects edits to one `SourceCode`. In new statements, a tab at the start of a line stands for one level."""
 
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: SourceCode) -> None:
         self.code = code
         self._edits: list[tuple[int, int, str]] = []
         self._added: set[str] = set()
@@ -160,11 +160,11 @@ class Draft:
         offset = self.code.offsets[row]
         self._edits.insert(0, (offset, offset, self.laid_out(line, self.code.margin(last or needed_by))))
 
-    def result(self) -> Code:
+    def result(self) -> SourceCode:
         """Return the edited program, or the program as it is if there was nothing to edit."""
         return self.done() if self._edits else self.code
 
-    def done(self) -> Code:
+    def done(self) -> SourceCode:
         """Return the edited program, which must differ and still be Python."""
         code = self.code
         edits = sorted(self._edits, key=lambda edit: edit[:2])
@@ -181,7 +181,7 @@ class Draft:
         program = with_sources(code.program, sources)
         if program == code.program or len(syntax_errors(program)) > len(syntax_errors(code.program)):
             raise Unfit
-        return Code(program, code.cores, code.hosts)
+        return SourceCode(program, code.cores, code.hosts)
 
 
 def _past_gap(source: str, at: int, stop: int, text: str, edits: Sequence[tuple[int, int, str]]) -> int:
@@ -193,12 +193,12 @@ def _past_gap(source: str, at: int, stop: int, text: str, edits: Sequence[tuple[
     return at
 
 
-def _has_run(code: Code, statement: cst.CSTNode, at: cst.CSTNode) -> bool:
+def _has_run(code: SourceCode, statement: cst.CSTNode, at: cst.CSTNode) -> bool:
     """Say whether an import has run wherever `at` runs."""
     return code.holds(code.parent(code.statement(statement)), at)
 
 
-def _means(code: Code, alias: str, target: str, at: cst.CSTNode) -> bool:
+def _means(code: SourceCode, alias: str, target: str, at: cst.CSTNode) -> bool:
     found = names.definitions(code, alias, at)
     meanings = (
         names.imported(each).get(alias) if isinstance(each, cst.Import | cst.ImportFrom) else "" for each in found

@@ -7,11 +7,11 @@ import libcst as cst
 
 from tpuready.records.findings import Location
 from tpuready.repair.source import flow, models, names, strategy
-from tpuready.repair.source.code import Code, Statement, Unfit, last_name, sole
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, last_name, sole
 from tpuready.repair.source.draft import Draft
 
 
-def inline_step(code: Code, update: Statement) -> list[Statement]:
+def inline_step(code: SourceCode, update: Statement) -> list[Statement]:
     """Return the statements from a tape to its update, if they stand in a loop or outside any function."""
     block = code.block(update)
     tapes = [at for at, each in enumerate(block[: block.index(update)]) if strategy.is_tape(code, each)]
@@ -23,12 +23,12 @@ def inline_step(code: Code, update: Statement) -> list[Statement]:
     return [*block[tapes[0] : end], *metrics]
 
 
-def _updates_metric(code: Code, statement: Statement) -> bool:
+def _updates_metric(code: SourceCode, statement: Statement) -> bool:
     call = getattr(sole(statement), "value", None) if isinstance(sole(statement), cst.Expr) else None
     return isinstance(call, cst.Call) and (last_name(call) == "update_state" or models.is_built(code, call.func))
 
 
-def extracted(code: Code, region: Sequence[Statement]) -> tuple[Code, Location]:
+def extracted(code: SourceCode, region: Sequence[Statement]) -> tuple[SourceCode, Location]:
     """Return the program with those statements as a function, and the place of its call."""
     if any(
         isinstance(part, cst.Return | cst.Break | cst.Continue | cst.Yield)

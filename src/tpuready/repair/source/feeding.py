@@ -5,26 +5,26 @@ from collections.abc import Callable, Sequence
 import libcst as cst
 
 from tpuready.records.findings import Finding
-from tpuready.records.observations import Leaf
-from tpuready.repair.patch import fact, places
+from tpuready.records.observations import Feed, Leaf
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import Code, Unfit, argument, last_name
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name
+from tpuready.repair.source.places import places
 
 FLOWS = ("flow", "flow_from_directory", "flow_from_dataframe")
 BATCHING = ("batch", "padded_batch")
 _SIZE_POSITIONS = {"batch": 0, "padded_batch": 0, "flow": 2, "flow_from_directory": 5, "fit": 2}
 
 
-def feed_of(finding: Finding) -> object:
-    return fact(finding, "feed") or next(
-        filter(None, (fact(finding, n, "feed") for n in ("step", "seen", "raised"))), None
-    )
+def feed_of(finding: Finding) -> Feed | None:
+    facts = finding.facts
+    return facts.feed or (facts.step.feed if facts.step else None) or (facts.raised.feed if facts.raised else None)
 
 
-def consumer(code: Code, finding: Finding) -> cst.Call | None:
+def consumer(code: SourceCode, finding: Finding) -> cst.Call | None:
     """Return the call that hands the data to the cores: one of Keras's loops, or the strategy's distribution."""
     takers = (*flow.FITS, *flow.EVALUATIONS, "experimental_distribute_dataset")
-    for place in (*reversed(getattr(feed_of(finding), "stack", ())), *places(finding)):
+    feed = feed_of(finding)
+    for place in (*reversed(feed.stack if feed else ()), *places(finding)):
         if found := [call for call in code.at(place, cst.Call) if last_name(call) in takers]:
             return min(found, key=lambda call: last_name(call) in flow.FITS and not flow.is_fit(code, call))
     return None
@@ -34,10 +34,10 @@ def data(call: cst.Call | None) -> cst.BaseExpression | None:
     return call and argument(call, 0, "x", "generator", "dataset")
 
 
-def batching(code: Code, finding: Finding) -> cst.Call | None:
+def batching(code: SourceCode, finding: Finding) -> cst.Call | None:
     """Return the call that sets the size of the batches: `batch`, an image flow or loader, or `fit` itself."""
-    taker = consumer(code, finding)
-    at_site = code.at(getattr(feed_of(finding), "batch_site", None), cst.Call)
+    taker, feed = consumer(code, finding), feed_of(finding)
+    at_site = code.at(feed.batch_site if feed else None, cst.Call)
     for call in (*(each for each in at_site if last_name(each) in BATCHING), *names.chain(code, data(taker))):
         if last_name(call) in (*BATCHING, *FLOWS) or "_dataset_from_" in last_name(call):
             return call
@@ -48,7 +48,7 @@ def size(call: cst.Call) -> cst.BaseExpression | None:
     return argument(call, _SIZE_POSITIONS.get(last_name(call)), "batch_size")
 
 
-def is_dataset(code: Code, node: cst.CSTNode | None) -> bool:
+def is_dataset(code: SourceCode, node: cst.CSTNode | None) -> bool:
     """Say whether the text shows a value to be a tf.data data set."""
     return any(
         last_name(call) in (*BATCHING, "prefetch")

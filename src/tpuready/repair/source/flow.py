@@ -3,7 +3,7 @@
 import libcst as cst
 
 from tpuready.repair.source import models, names
-from tpuready.repair.source.code import Code, argument, last_name, parameters, receiver, remembered
+from tpuready.repair.source.code import SourceCode, argument, last_name, parameters, receiver, remembered
 
 FITS = ("fit", "fit_generator", "train_on_batch")
 EVALUATIONS = (
@@ -17,7 +17,7 @@ _Carried = tuple[cst.CSTNode, int | None]
 """An expression, and the place of the value in it if the expression is a tuple."""
 
 
-def onwards(code: Code, start: cst.CSTNode) -> list[cst.CSTNode]:
+def onwards(code: SourceCode, start: cst.CSTNode) -> list[cst.CSTNode]:
     """Return every expression that may hold a value or something made from it. It errs towards too many."""
     seen: list[_Carried] = [(start, None)]
     known = set(seen)
@@ -29,7 +29,7 @@ def onwards(code: Code, start: cst.CSTNode) -> list[cst.CSTNode]:
     return [node for node, _ in seen]
 
 
-def _next(code: Code, node: cst.CSTNode, index: int | None) -> list[_Carried]:
+def _next(code: SourceCode, node: cst.CSTNode, index: int | None) -> list[_Carried]:
     parent = code.parent(node)
     outer = code.parent(parent)
     if isinstance(parent, cst.Attribute):
@@ -52,7 +52,7 @@ def _next(code: Code, node: cst.CSTNode, index: int | None) -> list[_Carried]:
     return [(parent, None)] if isinstance(parent, cst.BaseExpression) else []
 
 
-def _passed(code: Code, given: cst.Arg, call: cst.Call, index: int | None) -> list[_Carried]:
+def _passed(code: SourceCode, given: cst.Arg, call: cst.Call, index: int | None) -> list[_Carried]:
     found: list[_Carried] = []
     own = names.functions(code, call.func)
     for function in own:
@@ -62,7 +62,7 @@ def _passed(code: Code, given: cst.Arg, call: cst.Call, index: int | None) -> li
     return found if own or last_name(call) in _ENDS else [(call, None)]
 
 
-def _stored(code: Code, target: cst.CSTNode, index: int | None) -> list[_Carried]:
+def _stored(code: SourceCode, target: cst.CSTNode, index: int | None) -> list[_Carried]:
     if isinstance(target, cst.Tuple | cst.List):
         chosen = target.elements if index is None else target.elements[index : index + 1]
         return [each for element in chosen for each in _stored(code, element.value, None)]
@@ -74,7 +74,7 @@ def _stored(code: Code, target: cst.CSTNode, index: int | None) -> list[_Carried
     return [(use, index) for use in readers(code, target)] if isinstance(target, cst.Name) else []
 
 
-def is_target(code: Code, node: cst.CSTNode) -> bool:
+def is_target(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether a name or attribute is being set, and not read."""
     parent = code.parent(node)
     if isinstance(parent, cst.Element | cst.StarredElement):
@@ -82,7 +82,7 @@ def is_target(code: Code, node: cst.CSTNode) -> bool:
     return node is getattr(parent, "target", None) or node is getattr(parent, "name", None)
 
 
-def readers(code: Code, binding: cst.Name | cst.Param) -> list[cst.Name]:
+def readers(code: SourceCode, binding: cst.Name | cst.Param) -> list[cst.Name]:
     """Return the names that may read what a target or parameter was given."""
     word = binding.value if isinstance(binding, cst.Name) else binding.name.value
     read = (name for name in code.by_name[word] if code.is_variable(name) and not is_target(code, name))
@@ -97,13 +97,13 @@ def is_update(node: cst.CSTNode) -> bool:
 
 
 @remembered
-def trains(code: Code, node: cst.CSTNode) -> bool:
+def trains(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether running a node may train a model."""
     found = (part for part in names.reach(code, node) if type(part) is cst.Call)
     return any(is_update(call) or is_fit(code, call) for call in found)
 
 
-def is_fit(code: Code, call: cst.Call) -> bool:
+def is_fit(code: SourceCode, call: cst.Call) -> bool:
     """Tell a Keras model's `fit` from that of a scaler, a forest or an image generator, as far as the text shows."""
     owner = receiver(call)
     if last_name(call) not in FITS or owner is None:
@@ -111,7 +111,7 @@ def is_fit(code: Code, call: cst.Call) -> bool:
     return models.is_model(code, owner) or argument(call, None, *_KERAS_ONLY) is not None
 
 
-def evaluates(code: Code, data: cst.CSTNode) -> bool:
+def evaluates(code: SourceCode, data: cst.CSTNode) -> bool:
     """Say whether data may be used for anything that needs all of it: validation, prediction, or another loop."""
     for node in onwards(code, data):
         parent = code.parent(node)
@@ -127,12 +127,12 @@ def evaluates(code: Code, data: cst.CSTNode) -> bool:
     return False
 
 
-def _loop_or_function(code: Code, node: cst.CSTNode) -> cst.CSTNode:
+def _loop_or_function(code: SourceCode, node: cst.CSTNode) -> cst.CSTNode:
     kinds = cst.For | cst.While | cst.FunctionDef
     return next((each for each in code.ancestors(node) if isinstance(each, kinds)), code.module)
 
 
-def loops_around(code: Code, node: cst.CSTNode) -> list[cst.For | cst.While]:
+def loops_around(code: SourceCode, node: cst.CSTNode) -> list[cst.For | cst.While]:
     """Return the loops of a node's own function that hold it, innermost first."""
     loops = (each for each in code.ancestors(node) if isinstance(each, cst.For | cst.While))
     return [loop for loop in loops if code.function(loop) is code.function(node)]

@@ -5,7 +5,7 @@ import re
 import libcst as cst
 
 from tpuready.repair.source import names
-from tpuready.repair.source.code import Code, argument, last_name, receiver
+from tpuready.repair.source.code import SourceCode, argument, last_name, receiver
 
 _MAKERS = re.compile(
     r"keras\.(Model|Sequential|Input|Variable|Layer|(saving|models)\.(load_model|clone_model|model_from_json)"
@@ -16,18 +16,18 @@ _MAKERS = re.compile(
 _KEEP_WIDTH = ("Activation", "Softmax", "Dropout", "BatchNormalization", "softmax", "log_softmax", "cast")
 
 
-def makes_variables(code: Code, call: cst.Call) -> bool:
+def makes_variables(code: SourceCode, call: cst.Call) -> bool:
     """Say whether a call makes a layer, a model, an optimizer or a metric."""
     bases = (base.value for owner in names.classes(code, call.func) for base in owner.bases)
     return any(_MAKERS.match(names.api(code, each)) for each in (call, *(bases if last_name(call) != "self" else ())))
 
 
-def is_built(code: Code, node: cst.CSTNode) -> bool:
+def is_built(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether an expression is a layer, a model, an optimizer or a metric."""
     return any(isinstance(each, cst.Call) and makes_variables(code, each) for each in names.origins(code, node))
 
 
-def is_model(code: Code, node: cst.CSTNode) -> bool:
+def is_model(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether an object that has a `fit` is Keras's: it is built as one, or compiled, or comes from nowhere."""
     made = set(names.origins(code, node))
     if is_built(code, node) or all(_is_unbound(code, each) for each in made):
@@ -36,13 +36,13 @@ def is_model(code: Code, node: cst.CSTNode) -> bool:
     return any(made & set(names.origins(code, each)) or each.deep_equals(node) for each in compiled)
 
 
-def _is_unbound(code: Code, node: cst.CSTNode) -> bool:
+def _is_unbound(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether a name is set outside the file, as by `%run` or a star import."""
     name = node.func if isinstance(node, cst.Call) else node
     return isinstance(name, cst.Name) and not names.bindings(code, name) and not names.dotted(code, name)
 
 
-def last_layers(code: Code, model: cst.CSTNode) -> list[cst.Call]:
+def last_layers(code: SourceCode, model: cst.CSTNode) -> list[cst.Call]:
     """Return the calls that make the layers whose width a model's outputs have, as far as the text shows."""
     found: list[cst.Call] = []
     for made in (each for each in names.origins(code, model) if isinstance(each, cst.Call)):
@@ -61,7 +61,7 @@ def last_layers(code: Code, model: cst.CSTNode) -> list[cst.Call]:
     return list(dict.fromkeys(found))
 
 
-def layers_behind(code: Code, tensor: cst.CSTNode | None) -> list[cst.Call]:
+def layers_behind(code: SourceCode, tensor: cst.CSTNode | None) -> list[cst.Call]:
     """Return the calls that make the layers whose width a tensor has."""
     found: list[cst.Call] = []
     waiting = [tensor] if tensor else []
@@ -78,18 +78,18 @@ def layers_behind(code: Code, tensor: cst.CSTNode | None) -> list[cst.Call]:
     return list(dict.fromkeys(found))
 
 
-def _keeps_width(code: Code, layer: cst.CSTNode) -> bool:
+def _keeps_width(code: SourceCode, layer: cst.CSTNode) -> bool:
     return all(last_name(each) in _KEEP_WIDTH for each in names.origins(code, layer))
 
 
-def _stack(code: Code, sequential: cst.Call) -> list[cst.BaseExpression]:
+def _stack(code: SourceCode, sequential: cst.Call) -> list[cst.BaseExpression]:
     """Return a `Sequential`'s last layers in their order: those of its list, then those that are added."""
     listed = _last_items(code, argument(sequential, 0, "layers"))
     adds = ((receiver(call), argument(call, 0, "layer")) for call in names.calls(code, "add"))
     return listed + [layer for owner, layer in adds if owner and layer and sequential in names.origins(code, owner)]
 
 
-def _last_items(code: Code, items: cst.BaseExpression | None) -> list[cst.BaseExpression]:
+def _last_items(code: SourceCode, items: cst.BaseExpression | None) -> list[cst.BaseExpression]:
     """Return the end of a list that may be joined from several, or appended to."""
     if items is None:
         return []

@@ -48,8 +48,6 @@ class Moves:
             result = dataclasses.replace(value, **fields)
         elif isinstance(value, tuple):
             result = tuple(map(self.record, value))
-        elif isinstance(value, dict):
-            result = {key: self.record(each) for key, each in value.items()}
         return result
 
 

@@ -8,12 +8,10 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node
 from libcst.metadata import Assignment
 
-from tpuready.repair.source.code import Code, argument, last_name, parameters, receiver, remembered, string
-from tpuready.scan import exports
+from tpuready.repair.source.code import SourceCode, argument, last_name, parameters, receiver, remembered, string
+from tpuready.scan import exports, keras_aliases
 
 Function = cst.FunctionDef | cst.Lambda
-_KERAS = ("tensorflow.keras", "tensorflow.compat.v1.keras", "tf_keras")
-_KERAS_SHORTCUTS = ("losses", "metrics", "optimizers", "initializers")
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     cst.Add: operator.add,
     cst.Subtract: operator.sub,
@@ -34,12 +32,12 @@ def imported(statement: cst.Import | cst.ImportFrom) -> dict[str, str]:
     return {each.evaluated_alias or each.evaluated_name: f"{module}.{each.evaluated_name}" for each in statement.names}
 
 
-def imports(code: Code) -> list[cst.Import | cst.ImportFrom]:
+def imports(code: SourceCode) -> list[cst.Import | cst.ImportFrom]:
     found: list[cst.Import | cst.ImportFrom] = [*code.all(cst.Import), *code.all(cst.ImportFrom)]
     return sorted(found, key=code.order)
 
 
-def definitions(code: Code, name: str, at: cst.CSTNode) -> list[cst.CSTNode]:
+def definitions(code: SourceCode, name: str, at: cst.CSTNode) -> list[cst.CSTNode]:
     """Return every node that binds a name as it is seen from some place, in the order of the text."""
     scope = code.scopes.get(at)
     found = {each.node for each in scope[name] if isinstance(each, Assignment)} if scope else set()
@@ -47,7 +45,7 @@ def definitions(code: Code, name: str, at: cst.CSTNode) -> list[cst.CSTNode]:
 
 
 @remembered
-def bindings(code: Code, name: cst.Name) -> list[cst.CSTNode]:
+def bindings(code: SourceCode, name: cst.Name) -> list[cst.CSTNode]:
     """Return the definitions that may hold when a name is read, the latest first."""
     found = definitions(code, name.value, name)
     own = [each for each in found if code.function(each) is code.function(name)]
@@ -62,14 +60,14 @@ def bindings(code: Code, name: cst.Name) -> list[cst.CSTNode]:
     return reaching or found[::-1]
 
 
-def _is_read_first(code: Code, name: cst.Name, binding: cst.CSTNode) -> bool:
+def _is_read_first(code: SourceCode, name: cst.Name, binding: cst.CSTNode) -> bool:
     kinds = cst.Assign | cst.AugAssign | cst.AnnAssign
     assignment = next((node for node in code.ancestors(binding) if isinstance(node, kinds)), None)
     return assignment is not None and code.holds(assignment, name) and not code.enclosing(binding, cst.CompFor)
 
 
 @remembered
-def dotted(code: Code, node: cst.CSTNode | None) -> str:
+def dotted(code: SourceCode, node: cst.CSTNode | None) -> str:
     """Return the imported name that an expression spells, or what a call calls; "" for anything else."""
     node = node.func if isinstance(node, cst.Call) else node
     if isinstance(node, cst.Attribute):
@@ -88,23 +86,18 @@ def dotted(code: Code, node: cst.CSTNode | None) -> str:
     return next((name for module in stars if module and exports.exists(name := f"{module}.{node.value}")), "")
 
 
-def api(code: Code, node: cst.CSTNode | None) -> str:
+def api(code: SourceCode, node: cst.CSTNode | None) -> str:
     """Return `dotted`, with every way to Keras spelled `keras`."""
-    name = dotted(code, node)
-    for root in _KERAS:
-        if f"{name}.".startswith(f"{root}."):
-            return "keras" + name.removeprefix(root)
-    root, _, rest = name.partition(".")
-    return f"keras.{rest}" if root == "tensorflow" and rest.partition(".")[0] in _KERAS_SHORTCUTS else name
+    return keras_aliases.as_keras(dotted(code, node))
 
 
-def calls(code: Code, *names: str, within: cst.CSTNode | None = None) -> list[cst.Call]:
+def calls(code: SourceCode, *names: str, within: cst.CSTNode | None = None) -> list[cst.Call]:
     """Return the calls whose last word is one of these."""
     return [call for call in code.all(cst.Call, within) if last_name(call) in names]
 
 
 @remembered
-def functions(code: Code, node: cst.CSTNode | None) -> list[Function]:
+def functions(code: SourceCode, node: cst.CSTNode | None) -> list[Function]:
     """Return the program's own functions that an expression may name. A class stands for its `__init__`."""
     if isinstance(node, cst.Lambda):
         return [node]
@@ -125,7 +118,7 @@ def functions(code: Code, node: cst.CSTNode | None) -> list[Function]:
     return result
 
 
-def classes(code: Code, node: cst.CSTNode) -> list[cst.ClassDef]:
+def classes(code: SourceCode, node: cst.CSTNode) -> list[cst.ClassDef]:
     """Return the program's own classes that an object may belong to."""
     if not isinstance(node, cst.Name):
         return []
@@ -137,7 +130,7 @@ def classes(code: Code, node: cst.CSTNode) -> list[cst.ClassDef]:
 
 
 @remembered
-def references(code: Code, function: cst.FunctionDef) -> list[cst.BaseExpression]:
+def references(code: SourceCode, function: cst.FunctionDef) -> list[cst.BaseExpression]:
     """Return the expressions that name a function."""
     owner = code.enclosing(function, cst.ClassDef)
     word = owner.name.value if owner and function.name.value == "__init__" else function.name.value
@@ -146,12 +139,12 @@ def references(code: Code, function: cst.FunctionDef) -> list[cst.BaseExpression
     return [each for each in found if isinstance(each, cst.BaseExpression) and function in functions(code, each)]
 
 
-def callers(code: Code, function: cst.FunctionDef) -> list[cst.Call]:
+def callers(code: SourceCode, function: cst.FunctionDef) -> list[cst.Call]:
     pairs = ((each, code.parent(each)) for each in references(code, function))
     return [call for each, call in pairs if isinstance(call, cst.Call) and call.func is each]
 
 
-def results(code: Code, function: Function) -> list[cst.BaseExpression]:
+def results(code: SourceCode, function: Function) -> list[cst.BaseExpression]:
     """Return what a function returns."""
     if isinstance(function, cst.Lambda):
         return [function.body]
@@ -159,7 +152,7 @@ def results(code: Code, function: Function) -> list[cst.BaseExpression]:
 
 
 @remembered
-def values(code: Code, node: cst.CSTNode) -> list[cst.BaseExpression]:
+def values(code: SourceCode, node: cst.CSTNode) -> list[cst.BaseExpression]:
     """Go one step back: from a name, a field or a call of the program's own to the expressions that give its value."""
     if isinstance(node, cst.Name):
         return [value for each in bindings(code, node) for value in assigned(code, each)]
@@ -175,7 +168,7 @@ def values(code: Code, node: cst.CSTNode) -> list[cst.BaseExpression]:
     return []
 
 
-def _field(code: Code, node: cst.Attribute) -> list[cst.BaseExpression]:
+def _field(code: SourceCode, node: cst.Attribute) -> list[cst.BaseExpression]:
     found = []
     for owner in classes(code, node.value):
         for name in code.by_name[node.attr.value]:
@@ -189,7 +182,7 @@ def _field(code: Code, node: cst.Attribute) -> list[cst.BaseExpression]:
     return found
 
 
-def assigned(code: Code, target: cst.CSTNode) -> list[cst.BaseExpression]:
+def assigned(code: SourceCode, target: cst.CSTNode) -> list[cst.BaseExpression]:
     """Return the expressions that are given to a target or a parameter."""
     parent = code.parent(target)
     if isinstance(target, cst.Param):
@@ -211,7 +204,7 @@ def assigned(code: Code, target: cst.CSTNode) -> list[cst.BaseExpression]:
 
 
 @remembered
-def origins(code: Code, node: cst.CSTNode) -> list[cst.CSTNode]:
+def origins(code: SourceCode, node: cst.CSTNode) -> list[cst.CSTNode]:
     """Follow `values` to the expressions that do the work."""
     seen, ends = [node], []
     for each in seen:
@@ -221,7 +214,7 @@ def origins(code: Code, node: cst.CSTNode) -> list[cst.CSTNode]:
     return ends
 
 
-def constant(code: Code, node: cst.CSTNode | None, depth: int = 0) -> Any:
+def constant(code: SourceCode, node: cst.CSTNode | None, depth: int = 0) -> Any:
     """Return the number or tuple that an expression always is on the TPU, or None."""
     if node is None or depth > 12:
         return None
@@ -245,7 +238,7 @@ def constant(code: Code, node: cst.CSTNode | None, depth: int = 0) -> Any:
     return found.pop() if len(found) == 1 else None
 
 
-def reach(code: Code, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
+def reach(code: SourceCode, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
     """Yield a node's parts, and those of the program's functions that it names, however indirectly."""
     roots = [node]
     for root in roots:
@@ -255,7 +248,7 @@ def reach(code: Code, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
                 roots += [function for function in functions(code, part) if function not in roots]
 
 
-def chain(code: Code, node: cst.CSTNode | None) -> list[cst.Call]:
+def chain(code: SourceCode, node: cst.CSTNode | None) -> list[cst.Call]:
     """Return the calls that make a value such as a data set, from the last one back through each one's object."""
     waiting, found = [node] if node else [], []
     for each in waiting:

@@ -5,7 +5,7 @@ from typing import Literal
 import libcst as cst
 
 from tpuready.repair.source import models, names
-from tpuready.repair.source.code import Code, Unfit, argument, last_name, string
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, string
 from tpuready.repair.source.draft import Draft
 
 Kind = Literal["share", "mean", "rows", "same"]
@@ -18,7 +18,7 @@ _SHARES = ("compute_average_loss", "scale_regularization_loss")
 _WEIGHTS = ("losses", "trainable_variables", "trainable_weights", "weights", "kernel")
 
 
-def kind(code: Code, node: cst.CSTNode, depth: int = 0) -> Kind | None:
+def kind(code: SourceCode, node: cst.CSTNode, depth: int = 0) -> Kind | None:
     """Return an expression's kind, or None if the text does not show it."""
     if depth > _DEEPEST:
         return None
@@ -49,7 +49,7 @@ def _combined(kinds: list[Kind | None]) -> Kind | None:
     return "same" if set(kinds) == {"same"} else None
 
 
-def _of_arithmetic(code: Code, node: cst.BinaryOperation, left: Kind | None, right: Kind | None) -> Kind | None:
+def _of_arithmetic(code: SourceCode, node: cst.BinaryOperation, left: Kind | None, right: Kind | None) -> Kind | None:
     if isinstance(node.operator, cst.Divide):
         divisor = [part for origin in names.origins(code, node.right) for part in code.all(cst.Name, origin)]
         words = {name.value for name in divisor}
@@ -62,7 +62,7 @@ def _of_arithmetic(code: Code, node: cst.BinaryOperation, left: Kind | None, rig
     return _combined([left, right])
 
 
-def _of_call(code: Code, call: cst.Call, depth: int) -> Kind | None:
+def _of_call(code: SourceCode, call: cst.Call, depth: int) -> Kind | None:
     name, given = last_name(call), [kind(code, each.value, depth) for each in call.args]
     if name in _SHARES:
         return "share"
@@ -84,7 +84,7 @@ def _of_call(code: Code, call: cst.Call, depth: int) -> Kind | None:
     return "rows" if is_elementwise and "rows" in given and name not in ("shape", "size", "max", "min") else None
 
 
-def layout(code: Code, node: cst.CSTNode) -> Layout:
+def layout(code: SourceCode, node: cst.CSTNode) -> Layout:
     """Return the kinds in a step's result."""
     ends = names.origins(code, node)
     if len(ends) == 1 and isinstance(ends[0], cst.Tuple | cst.List):
@@ -99,12 +99,12 @@ def layout(code: Code, node: cst.CSTNode) -> Layout:
     return found
 
 
-def _is_differentiated(code: Code, node: cst.CSTNode) -> bool:
+def _is_differentiated(code: SourceCode, node: cst.CSTNode) -> bool:
     targets = (argument(call, 0, "target") for call in names.calls(code, "gradient"))
     return any(target and set(names.origins(code, target)) == set(names.origins(code, node)) for target in targets)
 
 
-def result_layout(code: Code, steps: list[names.Function]) -> Layout | None:
+def result_layout(code: SourceCode, steps: list[names.Function]) -> Layout | None:
     """Return the kinds in what a step returns, or None if it returns nothing."""
     found = [layout(code, result) for step in steps for result in names.results(code, step)]
     if any(each != found[0] for each in found):

@@ -3,7 +3,7 @@
 import libcst as cst
 
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import Code, Statement, Unfit, argument, last_name, receiver
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, receiver
 from tpuready.repair.source.draft import Draft
 
 SET_UP_CALLS = ("experimental_connect_to_cluster", "experimental_connect_to_host", "initialize_tpu_system")
@@ -11,7 +11,7 @@ _OWN_METHODS = ("scope", "experimental_distribute_dataset", "distribute_datasets
 _IMPURE = ("print", "numpy", "float", "item", "append", "extend", "write", "save", "save_weights", "set_postfix")
 
 
-def visible(code: Code, at: cst.CSTNode) -> cst.Name | cst.Attribute | None:
+def visible(code: SourceCode, at: cst.CSTNode) -> cst.Name | cst.Attribute | None:
     """Return a mention of the strategy that would also be valid at some place."""
     mentions: list[cst.CSTNode | None] = []
     for call in names.calls(code, "TPUStrategy"):
@@ -40,12 +40,12 @@ def replicas(draft: Draft, at: cst.CSTNode) -> str:
     return f"{draft.name('tensorflow.distribute.get_strategy', at)}().num_replicas_in_sync"
 
 
-def is_cores(code: Code, node: cst.CSTNode) -> bool:
+def is_cores(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether an expression is the number of cores."""
     return all(last_name(each) == "num_replicas_in_sync" for each in names.origins(code, node))
 
 
-def local(code: Code) -> str:
+def local(code: SourceCode) -> str:
     """Spell the name of a TPU VM's own TPU."""
     if code.hosts > 1:
         raise Unfit  # it would reach one host's cores only, and the slice's own name is not known here
@@ -72,12 +72,12 @@ def is_scope(node: cst.CSTNode) -> bool:
     return any(isinstance(each.item, cst.Call) and last_name(each.item) == "scope" for each in items)
 
 
-def is_tape(code: Code, node: cst.CSTNode) -> bool:
+def is_tape(code: SourceCode, node: cst.CSTNode) -> bool:
     items = node.items if isinstance(node, cst.With) else ()
     return any(names.dotted(code, each.item).endswith("GradientTape") for each in items)
 
 
-def runs(code: Code) -> list[cst.Call]:
+def runs(code: SourceCode) -> list[cst.Call]:
     """Return the calls of `strategy.run`."""
     found = []
     used_as_one = {last_name(receiver(call)) for call in names.calls(code, *_OWN_METHODS)} - {""}
@@ -89,7 +89,7 @@ def runs(code: Code) -> list[cst.Call]:
     return found
 
 
-def steps(code: Code, run: cst.Call) -> list[names.Function]:
+def steps(code: SourceCode, run: cst.Call) -> list[names.Function]:
     """Return the functions that a call of `run` may run."""
     given = argument(run, 0, "fn")
     found = names.origins(code, given) if given else []
@@ -102,7 +102,7 @@ def is_graph(function: names.Function) -> bool:
     return any(last_name(each.decorator) == "function" for each in getattr(function, "decorators", ()))
 
 
-def can_be_traced(code: Code, node: cst.CSTNode) -> bool:
+def can_be_traced(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether code is free of the Python effects that a graph would have once only, or not at all."""
     for part in names.reach(code, node):
         function = part if isinstance(part, cst.FunctionDef) else code.function(part)
@@ -123,14 +123,14 @@ def can_be_traced(code: Code, node: cst.CSTNode) -> bool:
     return True
 
 
-def _is_local_list(code: Code, call: cst.Call) -> bool:
+def _is_local_list(code: SourceCode, call: cst.Call) -> bool:
     owner = receiver(call)
     if last_name(call) not in ("append", "extend") or not isinstance(owner, cst.Name) or not code.function(call):
         return False
     return all(code.function(each) is code.function(call) for each in names.bindings(code, owner))
 
 
-def bound(code: Code, statement: Statement) -> set[str]:
+def bound(code: SourceCode, statement: Statement) -> set[str]:
     """Return the names that a statement sets in its own scope."""
     if isinstance(statement, cst.FunctionDef | cst.ClassDef):
         return {statement.name.value}
@@ -141,7 +141,7 @@ def bound(code: Code, statement: Statement) -> set[str]:
     return found
 
 
-def words(code: Code, node: cst.CSTNode) -> set[str]:
+def words(code: SourceCode, node: cst.CSTNode) -> set[str]:
     """Return the variables that a node mentions, itself or through the program's functions."""
     found = (part for part in names.reach(code, node) if type(part) is cst.Name and code.is_variable(part))
     outer = (
@@ -152,11 +152,11 @@ def words(code: Code, node: cst.CSTNode) -> set[str]:
     return {name.value for name in outer}
 
 
-def _is_shared(code: Code, name: cst.Name, node: cst.CSTNode) -> bool:
+def _is_shared(code: SourceCode, name: cst.Name, node: cst.CSTNode) -> bool:
     return bool(set(names.definitions(code, name.value, name)) & set(names.definitions(code, name.value, node)))
 
 
-def above_scopes(code: Code, node: cst.CSTNode) -> cst.SimpleStatementLine | cst.BaseCompoundStatement:
+def above_scopes(code: SourceCode, node: cst.CSTNode) -> cst.SimpleStatementLine | cst.BaseCompoundStatement:
     """Return the outermost scope around a node, or else the node's own statement."""
     own, *outer = code.statements(node)
     return next(filter(is_scope, reversed(outer)), own)

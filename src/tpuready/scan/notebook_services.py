@@ -4,14 +4,14 @@ import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from tpuready.doctor import conflicts, pip_lines
-from tpuready.doctor.pip_lines import Install
 from tpuready.program import Program
 from tpuready.program.names import Use, uses
 from tpuready.program.syntax import parse
+from tpuready.records.codes import Code
 from tpuready.records.findings import Finding, Location
-from tpuready.records.observations import Connected, NotTaken
-from tpuready.rules.evidence import Evidence
+from tpuready.records.observations import Span
+from tpuready.scan import conflicts, pip_lines
+from tpuready.scan.pip_lines import Install
 
 _FACTS_DATE = "2026"
 _SERVICES = {"colab": ("Colab", "no TensorFlow"), "kaggle": ("Kaggle", "only tensorflow-cpu")}
@@ -29,29 +29,36 @@ _CATCHES_IMPORTS = frozenset(("ImportError", "ModuleNotFoundError", "Exception",
 _RUNS_PIP = re.compile(r"""\bpip3?["', ]+install\b""")
 
 
-def findings(evidence: Evidence, programs: Sequence[Program]) -> Iterator[Finding]:
-    """Judge a program, given first, and its sibling modules by what the named service has installed."""
-    if not evidence.tpu.platform:
+def findings(
+    programs: Sequence[Program], platform: str | None, connections: Sequence[Location], not_taken: Sequence[Span]
+) -> Iterator[Finding]:
+    """Judge a program, given first, and its sibling modules by what the named service has installed.
+
+    `connections` are the lines at which the rehearsal made a TPUStrategy, and `not_taken` those that it never ran.
+    """
+    if not platform:
         return
-    installs, connections = pip_lines.requirements(programs[0]), evidence.of(Connected)
+    installs = pip_lines.requirements(programs[0])
     lacks_tpu_build = bool(connections) and "tensorflow-tpu" not in installs
     if lacks_tpu_build:
-        name, has = _SERVICES[evidence.tpu.platform]
+        name, has = _SERVICES[platform]
         yield _mismatch(
             f"TPUStrategy needs a TPU build of TensorFlow, and {name}'s TPU machines have {has} (as of {_FACTS_DATE})",
             "move the program to JAX with `tpuready fix --to jax`, "
             f"or begin with `!{conflicts.INSTALL_TENSORFLOW_TPU}`",
-            evidence.place(connections[0].stack),
+            connections[0],
         )
-    if evidence.tpu.platform == "colab":
-        imports = list(_tensorflow_imports(evidence, programs))
+    if platform == "colab":
+        imports = list(_tensorflow_imports(programs, not_taken))
         yield from _pins(installs, is_needed=bool(imports or connections))
         if imports and not lacks_tpu_build:
             yield from _missing_tensorflow(programs[0], installs, *max(imports, key=lambda found: found[1]))
 
 
 def _mismatch(message: str, remedy: str, place: Location, certain: bool = True, goes_wrong: bool = False) -> Finding:
-    return Finding("version-mismatch", "error" if certain else "warning", message, remedy, place, goes_wrong=goes_wrong)
+    return Finding(
+        Code.VERSION_MISMATCH, "error" if certain else "warning", message, remedy, place, goes_wrong=goes_wrong
+    )
 
 
 def _pins(installs: Mapping[str, Install], is_needed: bool) -> Iterator[Finding]:
@@ -92,12 +99,12 @@ def _order(place: Location) -> tuple[int, int]:
     return place.cell or 0, place.line
 
 
-def _tensorflow_imports(evidence: Evidence, programs: Sequence[Program]) -> Iterator[tuple[Location, bool]]:
+def _tensorflow_imports(programs: Sequence[Program], not_taken: Sequence[Span]) -> Iterator[tuple[Location, bool]]:
     """Yield each import that would stop the program, and whether it is sure to run."""
     for program in programs:
         found, _ = uses(program, lambda name: None)
         for use in filter(_is_unguarded_import, found):
-            if any(arm.holds(use.location) for arm in evidence.of(NotTaken)):
+            if any(arm.holds(use.location) for arm in not_taken):
                 continue
             function = _function_around(program, use.location)
             if function is None or _is_mentioned(function, programs):

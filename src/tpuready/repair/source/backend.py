@@ -6,15 +6,16 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import Code, Statement, body_of, need, sole, string
+from tpuready.repair.source.code import SourceCode, Statement, body_of, need, sole, string
 from tpuready.repair.source.draft import Draft
+from tpuready.scan.keras_aliases import KERAS_PACKAGES
 
-_OTHER_KERAS = re.compile(r"^(tensorflow(\.compat\.v2)?\.keras|tf_keras)\b")
+_OTHER_KERAS = re.compile(rf"^({'|'.join(map(re.escape, KERAS_PACKAGES))})\b")
 _FRAMEWORKS = ("tensorflow", "keras", "tf_keras", "jax", "tensorflow_datasets", "keras_hub", "keras_cv", "keras_nlp")
 _SETTINGS = ("KERAS_BACKEND", "TF_USE_LEGACY_KERAS")
 
 
-def _settings(code: Code) -> list[Statement]:
+def _settings(code: SourceCode) -> list[Statement]:
     """Return the lines that choose a Keras through the environment."""
     mentions = (each for each in code.all(cst.SimpleString) if string(each) in _SETTINGS)
     lines = dict.fromkeys(map(code.statement, mentions))
@@ -26,11 +27,11 @@ def _settings(code: Code) -> list[Statement]:
     ]
 
 
-def is_jax(code: Code) -> bool:
+def is_jax(code: SourceCode) -> bool:
     return any("jax" in map(string, code.all(cst.SimpleString, line)) for line in _settings(code))
 
 
-def with_keras(code: Code) -> Code:
+def with_keras(code: SourceCode) -> SourceCode:
     """Return the program with plain `keras` for `tf.keras` and `tf_keras`."""
     draft = Draft(code)
     for statement in names.imports(code):
@@ -49,7 +50,7 @@ def with_keras(code: Code) -> Code:
     return draft.result()
 
 
-def _imports_keras(code: Code) -> bool:
+def _imports_keras(code: SourceCode) -> bool:
     tops = (each for each in names.imports(code) if code.statement(each) is code.statements(each)[-1])
     first = next((each for each in tops if names.imported(each).get("keras") == "keras"), None)
     uses = (name for name in code.by_name.get("keras", ()) if code.is_variable(name) and not code.function(name))
@@ -79,12 +80,12 @@ def _rewrite_import(draft: Draft, statement: cst.Import | cst.ImportFrom) -> Non
                 draft.after(draft.code.statement(statement), line)
 
 
-def _first_framework(code: Code) -> Statement:
+def _first_framework(code: SourceCode) -> Statement:
     roots = ((each, {name.partition(".")[0] for name in names.imported(each).values()}) for each in names.imports(code))
     return code.statements(need(next((each for each, found in roots if found & set(_FRAMEWORKS)), None)))[-1]
 
 
-def switched(code: Code) -> Code:
+def switched(code: SourceCode) -> SourceCode:
     """Return the program with the backend chosen before any framework is imported, and no idle TensorFlow import."""
     draft, first = Draft(code), _first_framework(code)
     for statement in _settings(code):

@@ -1,0 +1,193 @@
+"""Following the rehearsal and the compiler, which works on each step while the rehearsal goes on."""
+
+import contextlib
+import functools
+import threading
+import time
+from concurrent.futures import Future
+
+from tpuready.checking import fitting, stack_dump
+from tpuready.checking.child import Child, environment
+from tpuready.checking.listener import Listener
+from tpuready.checking.options import Options
+from tpuready.compiler.service import Compiler
+from tpuready.guard import Guard, Policy
+from tpuready.guard.full_disk import DiskFull
+from tpuready.guard.limits import Excess, Watch
+from tpuready.program import siblings
+from tpuready.records.compiling import Answer, Module
+from tpuready.records.findings import Location
+from tpuready.records.gaps import GapCode
+from tpuready.records.observations import Ended, Gap, Lowered, Position, Resize, Resized
+from tpuready.records.tpus import Tpu
+from tpuready.rehearsal.job import Job
+from tpuready.rules.evidence import Evidence, WaysOut
+
+_MOST_NAMES = 5
+
+
+class _LimitReached(Exception):
+    """The watch has stopped the program and the compiler."""
+
+
+class Supervisor:
+    """Collects the evidence of one check, and stops it at its limits."""
+
+    def __init__(self, job: Job, options: Options, compiler: Compiler, listener: Listener) -> None:
+        self._job = job
+        self._options = options
+        self._compiler = compiler
+        self._listener = listener
+        self._deadline = time.monotonic() + options.timeout
+        self._seen: list[object] = []
+        self._asked: dict[int, tuple[Lowered, Future[Answer]]] = {}
+        self._ways_out: dict[int, WaysOut] = {}
+        self._position: Location | None = None
+        self._ended = False
+        self._excess: Excess | None = None
+        self._stacks = ""
+
+    def rehearse(self, policy: Policy) -> None:
+        """Run the program and wait for the compiler, until both are done or the check is stopped."""
+        try:
+            with Guard(policy) as guard:
+                if guard.limit:
+                    self._listener.notice(guard.limit)
+                try:
+                    self._rehearse_in(guard)
+                finally:
+                    self._note_unpatched(guard.unpatched())
+        except _LimitReached:
+            assert self._excess
+            excess = self._excess
+            self.stop(GapCode(excess.code), f"{excess.problem} {self._where(excess)}; {excess.remedy}")
+        except DiskFull as error:
+            self.stop(GapCode.DISK_FULL, f"the program could not be started: {error}")
+        except TimeoutError:
+            more = "raise --timeout" + ("" if self._options.quick or not self._ended else ", or pass --quick to libtpu")
+            self.stop(GapCode.TIMEOUT, f"the time limit of {self._options.timeout:g} s ran out {self._when()}; {more}")
+        except KeyboardInterrupt:
+            if not self._listener.reports_interrupt:
+                raise
+            self.stop(GapCode.INTERRUPTED, f"the check was interrupted {self._when()}")
+
+    def stop(self, code: GapCode, reason: str, location: Location | None = None) -> None:
+        """Record why the check cannot call the program ready."""
+        self._seen.append(Gap(code, reason, fatal=True, location=location))
+
+    def evidence(self, blind_spot: str | None) -> Evidence:
+        """Return all that is known by now; steps that the compiler has not answered for stay so."""
+        self._compiler.stop()
+        answers = {number: future.result() for number, (_, future) in self._asked.items()}
+        if blind_spot and answers:
+            self._seen.append(Gap(GapCode.CLOSED_COMPILER, blind_spot))
+        return Evidence(self._job.program.path, self._job.tpu, self._seen, answers, self._ways_out)
+
+    def _rehearse_in(self, guard: Guard) -> None:
+        process = guard.start("tpuready.rehearsal", environment(self._job))
+        child = Child(process, self._listener.output)
+        limits = self._options.memory_bytes, self._options.scratch_bytes
+        with Watch(process.pid, guard.scratch, *limits, functools.partial(self._halt, child)) as watch:
+            child.send(self._job)
+            self._follow(child)
+            watch.look()
+            self._check_limits()
+            self._ended = True
+            self._await_answers(child)
+
+    def _halt(self, child: Child, excess: Excess) -> None:
+        """End the work at once. This runs in the watch's thread, and wakes the main one wherever that waits."""
+        self._excess = excess
+        self._compiler.stop()
+        self._stacks = child.halt()
+
+    def _check_limits(self) -> None:
+        if self._excess:
+            raise _LimitReached
+
+    def _where(self, excess: Excess) -> str:
+        """Name the step that the compiler was at, or else the line that the program was at."""
+        if excess.by_compiler or self._ended:
+            for lowered, future in self._asked.values():
+                if future.result().outcome == "unavailable":
+                    place = f" from {lowered.step.stack[-1]}" if lowered.step.stack else ""
+                    return f"while the compiler was at work on {lowered.step.name}{place}"
+        program = self._job.program
+        paths = [each.path for each in (program, *siblings(program))]
+        self._position = stack_dump.innermost(self._stacks, paths) or self._position
+        return self._when()
+
+    def _note_unpatched(self, names: list[str]) -> None:
+        if names:
+            listed = ", ".join(names[:_MOST_NAMES]) + (" and others" if names[_MOST_NAMES:] else "")
+            message = (
+                f"the guard could not redirect {listed}, which the installed version lacks or has changed; "
+                "a write through it, or through what replaces it, may have reached your files"
+            )
+            self._seen.append(Gap(GapCode.GUARD, message))
+
+    def _when(self) -> str:
+        if self._ended:
+            return "while the compiler was at work"
+        return f"while the program was at {self._position}" if self._position else "before the program had started"
+
+    def _follow(self, child: Child) -> None:
+        while (seen := child.receive(self._deadline)) is not None:
+            if isinstance(seen, Position):
+                self._position = seen.location
+                self._listener.progress(f"rehearsing {seen.location}")
+                continue
+            self._seen.append(seen)
+            if isinstance(seen, Lowered):
+                self._asked[seen.number] = seen, self._compiler.submit(seen.module, self._job.tpu, self._options.quick)
+            elif isinstance(seen, Ended):
+                if seen.status:
+                    self._exited(seen, child)
+                break
+        else:
+            self._check_limits()
+            death, said = child.death(), child.last_words()
+            reason = f"the program {death} {self._when()}" + (f"; it last printed: {said}" if said else "")
+            self.stop(GapCode.STOPPED, reason, self._position)
+
+    def _exited(self, ended: Ended, child: Child) -> None:
+        place = f" at {ended.stack[-1]}" if ended.stack else ""
+        time.sleep(0.05)  # its last words come through another pipe
+        said = f" after printing: {child.last_words()}" if child.last_words() else ""
+        reason = f"the program called exit({ended.status}){place}{said}; any arguments that it needs go after `--`"
+        self.stop(GapCode.STOPPED, reason, ended.stack[-1] if ended.stack else None)
+
+    def _await_answers(self, child: Child) -> None:
+        for lowered, future in self._asked.values():
+            self._listener.progress(f"compiling {lowered.step.name} for {self._job.tpu.name}")
+            self._wait(future)
+        for lowered, future in self._asked.values():
+            answer = future.result()
+            # A try costs seconds with an estimate, and minutes with a full compiler, which advises on one step only.
+            if (needed := answer.excess_bytes) and (answer.estimate or not self._ways_out):
+                self._listener.progress(f"looking for a batch and a TPU that hold {lowered.step.name}")
+                # The refusal stands whether or not there is time for advice.
+                with contextlib.suppress(TimeoutError, _LimitReached):
+                    self._advise(child, lowered, needed)
+
+    def _advise(self, child: Child, lowered: Lowered, needed: int) -> None:
+        def ask(module: Module, tpu: Tpu) -> Answer:
+            return self._wait(self._compiler.submit(module, tpu, quick=True))
+
+        def lower(rows: int) -> Module | None:
+            child.send(Resize(lowered.number, rows))
+            while (reply := child.receive(self._deadline)) is not None:
+                if isinstance(reply, Resized):
+                    return reply.module
+            return None
+
+        tpu = self._job.tpu
+        rows = fitting.rows_that_fit(lowered.rows, needed, tpu, lower, ask) if lowered.rows else None
+        self._ways_out[lowered.number] = WaysOut(rows)  # it stands if the time runs out in the next search
+        larger = fitting.smallest_tpu(lowered.module, needed, tpu, ask)
+        self._ways_out[lowered.number] = WaysOut(rows, larger)
+
+    def _wait(self, future: Future[Answer]) -> Answer:
+        answer = future.result(min(max(0.0, self._deadline - time.monotonic()), threading.TIMEOUT_MAX))
+        self._check_limits()
+        return answer
