@@ -33,13 +33,12 @@ class _Unknown:
     """What loading an absent SavedModel returns. It is good only for making a `KerasLayer`."""
 
     handle: str
-    error: Unavailable
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(name) from self.error
+        raise AttributeError(name) from _unavailable(self.handle)
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise self.error
+        raise _unavailable(self.handle)
 
 
 def _advice(handle: str) -> str:
@@ -68,11 +67,9 @@ def fill(session: Session, module: ModuleType) -> None:
         return _layer_class(session)(handle, *args, **kwargs)
 
     def load(handle: str, *args: Any, **kwargs: Any) -> Any:
-        return (
-            _Unknown(handle, _unavailable(handle))
-            if _is_out_of_reach(session, handle)
-            else _tensorflow().saved_model.load(places.local(session, handle))
-        )
+        if _is_out_of_reach(session, handle):
+            return _Unknown(handle)
+        return _tensorflow().saved_model.load(places.local(session, handle))
 
     vars(module).update(KerasLayer=layer, load=load)
     _patch_saved_model(session)
@@ -97,11 +94,7 @@ def _patch_resolve(session: Session, module: Any) -> None:
 
     @session.patcher.around(module, "load")
     def _(load: Any, handle: Any, *args: Any, **kwargs: Any) -> Any:
-        return (
-            _Unknown(handle, _unavailable(handle))
-            if _is_out_of_reach(session, handle)
-            else load(handle, *args, **kwargs)
-        )
+        return _Unknown(handle) if _is_out_of_reach(session, handle) else load(handle, *args, **kwargs)
 
 
 def _patch_layer(session: Session, module: Any) -> None:
@@ -120,9 +113,7 @@ def _patch_saved_model(session: Session) -> None:
     @session.patcher.around(_tensorflow().saved_model, "load")
     def _(load: Any, export_dir: Any, *args: Any, **kwargs: Any) -> Any:
         path = os.fspath(export_dir)
-        return (
-            _Unknown(path, _unavailable(path)) if places.is_absent(session, path) else load(export_dir, *args, **kwargs)
-        )
+        return _Unknown(path) if places.is_absent(session, path) else load(export_dir, *args, **kwargs)
 
 
 @functools.cache
@@ -138,12 +129,9 @@ def _layer_class(session: Session) -> Any:
             self._handle = getattr(handle, "handle", handle)
             usual = _IMAGENET_CLASSES if "classification" in self._handle else _FEATURES
             self._patches = keras.layers.Conv2D(output_shape[-1] if output_shape else usual, _PATCH, _PATCH, "same")
-            what = (
-                f"a single layer took the place of the model {self._handle}, so its operations and memory are unchecked"
-            )
-            session.emit_once(
-                Gap(GapCode.MADE_UP, f"{what}; {_advice(self._handle)}", "data", _advice(self._handle), True)
-            )
+            what, advice = f"a single layer took the place of the model {self._handle}", _advice(self._handle)
+            message = f"{what}, so its operations and memory are unchecked; {advice}"
+            session.emit_once(Gap(GapCode.MADE_UP, message, "data", advice, fatal=True))
 
         def call(self, images: Any) -> Any:
             if not tf.is_tensor(images) or images.shape.rank != 4:

@@ -55,10 +55,8 @@ def _follow_pipelines(session: Session) -> None:
 
 
 def _is_missing(session: Session, path: str) -> bool:
-    return (
-        places.is_absent(session, path)
-        or os.path.abspath(places.local(session, path)) in session.part(Outside).made_up_files
-    )
+    is_made_up = os.path.abspath(places.local(session, path)) in session.part(Outside).made_up_files
+    return is_made_up or places.is_absent(session, path)
 
 
 def _replaced(session: Session, paths: Any, made_up: Callable[..., str | None], *settings: Any) -> Any:
@@ -96,9 +94,8 @@ def _patch_datasets(session: Session, ops: Any) -> None:
     def _(read: Any, filenames: Any, *args: Any, **kwargs: Any) -> Any:
         if _wanted(session) and len(args) >= 5:
             header, record, footer, _, compression = args[:5]
-            filenames = _replaced(
-                session, filenames, functools.partial(_fixed_records_for, session), header, record, footer, compression
-            )
+            made_up = functools.partial(_fixed_records_for, session)
+            filenames = _replaced(session, filenames, made_up, header, record, footer, compression)
         return read(filenames, *args, **kwargs)
 
 
