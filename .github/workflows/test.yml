@@ -29,6 +29,7 @@ jobs:
       - run: python -m pip install --constraint constraints.txt --editable ".[dev]"
       - run: ruff check .
       - run: ruff format --check .
+      - run: lint-imports
       - run: mypy --platform linux
       - run: mypy --platform darwin
       - run: mypy --platform win32

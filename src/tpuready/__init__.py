@@ -35,7 +35,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from tpuready.checking import check
+    from tpuready.api import check
     from tpuready.records.codes import Code
     from tpuready.records.errors import UsageError
     from tpuready.records.findings import (
@@ -70,7 +70,7 @@ else:
         "ImageFolder": "train.images",
         "Trainer": "train.training.trainer",
         "UsageError": "records.errors",
-        "check": "checking",
+        "check": "api",
         "connect": "train.training.hardware",
         "sample_images": "train.recipes.samples",
     }

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpuready.checking import fitting
+from tpuready.checking import memory_search
 from tpuready.compiler import choice, process, service
 from tpuready.compiler.cache import Cache
 from tpuready.compiler.libtpu import library, messages
@@ -98,7 +98,7 @@ def test_a_wrong_choice_of_compiler_is_a_usage_error(arguments, message):
 
 def test_tensorflow_is_never_sent_to_a_tpu_that_it_does_not_run_on():
     def smallest(module):
-        return fitting.smallest_tpu(module, 80 * 2**30, TPU, lambda module, tpu: Answer("compiled"))
+        return memory_search.smallest_tpu(module, 80 * 2**30, TPU, lambda module, tpu: Answer("compiled"))
 
     assert (smallest(MODULE), smallest(Module(b"", "mlir"))) == ("v5p-16", "tpu7x-8")
 
@@ -111,7 +111,7 @@ def test_an_advised_batch_is_smaller_and_was_confirmed(rows, fixed, total):
     def lower(count):
         return Module(b"", "hlo", count)
 
-    advised = fitting.rows_that_fit(
+    advised = memory_search.rows_that_fit(
         rows, int(gib(rows) * 2**30), TPU, lower, lambda m, _: answer_for(gib(m.replicas), 15.75)
     )
     assert advised is None or (advised < rows and gib(advised) <= 15.75)

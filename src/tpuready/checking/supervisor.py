@@ -6,7 +6,7 @@ import threading
 import time
 from concurrent.futures import Future
 
-from tpuready.checking import fitting, stack_dump
+from tpuready.checking import memory_search, stack_dump
 from tpuready.checking.child import Child, environment
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
@@ -182,9 +182,9 @@ class Supervisor:
             return None
 
         tpu = self._job.tpu
-        rows = fitting.rows_that_fit(lowered.rows, needed, tpu, lower, ask) if lowered.rows else None
+        rows = memory_search.rows_that_fit(lowered.rows, needed, tpu, lower, ask) if lowered.rows else None
         self._ways_out[lowered.number] = WaysOut(rows)  # it stands if the time runs out in the next search
-        larger = fitting.smallest_tpu(lowered.module, needed, tpu, ask)
+        larger = memory_search.smallest_tpu(lowered.module, needed, tpu, ask)
         self._ways_out[lowered.number] = WaysOut(rows, larger)
 
     def _wait(self, future: Future[Answer]) -> Answer:

@@ -9,6 +9,7 @@ import json
 import os
 import re
 import shutil
+import sys
 import tempfile
 import tokenize
 from collections.abc import Callable, Iterable
@@ -76,8 +77,9 @@ def _fill(handle: int, data: bytes, path: Path, like: Path) -> None:
         file.flush()
         os.fsync(handle)
     status = like.stat()
-    with contextlib.suppress(OSError, AttributeError):  # few users may give a file away, and Windows has no owners
-        os.chown(path, status.st_uid, status.st_gid)
+    if sys.platform != "win32":
+        with contextlib.suppress(OSError):  # few users may give a file away
+            os.chown(path, status.st_uid, status.st_gid)
     shutil.copymode(like, path)
 
 

@@ -2,7 +2,7 @@
 
 import enum
 from dataclasses import dataclass
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
 from tpuready.records.location import Location
 from tpuready.records.observations import Feed, Leaf, Raised, Stack, StepInfo, UnscopedVariable
@@ -91,6 +91,14 @@ class Facts:
     def subject(self) -> object:
         """What tells this finding from another with the same code on the same line."""
         return None
+
+    if not TYPE_CHECKING:  # for programs written when facts were a mapping; tpuready's own code must use the fields
+
+        def __getitem__(self, name: str) -> object:
+            return vars(self)[name]
+
+        def get(self, name: str, default: object = None) -> object:
+            return vars(self).get(name, default)
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,7 @@ class Loops(Part):
                 # The library's own loops have batches of one shape.
                 if self.feeding is self._histories.get(place) and code.locate(sys._getframe(1)):
                     message = f"the loop at {place} may leave early, so its last batch was not rehearsed"
-                    self._session.gap(GapCode.LAST_BATCH, message)
+                    self._session.missed_last_batch(message, place)
             return
 
     def _last_number(self, rest: range, place: Location | None, taken_before: dict[Meter, int]) -> range:
@@ -140,7 +140,7 @@ class Loops(Part):
                 self.skip = None
                 if history and is_first_entry and not skip.granted:
                     message = f"the data of the loop at {place} did not end after {history.batches:,} batches"
-                    self._session.gap(GapCode.LAST_BATCH, message)
+                    self._session.missed_last_batch(message, place)
                 break
             clock = time.monotonic()
         if last is not _NOTHING:

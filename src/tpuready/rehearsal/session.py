@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 
 from tpuready.importhooks import after_import
 from tpuready.patching import Patcher
+from tpuready.records.findings import Location
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Deviation, Ended, Gap, Raised
 from tpuready.rehearsal.frames import UserCode
@@ -58,6 +59,10 @@ class Session:
     def gap(self, code: GapCode, message: str, deviation: Deviation | None = None, remedy: str = "") -> None:
         """Say that something went unchecked."""
         self.emit_once(Gap(code, message, deviation, remedy))
+
+    def missed_last_batch(self, message: str, place: Location | None, deviation: Deviation | None = None) -> None:
+        """Say that the end of the data at a line was not rehearsed."""
+        self.emit_once(Gap(GapCode.LAST_BATCH, message, deviation, location=place))
 
     def give_up(self, code: GapCode, message: str) -> NoReturn:
         """End the rehearsal with an inconclusive verdict, in a way that the program cannot catch."""

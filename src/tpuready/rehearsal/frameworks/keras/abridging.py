@@ -84,7 +84,7 @@ def abridge(
             total += tensors.rows_of(kept[-1]) - per_batch
         elif not known:
             message = f"the data{place} did not end after {found.count:,} batches, so its end was not rehearsed"
-            session.gap(GapCode.LAST_BATCH, message, "cut")
+            session.missed_last_batch(message, call.stack[-1] if call.stack else None, "cut")
     if not found.complete or len(kept) < found.count:
         of = f"{found.count if found.complete else limit:,}" if found.complete or limit else "its"
         what = "validation" if call.method == "fit" and not trains else call.method

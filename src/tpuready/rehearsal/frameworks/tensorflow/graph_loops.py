@@ -12,7 +12,6 @@ import tensorflow as tf
 from tensorflow.python.ops import while_v2
 
 from tpuready.records.findings import Location
-from tpuready.records.gaps import GapCode
 from tpuready.rehearsal import budgets, frames
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
 from tpuready.rehearsal.loops import Loops
@@ -51,7 +50,8 @@ class _TurnCounter:
         if not self._allowance.is_spent():
             return turn
         self._loops.say_cut(self._place)
-        self._session.gap(GapCode.LAST_BATCH, f"the loop at {self._place} did not reach its end in the turns allowed")
+        message = f"the loop at {self._place} did not reach its end in the turns allowed"
+        self._session.missed_last_batch(message, self._place)
         return -1
 
 
