@@ -63,11 +63,6 @@ def argument(args: tuple[Any, ...] | list[Any], kwargs: Mapping[str, Any], index
     return args[index] if index < len(args) else kwargs.get(name)
 
 
-def rewrite(owner: Any, attribute: str, index: int, name: str, change: Callable[[Any], Any]) -> None:
-    """Make an optional function pass one of its arguments through `change`."""
-    Patcher().change_argument(owner, attribute, index, name, change, optional=True)
-
-
 class LibraryPatches:
     """Patches libraries as they load. A target that a library's version lacks is reported, and the program goes on."""
 
