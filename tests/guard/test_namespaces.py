@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import filelock
+import psutil
 import pytest
 
 import tpuready
@@ -116,7 +118,8 @@ def test_as_an_ordinary_user(open_world, kind):
             continue
     else:
         pytest.skip("no Python that another user can run")
-    shutil.copytree(Path(tpuready.__file__).parent, top / "code/tpuready")
+    for package in (tpuready, filelock, psutil):
+        shutil.copytree(Path(package.__file__).parent, top / "code" / package.__name__)
     shutil.copytree(PROGRAMS, top / "code", dirs_exist_ok=True)
     # The folders above stay root's, as /home is, and one inside belongs to a team.
     for path in (world.temporary, *world.top.rglob("*")):

@@ -1,6 +1,5 @@
 """Whatever a repair does not concern stays, byte for byte."""
 
-import codecs
 import json
 import os
 import tempfile
@@ -109,17 +108,6 @@ def test_magics_around_a_repair_stay(cell):
         return json.dumps({"worksheets": [{"cells": [{"cell_type": "code", "input": cell.format(line)}]}]}).encode()
 
     assert repaired("a.ipynb", stored("model.fit_generator(x)")) == stored("model.fit(x)")
-
-
-def test_a_big_endian_notebook_stays_so(tmp_path):
-    def stored(text):
-        return codecs.BOM_UTF16_BE + json.dumps({"cells": [{"cell_type": "code", "source": [text]}]}).encode(
-            "utf-16-be"
-        )
-
-    (tmp_path / "a.ipynb").write_bytes(stored("a = 1"))
-    program = load(tmp_path / "a.ipynb")
-    assert writing.rendered(stored("a = 1"), program, with_sources(program, ["a = 2"])) == stored("a = 2")
 
 
 def test_saving_keeps_the_mode_a_link_and_earlier_backups(tmp_path):

@@ -113,10 +113,7 @@ def _script(data: bytes, old: str, new: str) -> bytes:
 
 
 def _notebook(data: bytes, changes: dict[int | None, tuple[str, str]]) -> bytes:
-    # A mark at the start is decoded as a character, so that it is written back in its own byte order.
-    encoding = json.detect_encoding(data).removesuffix("-sig")
-    if encoding in ("utf-16", "utf-32"):
-        encoding += "-le" if data.startswith(codecs.BOM_UTF16_LE) else "-be"
+    encoding = json.detect_encoding(data)
     text = data.decode(encoding, "surrogatepass")
     for number, (_, start, end) in reversed(notebook_file.stored_sources(text).items()):
         if number in changes:
