@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from repair.programs import SET_UP, at, finding, patches
 
 from tpuready.program import load, writing
-from tpuready.program.reading import with_sources
 from tpuready.records.codes import OutsideScope, RemovedName
 from tpuready.records.errors import UsageError
 from tpuready.records.observations import UnscopedVariable
