@@ -60,7 +60,7 @@ def flax_resnet(times):
     model = published.ResNet(depths=tuple(times * depth for depth in (3, 4, 6, 3)))
     step, arguments = published.flax_step(model, 224, 128)
     shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct((8, *each.shape), each.dtype), arguments)
-    lowered = jax.pmap(step, "cores", donate_argnums=0).trace(*shapes).lower(lowering_platforms=("tpu",))
+    lowered = jax.pmap(step, "cores", donate_argnums=0).lower(*shapes)
     return Module(lowered.as_text().encode(), "mlir", partitions=8, shardy=True)
 
 

@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import pytest
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from tpuready.compiler.service import Compiler
 from tpuready.compiler.xla.backend import OpenXla
@@ -168,7 +168,7 @@ def test_a_sharded_model_keeps_only_its_share_of_the_weights_and_of_their_gradie
         norm = sum(jnp.square(each).sum() for each in jax.tree.leaves(gradients))
         return jax.tree.map(lambda w, gradient: w - gradient / norm, ws, gradients)
 
-    rows = NamedSharding(AbstractMesh((8,), ("cores",)), PartitionSpec("cores"))
+    rows = NamedSharding(AbstractMesh((8,), ("cores",), (AxisType.Auto,)), PartitionSpec("cores"))
     weights = array(2048, 8192, sharding=rows), array(8192, 2048, sharding=rows)
     arguments = [weights] * 16, array(2**16, 2048, sharding=rows)
     found = estimate(step, *arguments, partitions=8, donate_argnums=0)
