@@ -53,15 +53,15 @@ def keras_resnet(backend):
     return submit.call_args.args[1]
 
 
-def flax_resnet(times):
+def flax_resnet(times, cores):
     import jax
     import published
 
     model = published.ResNet(depths=tuple(times * depth for depth in (3, 4, 6, 3)))
     step, arguments = published.flax_step(model, 224, 128)
-    shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct((8, *each.shape), each.dtype), arguments)
+    shapes = jax.tree.map(lambda each: jax.ShapeDtypeStruct((cores, *each.shape), each.dtype), arguments)
     lowered = jax.pmap(step, "cores", donate_argnums=0).lower(*shapes)
-    return Module(lowered.as_text().encode(), "mlir", partitions=8, shardy=True)
+    return Module(lowered.as_text().encode(), "mlir", partitions=cores, shardy=True)
 
 
 def cost():
@@ -70,10 +70,11 @@ def cost():
         print(f"ResNet-50, Keras on {backend}: {seconds:.1f} CPU-s, {peak / 1e9:.2f} GB (targets: 8 and 1)", flush=True)
     sys.path.append(str(REFERENCE))
     os.environ.update(NO_METADATA, JAX_NUM_CPU_DEVICES="8")
-    (seconds, peak), (deep_seconds, deep_peak) = (measured(flax_resnet(times)) for times in (1, 10))
-    print(f"ResNet-50, Flax: {seconds:.1f} CPU-s, {peak / 1e9:.2f} GB")
-    growth = f"{deep_seconds / seconds:.1f}x the time, {deep_peak / peak:.1f}x the memory"
-    print(f"ten times the blocks: {growth} (target: 10x)")
+    for cores in (1, 8):
+        (seconds, peak), (deep_seconds, deep_peak) = (measured(flax_resnet(times, cores)) for times in (1, 10))
+        print(f"ResNet-50, Flax, pmap over {cores}: {seconds:.1f} CPU-s, {peak / 1e9:.2f} GB")
+        growth = f"{deep_seconds / seconds:.1f}x the time, {deep_peak / peak:.1f}x the memory"
+        print(f"  ten times the blocks: {growth} (target: 10x)", flush=True)
 
 
 if __name__ == "__main__":
