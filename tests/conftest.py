@@ -1,6 +1,7 @@
 """Settings that every test, and every process that a test starts, runs under."""
 
 import os
+import signal
 import sys
 
 import pytest
@@ -9,6 +10,9 @@ from hypothesis import settings
 from tpuready.offline import NO_METADATA
 
 os.environ.update(NO_METADATA, TF_CPP_MIN_LOG_LEVEL="2", MPLBACKEND="Agg")
+
+# A shell starts a background job with Ctrl-C ignored, which the processes that tests interrupt would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
