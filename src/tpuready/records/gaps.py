@@ -26,6 +26,7 @@ class GapCode(enum.StrEnum):
     # Left out on purpose, to keep a check short or harmless.
     CUT = "cut"
     LAST_BATCH = "last-batch"
+    NEVER_RAN = "never-ran"
     NUMERICS = "numerics"
     LOSS_SCALING = "loss-scaling"
     SHELL = "shell"

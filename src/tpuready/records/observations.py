@@ -67,6 +67,11 @@ class NotTaken(Span):
 
 
 @dataclass(frozen=True)
+class NotCalled(Span):
+    """The body of a function that was defined and never called."""
+
+
+@dataclass(frozen=True)
 class Connected:
     """The program made a `TPUStrategy`."""
 

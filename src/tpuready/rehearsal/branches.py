@@ -1,10 +1,10 @@
-"""Seeing which branches the program does not take, since a removed name in one of those harms nobody."""
+"""Seeing which branches the program does not take, and which functions it does not call."""
 
 import ast
 import builtins
 
 from tpuready.records.findings import Location
-from tpuready.records.observations import NotTaken
+from tpuready.records.observations import NotCalled, NotTaken
 from tpuready.rehearsal.session import Part, Session
 
 _RUNTIME = "__tpuready_taken__"
@@ -18,22 +18,54 @@ class Branches(Part):
         self._taken: dict[int, bool] = {}
         self._arms: list[NotTaken | None] = []
         """The two arms of each `if`, at an even index and the one after it."""
+        self._numbers: dict[ast.If, int] = {}
+        self._functions: dict[int, NotCalled] = {}
+        """By numbers below zero."""
+
+    def number_of(self, node: ast.If) -> int:
+        """Return the index of a marked statement's first arm."""
+        return self._numbers[node]
+
+    def has_unused_arm(self, number: int) -> bool:
+        return any(self._arms[index] and index not in self._taken for index in (number, number + 1))
 
     def marked(self, tree: ast.Module, path: str, cell: int | None) -> ast.Module:
-        """Make each arm of each `if` record that it ran. The tree is changed in place, with every line kept."""
+        """Make each function and each arm of an `if` record that it ran. The tree is changed in place."""
         setattr(builtins, _RUNTIME, self._taken)
         for node in [node for node in ast.walk(tree) if isinstance(node, ast.If)]:
+            self._numbers[node] = len(self._arms)
             for arm in (node.body, node.orelse):
-                mark = ast.parse(f"{_RUNTIME}[{len(self._arms)}] = True").body[0]
-                for part in ast.walk(mark):
-                    ast.copy_location(part, node.test)
+                mark = _mark(len(self._arms), node.test)
                 lines = NotTaken(Location(path, arm[0].lineno, cell), arm[-1].end_lineno or 0) if arm else None
                 self._arms.append(lines)
                 arm.insert(0, mark)
+        for function in [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]:
+            start = int(ast.get_docstring(function, clean=False) is not None)
+            if body := function.body[start:]:
+                number = -1 - len(self._functions)
+                self._functions[number] = NotCalled(Location(path, body[0].lineno, cell), body[-1].end_lineno or 0)
+                function.body.insert(start, _mark(number, body[0]))
         return tree
 
     def report(self) -> None:
-        """Report each arm that never ran although the other one did."""
+        """Report each arm that never ran although the other one did, and each function that never ran."""
         for index, arm in enumerate(self._arms):
             if arm and index not in self._taken and index ^ 1 in self._taken:
                 self._session.emit(arm)
+        converted = self._converted_lines()
+        for number, body in self._functions.items():
+            if number not in self._taken and not any(map(body.holds, converted)):
+                self._session.emit(body)
+
+    def _converted_lines(self) -> set[Location]:
+        """Return the lines from which a framework wrote code of its own, which runs without the marks."""
+        code = self._session.code
+        origins = (origin for lines in list(code.generated.values()) for origin in lines.values())
+        return {Location(source.path, line, source.cell) for name, line in origins if (source := code.sources.get(name))}
+
+
+def _mark(number: int, place: ast.AST) -> ast.stmt:
+    mark = ast.parse(f"{_RUNTIME}[{number}] = True").body[0]
+    for part in ast.walk(mark):
+        ast.copy_location(part, place)
+    return mark

@@ -12,6 +12,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from tpuready.program.syntax import deep_trees, parse_file
+from tpuready.rehearsal import probes, probing
 from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.frames import SourceFile
 from tpuready.rehearsal.loops import Loops
@@ -64,7 +65,8 @@ class _Loops(ast.NodeTransformer):
         name, test = f"__tpuready_{node.lineno}_{node.col_offset}__", node.test
         start = ast.Assign([ast.Name(name, ast.Store())], _call(_RUNTIME, "turns", test))
         node.test = ast.copy_location(ast.BoolOp(ast.And(), [test, _call(name, "again", test)]), test)
-        return [ast.copy_location(start, test), node]
+        end = ast.Expr(_call(name, "close", test))
+        return [ast.copy_location(start, test), ast.copy_location(ast.Try([node], [], [], [end]), node)]
 
 
 class _Keras2(ast.NodeTransformer):
@@ -91,6 +93,14 @@ def instrumented(session: Session, tree: ast.Module) -> ast.Module:
         return ast.fix_missing_locations(_Loops().visit(tree))
 
 
+def users_own(session: Session, tree: ast.Module, path: str, cell: int | None) -> ast.Module:
+    """Rewrite a file or cell of the user's in place, so that its branches are watched too, and return it."""
+    setattr(builtins, probes.RUNTIME, session.part(probes.Probes))
+    with deep_trees():
+        probing.Rewriter(session).visit(session.part(Branches).marked(tree, path, cell))
+    return instrumented(session, tree)
+
+
 def compiled(tree: ast.Module, name: str, flags: int = 0) -> CodeType:
     """Compile a tree. Left to itself, Python takes a tree only a third as deep as it takes source."""
     with deep_trees():
@@ -106,10 +116,10 @@ class _Loader(importlib.machinery.SourceFileLoader):
 
     def get_code(self, fullname: str) -> CodeType:
         tree = parse_file(self.get_data(self.path), self.path)
-        if self._shown:
-            marked = self._session.part(Branches).marked(tree, self._shown, None)
-            self._session.code.sources[self.path] = SourceFile(self._shown, None, marked)
-        return compiled(instrumented(self._session, tree), self.path)
+        if not self._shown:
+            return compiled(instrumented(self._session, tree), self.path)
+        self._session.code.sources[self.path] = SourceFile(self._shown, None, tree)
+        return compiled(users_own(self._session, tree, self._shown, None), self.path)
 
 
 class OwnModules(importlib.abc.MetaPathFinder):

@@ -3,8 +3,8 @@
 `instrument` rewrites every loop to go through the session's `Loops`, which it finds under the name `__tpuready__`.
 """
 
+import itertools
 import sys
-import threading
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -15,11 +15,12 @@ from tpuready.records.findings import Location
 from tpuready.records.gaps import GapCode
 from tpuready.rehearsal import budgets, tensors
 from tpuready.rehearsal.budgets import Allowance
-from tpuready.rehearsal.sampling import FIRST_BATCHES, BatchHistory
+from tpuready.rehearsal.sampling import BatchHistory
 from tpuready.rehearsal.session import Part, Session
+from tpuready.rehearsal.turns import MOST_TURNS, Turns, Uncut
 
-_MOST_TURNS = 8
-_MOST_SETTINGS = 10
+_SHORT_LOOP = 10
+_MOST_AHEAD_BYTES = 2**26
 _NOTHING = object()
 _WRITTEN_OUT: tuple[type, ...] = (list, tuple, dict, type({}.items()), type({}.values()))
 
@@ -71,68 +72,98 @@ class Loops(Part):
         loop = f"the loop at {place}" if place else "the training loop"
         self._session.gap(GapCode.CUT, f"{loop} was cut short", "cut")
 
-    def turns(self) -> "Turns":
+    def turns(self) -> Turns:
         """Begin a `while` loop."""
         return Turns(self, self._session)
 
     def each(self, items: Iterable[Any], leaves_early: bool) -> Iterator[Any]:
         """Return an iterator for a `for` loop; `leaves_early` says that the loop has a `break` or `return`."""
         iterator = iter(items)  # raises here, in the program's own frame, for something that is not iterable
-        if isinstance(items, _WRITTEN_OUT) and isinstance(items, Sized) and len(items) <= _MOST_SETTINGS:
+        if isinstance(items, _WRITTEN_OUT) and isinstance(items, Sized) and len(items) <= _SHORT_LOOP:
             return iterator  # models or settings that the program's text lists, each of which may differ
         return self._cut(items, iterator, leaves_early)
 
     def _cut(self, items: Iterable[Any], iterator: Iterator[Any], leaves_early: bool) -> Iterator[Any]:
-        turns, code = self.turns(), self._session.code
+        turns = self.turns()
         taken: dict[Meter, int] = {}
-        for index, item in enumerate(iterator):
-            yield item
-            if not turns.ran_step():
-                continue
-            place = code.here()
-            if next(tensors.arrays(item), None) is not None:
-                self.feeding = self._histories.setdefault(place, BatchHistory())
-                self.feeding.add(item)
-            before, taken = taken, {meter: meter.taken for meter in self.meters}
-            if not turns.enough:
-                continue
-            if isinstance(items, range):
-                yield from self._last_number(items[index + 1 :], place, {} if leaves_early else before)
-            elif not leaves_early:
-                yield from self._unusual_and_last(iterator, place)
-            elif next(iterator, _NOTHING) is not _NOTHING:
+        try:
+            for item in iterator:
+                yield item
+                if not turns.ran_step():
+                    continue
+                place = self._session.code.here()
+                if next(tensors.arrays(item), None) is not None:
+                    self.feeding = self._histories.setdefault(place, BatchHistory())
+                    self.feeding.add(item)
+                before, taken = taken, {meter: meter.taken for meter in self.meters}
+                if not turns.enough:
+                    continue
+                room = max(0, _SHORT_LOOP - turns.number)
+                ahead = _few_more(iterator, room)
+                if len(ahead) <= room and tensors.bytes_of(ahead) <= _MOST_AHEAD_BYTES:
+                    yield from ahead  # a short loop, as over folds or seeds, whose every result later code may need
+                elif isinstance(items, range):
+                    yield from self._numbers(items, turns, place, {} if leaves_early else before)
+                elif leaves_early:
+                    yield from self._rare(itertools.chain(ahead, iterator), turns, place)
+                else:
+                    yield from self._unusual_and_last(itertools.chain(ahead, iterator), turns, place)
+                return
+        finally:
+            turns.close()
+
+    def _numbers(
+        self, numbers: range, turns: Turns, place: Location | None, before: dict[Meter, int]
+    ) -> Iterator[int]:
+        """Yield the numbers at which a rare branch is first taken, and the last."""
+        last = (numbers[-1] - numbers[0]) // numbers.step
+        strides = {meter: meter.taken - earlier for meter, earlier in before.items() if meter.taken > earlier}
+        while turns.number <= last:
+            visit = turns.forecast.next_visit(end=last + 1)
+            turn = last if visit is None else visit
+            if turn > turns.number:
                 self.say_cut(place)
-                # The library's own loops have batches of one shape.
-                if self.feeding is self._histories.get(place) and code.locate(sys._getframe(1)):
-                    message = f"the loop at {place} may leave early, so its last batch was not rehearsed"
-                    self._session.missed_last_batch(message, place)
-            return
+            for meter, stride in strides.items():
+                meter.taken += stride * (turn - turns.number)
+                meter.on_projection(meter.taken + stride)
+            turns.skip_to(turn)
+            yield numbers[turn]
+            turns.ran_step()
 
-    def _last_number(self, rest: range, place: Location | None, taken_before: dict[Meter, int]) -> range:
-        """Return the end of a range, and tell each iterator how many batches the skipped turns would have taken."""
-        if rest[1:]:
-            self.say_cut(place)
-            skipped = (rest[-1] - rest[0]) // rest.step
-            for meter, earlier in taken_before.items():
-                if (per_turn := meter.taken - earlier) > 0:
-                    meter.taken += per_turn * skipped
-                    meter.on_projection(meter.taken + per_turn)
-        return rest[-1:]
+    def _rare(self, iterator: Iterator[Any], turns: Turns, place: Location | None) -> Iterator[Any]:
+        """Yield only the items at which a rare branch is first taken. A loop that may leave early has no sure end."""
+        self.say_cut(place)
+        allowance, history = self._allowance(place), self._histories.get(place)
+        visit = turns.forecast.next_visit()
+        for turn, item in enumerate(self._paid(iterator, allowance) if visit is not None else (), turns.number):
+            if turn == visit:
+                turns.skip_to(turn)
+                yield item
+                turns.ran_step()
+                visit = turns.forecast.next_visit()
+            if visit is None or allowance.is_spent():
+                break
+        # The library's own loops have batches of one shape.
+        if self.feeding is history and self._session.code.locate(sys._getframe(2)):
+            message = f"the loop at {place} may leave early, so its last batch was not rehearsed"
+            self._session.missed_last_batch(message, place)
 
-    def _unusual_and_last(self, iterator: Iterator[Any], place: Location | None) -> Iterator[Any]:
-        """Yield the batches that are unlike the earlier ones, and the last item, as far as the loop's budget goes."""
+    def _unusual_and_last(self, iterator: Iterator[Any], turns: Turns, place: Location | None) -> Iterator[Any]:
+        """Yield the items of rare branches, the unusual batches and the last item, as far as the loop's budget goes."""
         history, is_first_entry = self._histories.get(place), place not in self._allowances
-        budget = budgets.LOOP_BATCHES if history else budgets.LOOP_ITEMS
-        allowance = self._allowances.setdefault(place, Allowance(self._session, budget, f"the loop at {place}"))
-        last, unusual, clock = _NOTHING, 0, time.monotonic()
-        for item in iterator:
-            allowance.spend(tensors.bytes_of(item) if history else 0, time.monotonic() - clock)
+        allowance, visit = self._allowance(place), turns.forecast.next_visit()
+        last, unusual, turn = _NOTHING, 0, turns.number
+        for turn, item in enumerate(self._paid(iterator, allowance), turns.number):
             if last is not _NOTHING:
                 self.say_cut(place)
             last = item
-            if history and history.add(item) and unusual < _MOST_TURNS:
-                unusual, last = unusual + 1, _NOTHING
+            is_unusual = bool(history and history.add(item)) and unusual < MOST_TURNS
+            if is_unusual or turn == visit:
+                unusual, last = unusual + is_unusual, _NOTHING
+                turns.skip_to(turn)
                 yield item
+                turns.ran_step()
+                visit = turns.forecast.next_visit() if turn == visit else visit
             elif allowance.is_spent():
                 self.say_cut(place)
                 skip = self.skip = Skip()
@@ -142,56 +173,28 @@ class Loops(Part):
                     message = f"the data of the loop at {place} did not end after {history.batches:,} batches"
                     self._session.missed_last_batch(message, place)
                 break
-            clock = time.monotonic()
         if last is not _NOTHING:
+            turns.skip_to(turn)
             yield last
 
+    def _allowance(self, place: Location | None) -> Allowance:
+        budget = budgets.LOOP_BATCHES if place in self._histories else budgets.LOOP_ITEMS
+        return self._allowances.setdefault(place, Allowance(self._session, budget, f"the loop at {place}"))
 
-class Turns:
-    """Decides when one entry into a loop has run enough."""
-
-    def __init__(self, loops: Loops, session: Session) -> None:
-        self._loops = loops
-        self._session = session
-        self._count = 0
-        self._steps, self._new_steps = loops.steps, loops.new_steps
-        self._latest_was_new = False
-        # Steps of the main thread must not cut the loops of a thread that loads data meanwhile.
-        self._may_cut = threading.current_thread() is threading.main_thread()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Uncut, ()
-
-    def ran_step(self) -> bool:
-        """Say whether a step has run since this was last asked."""
-        loops = self._loops
-        if loops.steps == self._steps or not self._may_cut:
-            return False
-        self._count += 1
-        self._latest_was_new = loops.new_steps != self._new_steps
-        self._steps, self._new_steps = loops.steps, loops.new_steps
-        return True
-
-    @property
-    def enough(self) -> bool:
-        return self._count >= (_MOST_TURNS if self._latest_was_new else FIRST_BATCHES)
-
-    def again(self) -> bool:
-        """Say whether a `while` loop whose condition holds may take another turn."""
-        if self.ran_step() and self.enough:
-            self._loops.say_cut(self._session.code.here())
-            return False
-        return True
+    def _paid(self, iterator: Iterator[Any], allowance: Allowance) -> Iterator[Any]:
+        """Charge each item, and the time that it took to make, to an allowance."""
+        clock = time.monotonic()
+        for item in iterator:
+            allowance.spend(tensors.bytes_of(item), time.monotonic() - clock)
+            yield item
+            clock = time.monotonic()
 
 
-class Uncut:
-    """What a function finds in place of `Loops` when it is sent to a worker process, where no step is watched."""
-
-    def each(self, items: Iterable[Any], leaves_early: bool) -> Iterable[Any]:
-        return items
-
-    def turns(self) -> "Uncut":
-        return self
-
-    def again(self) -> bool:
-        return True
+def _few_more(iterator: Iterator[Any], most: int) -> list[Any]:
+    """Take items until the iterator ends, or there are more than `most`, or they are too large to hold."""
+    items = []
+    for item in iterator:
+        items.append(item)
+        if len(items) > most or tensors.bytes_of(items) > _MOST_AHEAD_BYTES:
+            break
+    return items

@@ -25,7 +25,7 @@ from tpuready.records.observations import Ended, Position, Raised
 from tpuready.rehearsal import failures, interactive
 from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.frames import SourceFile
-from tpuready.rehearsal.instrument import OwnModules, compiled, instrumented
+from tpuready.rehearsal.instrument import OwnModules, compiled, users_own
 from tpuready.rehearsal.session import Session
 
 _SET_UP_METHODS = {"add", "compile", "build", "adapt", "append", "extend", "update"}
@@ -94,7 +94,7 @@ class Runner:
         self._session.code.sources[name] = SourceFile(self._program.path, cell.number, tree)
         if cell.number is None:
             self._module.__doc__ = ast.get_docstring(tree, clean=False)
-        statements = instrumented(self._session, self._branches.marked(tree, self._program.path, cell.number)).body
+        statements = users_own(self._session, tree, self._program.path, cell.number).body
         # joblib sends a function to its workers with the globals that it uses, but not with the built-in names.
         vars(self._module).update({key: value for key, value in vars(builtins).items() if key.startswith("__tpuready")})
         for statement in statements:
