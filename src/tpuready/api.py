@@ -7,7 +7,7 @@ from pathlib import Path
 from tpuready import checking
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
-from tpuready.program import Program, load
+from tpuready.program import Program, load, load_module
 from tpuready.records.defaults import DEFAULT_TIMEOUT
 from tpuready.records.findings import Report
 from tpuready.records.tpus import DEFAULT
@@ -30,9 +30,11 @@ def check(
     compiler: str = "auto",
     max_memory: str | int | None = None,
     max_scratch: str | int | None = None,
+    module: bool = False,
 ) -> Report:
     """Check a script or notebook as `tpuready check` does, and return the report.
 
+    With `module`, the path is a module's dotted name, as after `python -m`.
     A size is a number of bytes, or text such as "6G". Raises ValueError for wrong usage or unreadable input.
     """
     options = Options(
@@ -50,7 +52,7 @@ def check(
         max_memory=max_memory,
         max_scratch=max_scratch,
     )
-    return check_and_mark(load(Path(path)), options)
+    return check_and_mark(load_module(str(path)) if module else load(Path(path)), options)
 
 
 def check_and_mark(program: Program, options: Options, listener: Listener | None = None) -> Report:

@@ -135,3 +135,8 @@ rare(text, counts['n'])
 """
     real, rehearsed, _ = compare(source)
     assert rehearsed == real
+
+
+def test_a_function_for_numba_is_left_as_it_is(new_session):
+    source = "import numba as nb\n\n@nb.njit\ndef total(n):\n    for i in range(n):\n        n += i % 2 == 0"
+    assert ast.unparse(instrument.users_own(new_session(), ast.parse(source), "train.py", None)) == source

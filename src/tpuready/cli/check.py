@@ -12,6 +12,7 @@ import typer
 from tpuready.cli.output import use_colour, write
 from tpuready.records import tpus
 from tpuready.records.defaults import DEFAULT_TIMEOUT
+from tpuready.records.errors import UsageError
 
 if TYPE_CHECKING:
     from tpuready.checking import Options
@@ -33,6 +34,7 @@ class CompilerName(enum.StrEnum):
 
 ProgramPath = Annotated[str, typer.Argument(metavar="PROGRAM", help="A .py script or an .ipynb notebook, unedited.")]
 Arguments = Annotated[list[str] | None, typer.Argument(metavar="[-- ARGUMENTS]", help="The program's own arguments.")]
+AsModule = Annotated[bool, typer.Option("-m", "--module", help="PROGRAM is a module's name, as after `python -m`.")]
 Tpu = Annotated[str, typer.Option(metavar="NAME", help="Such as v3-8, v5e-8, v6e-4 or v5e-256, or colab or kaggle.")]
 Quick = Annotated[bool, typer.Option("--quick", help="Stop libtpu after memory planning.")]
 Maps = Annotated[
@@ -57,6 +59,7 @@ def check(
     program: ProgramPath,
     arguments: Arguments = None,
     tpu: Tpu = tpus.DEFAULT,
+    module: AsModule = False,
     output_format: Annotated[Format, typer.Option("--format", help="The form of the report.")] = Format.TEXT,
     quick: Quick = False,
     strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning.")] = False,
@@ -78,9 +81,9 @@ def check(
     """
     from tpuready.api import check_and_mark
     from tpuready.cli import terminal
-    from tpuready.program import load
+    from tpuready.program import load, load_module
 
-    options, loaded = options_of(context.params), load(program)
+    options, loaded = options_of(context.params), load_module(program) if module else load(program)
     with terminal.listener(verbose) as listener:
         result = check_and_mark(loaded, options, listener)
     show(result, loaded, output_format)
@@ -91,7 +94,10 @@ def parse(name: str, words: Sequence[str]) -> dict[str, Any]:
     """Read the arguments of `check` for another command that takes the same, such as the notebook's magic."""
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.command()(check)
-    return typer.main.get_command(app).make_context(name, list(words)).params
+    flags = typer.main.get_command(app).make_context(name, list(words)).params
+    if flags["module"]:
+        raise UsageError(f"{name} does not take -m; use `tpuready check -m MODULE`")
+    return flags
 
 
 def options_of(flags: Mapping[str, Any]) -> "Options":

@@ -11,6 +11,7 @@ import typer
 from tpuready.cli.check import (
     AllowNetwork,
     Arguments,
+    AsModule,
     Compiler,
     CompilerName,
     LegacyKeras,
@@ -44,6 +45,7 @@ def fix(
     program: ProgramPath,
     arguments: Arguments = None,
     tpu: Tpu = tpus.DEFAULT,
+    module: AsModule = False,
     diff: Annotated[bool, typer.Option("--diff", help="Print the repairs, and write nothing.")] = False,
     unsafe: Annotated[bool, typer.Option("--unsafe", help="Also make repairs that change what is learned.")] = False,
     to: Annotated[Target | None, typer.Option(help="Move a `fit` program from TPUStrategy to Keras 3 on JAX.")] = None,
@@ -64,13 +66,14 @@ def fix(
     """
     from tpuready.checking import check_program
     from tpuready.cli import terminal
-    from tpuready.program import load, writing
+    from tpuready.program import load, load_module, writing
     from tpuready.repair import porting
     from tpuready.repair.loop import Repairer
 
     if to and legacy_keras:
         raise UsageError("--to jax needs Keras 3, so it does not go with --legacy-keras")
-    options, loaded = options_of(context.params), load(program)
+    options, loaded = options_of(context.params), load_module(program) if module else load(program)
+    program = loaded.path
     data, cores = Path(program).read_bytes(), tpus.find(tpu).cores
     if not diff:
         writing.require_writable(program)

@@ -52,6 +52,8 @@ class Program:
     is_notebook: bool
     link_target: str | None = None
     """The file that a script's path leads to, if the path is a symbolic link."""
+    module: str | None = None
+    """The dotted name of a script that is started as with `python -m`."""
 
     @property
     def is_exported(self) -> bool:
@@ -61,4 +63,6 @@ class Program:
     @property
     def import_folder(self) -> str:
         """Where the program finds its own modules. Python follows a link to a script; Jupyter stays beside the link."""
+        if self.module:
+            return ""
         return os.path.dirname(self.link_target or self.path)

@@ -37,6 +37,21 @@ def load(path: str | Path) -> Program:
     return program
 
 
+def load_module(name: str) -> Program:
+    """Read the script that `python -m NAME` would run from the working folder."""
+    parts = name.split(".")
+    if not all(re.fullmatch(r"[\w-]+", part) for part in parts) or parts[-1] == "py":
+        raise UsageError(f"-m takes the dotted name of a module, such as package.train, not {name!r}")
+    folder = os.path.join(*parts)
+    is_package = os.path.isfile(os.path.join(folder, "__init__.py")) or not os.path.isfile(f"{folder}.py")
+    if is_package and os.path.isdir(folder):
+        parts.append("__main__")
+    path = os.path.join(*parts) + ".py"
+    if not os.path.exists(path):
+        raise UsageError(f"-m {name}: there is no {path}; run tpuready in the folder that holds {parts[0]}")
+    return replace(load(path), module=".".join(parts))
+
+
 def from_cells(path: str, sources: Sequence[str]) -> Program:
     """Make a notebook from the texts of its cells."""
     return _assemble(path, enumerate(sources, 1), is_notebook=True)
@@ -46,7 +61,7 @@ def with_sources(program: Program, sources: Sequence[str]) -> Program:
     """Return a program with other text in its code cells."""
     numbers = (cell.number for cell in program.cells)
     changed = _assemble(program.path, zip(numbers, sources, strict=True), program.is_notebook)
-    return replace(changed, link_target=program.link_target)
+    return replace(changed, link_target=program.link_target, module=program.module)
 
 
 def _link_target(path: str) -> str | None:

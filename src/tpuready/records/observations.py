@@ -411,3 +411,5 @@ class Raised:
     """The frameworks whose code the exception passed through, or whose values it is about."""
     internal: bool = False
     """The rehearsal's fault is a bug of tpuready's own."""
+    independent: bool = False
+    """What failed uses nothing that a cut, a skipped step or made-up data has touched."""

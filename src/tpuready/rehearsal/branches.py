@@ -2,6 +2,7 @@
 
 import ast
 import builtins
+from collections.abc import Iterator
 
 from tpuready.records.findings import Location
 from tpuready.records.observations import NotCalled, NotTaken
@@ -39,7 +40,7 @@ class Branches(Part):
                 lines = NotTaken(Location(path, arm[0].lineno, cell), arm[-1].end_lineno or 0) if arm else None
                 self._arms.append(lines)
                 arm.insert(0, mark)
-        for function in [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]:
+        for function in list(_outer_functions(tree)):
             start = int(ast.get_docstring(function, clean=False) is not None)
             if body := function.body[start:]:
                 number = -1 - len(self._functions)
@@ -61,7 +62,18 @@ class Branches(Part):
         """Return the lines from which a framework wrote code of its own, which runs without the marks."""
         code = self._session.code
         origins = (origin for lines in list(code.generated.values()) for origin in lines.values())
-        return {Location(source.path, line, source.cell) for name, line in origins if (source := code.sources.get(name))}
+        return {
+            Location(source.path, line, source.cell) for name, line in origins if (source := code.sources.get(name))
+        }
+
+
+def _outer_functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
+    """Yield functions and methods. An inner function may be sent to a worker as code, where a mark would fail."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.FunctionDef):
+            yield child
+        elif isinstance(child, ast.stmt) and not isinstance(child, ast.AsyncFunctionDef):
+            yield from _outer_functions(child)
 
 
 def _mark(number: int, place: ast.AST) -> ast.stmt:

@@ -1,6 +1,7 @@
 """Describing an exception that the program did not catch."""
 
 import ast
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -9,10 +10,11 @@ from types import FrameType
 from tpuready.guard import full_disk, inside
 from tpuready.records.findings import Location
 from tpuready.records.observations import Raised, Span
-from tpuready.rehearsal import frames
+from tpuready.rehearsal import frames, provenance
 from tpuready.rehearsal.session import Session, own_fault
 
 _MOST_CHARACTERS = 6000
+_USAGE = re.compile(r"Usage|ArgumentTypeError|ArgumentError|ClickException|^Exit$|^Abort$|FlagValueError")
 _OWN_FOLDER = str(Path(__file__).parent)
 
 
@@ -49,6 +51,7 @@ def describe(session: Session, error: BaseException) -> Raised:
         name=name,
         rehearsal_fault=_rehearsal_fault(error),
         assigned_later=isinstance(error, NameError) and (name is None or _is_assigned(session, name)),
+        independent=provenance.is_independent(session, error, stack),
         frameworks=tuple(title for package, title in session.frameworks.items() if package in packages),
     )
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
@@ -56,6 +59,19 @@ def describe(session: Session, error: BaseException) -> Raised:
     for describer in session.describers:
         raised = describer(error, raised)
     return replace(raised, internal=raised.rehearsal_fault == own_fault(error))
+
+
+def behind_exit(session: Session, stop: SystemExit) -> Raised | None:
+    """Return the error of the program's that a wrapper, such as Hydra, has caught and turned into an exit."""
+    error = stop.__context__
+    if stop.code in (None, 0) or not isinstance(error, Exception):
+        return None
+    # An error that the user's own handler turns into a message is meant, unless it came from a function further in.
+    least = 2 if session.code.locate(next(frames.entries(error.__traceback__)).tb_frame) else 1
+    is_usage = any(_USAGE.search(kind.__name__) for kind in type(error).__mro__)
+    if is_usage or len(session.code.stack_of(error)) < least:
+        return None
+    return describe(session, error)
 
 
 def _loop_around(session: Session, place: Location) -> Span | None:

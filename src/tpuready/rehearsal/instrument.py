@@ -96,9 +96,29 @@ def instrumented(session: Session, tree: ast.Module) -> ast.Module:
 def users_own(session: Session, tree: ast.Module, path: str, cell: int | None) -> ast.Module:
     """Rewrite a file or cell of the user's in place, so that its branches are watched too, and return it."""
     setattr(builtins, probes.RUNTIME, session.part(probes.Probes))
+    bodies = {function: function.body for function in _for_numba(session, tree)}
+    for function in bodies:
+        function.body = []
     with deep_trees():
         probing.Rewriter(session).visit(session.part(Branches).marked(tree, path, cell))
-    return instrumented(session, tree)
+    instrumented(session, tree)
+    for function, body in bodies.items():
+        function.body = body
+    return tree
+
+
+def _for_numba(session: Session, tree: ast.Module) -> Iterator[ast.FunctionDef]:
+    """Yield the functions that Numba compiles from their bytecode, in which it would not know the added calls."""
+    names: set[str] = set()
+    for node in (node for each in (tree, *session.code.cells) for node in each.body):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            of_numba = (alias for alias in node.names if getattr(node, "module", alias.name) == "numba")
+            names.update(alias.asname or alias.name for alias in of_numba)
+    for function in ast.walk(tree) if names else ():
+        if isinstance(function, ast.FunctionDef):
+            parts = (part for decorator in function.decorator_list for part in ast.walk(decorator))
+            if any(isinstance(part, ast.Name) and part.id in names for part in parts):
+                yield function
 
 
 def compiled(tree: ast.Module, name: str, flags: int = 0) -> CodeType:

@@ -112,9 +112,7 @@ class Loops(Part):
         finally:
             turns.close()
 
-    def _numbers(
-        self, numbers: range, turns: Turns, place: Location | None, before: dict[Meter, int]
-    ) -> Iterator[int]:
+    def _numbers(self, numbers: range, turns: Turns, place: Location | None, before: dict[Meter, int]) -> Iterator[int]:
         """Yield the numbers at which a rare branch is first taken, and the last."""
         last = (numbers[-1] - numbers[0]) // numbers.step
         strides = {meter: meter.taken - earlier for meter, earlier in before.items() if meter.taken > earlier}

@@ -27,7 +27,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_If(self, node: ast.If) -> ast.AST:
         is_open = functools.partial(self._branches.has_unused_arm, self._branches.number_of(node))
         # A limit on the whole run's time may never be reached.
-        may_leave = any(isinstance(each, ast.Break | ast.Return | ast.Raise) or _is_exit(each) for each in ast.walk(node))
+        may_leave = any(
+            isinstance(each, ast.Break | ast.Return | ast.Raise) or _is_exit(each) for each in ast.walk(node)
+        )
         for part in _parts(node.test):
             if not self._compares_times(part):
                 self._probe(part, is_open=is_open, group=node)

@@ -5,6 +5,7 @@ import __future__
 import ast
 import asyncio
 import builtins
+import importlib.machinery
 import inspect
 import linecache
 import os
@@ -60,18 +61,33 @@ class Runner:
             os.chdir(folder)  # as Jupyter does
         else:
             self._module.__file__ = self._file
+        if program.module:
+            self._module.__spec__ = importlib.machinery.ModuleSpec(program.module, None, origin=self._file)
+            self._module.__package__ = self._module.__spec__.parent
 
     def run(self) -> Ended:
         """Run to the end, reporting each failure on the way."""
         try:
-            for cell in self._program.cells:
+            for cell in self._program.cells if self._import_package() else ():
                 if not self._run_cell(cell):
                     break
         except SystemExit as stop:
-            return Ended(None if stop.code in (None, 0) else str(stop.code), self._session.code.stack_of(stop))
+            if not (hidden := failures.behind_exit(self._session, stop)):
+                return Ended(None if stop.code in (None, 0) else str(stop.code), self._session.code.stack_of(stop))
+            self._session.emit(hidden)
         finally:
             self._branches.report()
         return Ended()
+
+    def _import_package(self) -> bool:
+        """Import the package of a module before the module runs, as `python -m` does, and say whether that worked."""
+        try:
+            if self._module.__package__:
+                importlib.import_module(self._module.__package__)
+        except Exception as error:
+            self._session.emit(failures.describe(self._session, error))
+            return False
+        return True
 
     def _read_source(self, from_disk: Callable[..., list[str]], name: str, *args: Any, **kwargs: Any) -> list[str]:
         """Give AutoGraph and `inspect` the text that runs. On disk a cell has no file, and a repair is not yet made."""

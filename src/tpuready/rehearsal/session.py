@@ -31,8 +31,7 @@ class Session:
 
     def __init__(self, job: Job, emit: Callable[[object], None]) -> None:
         self.job = job
-        self.emit = emit
-        """Sends an observation to the parent."""
+        self._send = emit
         self.code = UserCode()
         self.patcher = Patcher()
         self.frameworks: dict[str, str] = {}
@@ -41,6 +40,8 @@ class Session:
         """Each adds what it knows of an exception that the program did not catch."""
         self.at_end: list[Callable[[], None]] = []
         """Work that is put off until the program is over, so that the program cannot notice it."""
+        self.departures: set[Location] = set()
+        """The user's lines that were running when the rehearsal left the real run in some way."""
         self._emitted: set[object] = set()
         self._parts: dict[type, Any] = {}
 
@@ -50,11 +51,22 @@ class Session:
             self._parts.setdefault(kind, kind(self))
         return self._parts[kind]
 
+    def emit(self, observation: object) -> None:
+        """Send an observation to the parent."""
+        self._note_departure(observation)
+        self._send(observation)
+
+    def _note_departure(self, observation: object) -> None:
+        if isinstance(observation, Gap) and observation.deviation:
+            self.departures.update(self.code.stack())
+
     def emit_once(self, observation: object) -> None:
         """Send an observation unless an equal one was sent before."""
         if observation not in self._emitted:
             self._emitted.add(observation)
             self.emit(observation)
+        else:
+            self._note_departure(observation)
 
     def gap(self, code: GapCode, message: str, deviation: Deviation | None = None, remedy: str = "") -> None:
         """Say that something went unchecked."""

@@ -1,6 +1,7 @@
 """Telling a failure of the program from one that the rehearsal may have caused."""
 
 import re
+from pathlib import PurePath
 
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, Raised
@@ -14,6 +15,11 @@ _NO_FILE = re.compile(
     r"No such file|[Nn]o (?:\w+ )?(?:files?|images) (?:match|found|or dir)|does(?: not|n't) exist"
     r"|[Cc](?:ould not|annot|an't) find (?:the )?(?:file|directory|folder)|(?:[Ff]ile|[Dd]irectory|[Pp]ath) not found"
 )
+# The exceptions of Python, requests, httpx, the Hugging Face Hub, Google's clients and Kaggle's.
+_NO_SERVICE = {
+    *("ConnectionError", "URLError", "gaierror", "ConnectError", "OfflineModeIsEnabled", "LocalTokenNotFoundError"),
+    *("GatedRepoError", "DefaultCredentialsError", "UnauthenticatedError", "CredentialError"),
+}
 
 
 def summary(raised: Raised) -> str:
@@ -34,7 +40,16 @@ def outside_cause(evidence: Evidence, raised: Raised) -> Gap | None:
         return stopped(GapCode.MISSING_PACKAGE, packages.advice(raised.name))
     if "ImportError" in types and re.search(r"pip install|[Yy]ou must install|requires", raised.message):
         return stopped(GapCode.MISSING_PACKAGE, gist(raised.message))
-    if "EOFError" in types and "reading a line" in raised.message:
+    if "ImportError" in types and "no known parent package" in raised.message:
+        name = ".".join(PurePath(evidence.path).with_suffix("").parts[-2:])
+        why = f"it has a relative import, so it must be started as a module, as in `tpuready check -m {name}`"
+        return stopped(GapCode.STOPPED, why)
+    if types & _NO_SERVICE:
+        why = (
+            f"it needs the network or a login ({summary(raised)}); pass --allow-network, or serve the files with --map"
+        )
+        return stopped(GapCode.MISSING_DATA, why)
+    if "EOFError" in types and (not raised.message or "reading a line" in raised.message):
         return stopped(
             GapCode.STOPPED, "it reads standard input, which is empty in a check; take the value as an argument"
         )
@@ -57,6 +72,8 @@ def possible_cause(evidence: Evidence, raised: Raised) -> Gap | None:
     ]
     # A word, class or feature may be missing from made-up data or a sample alone.
     data_key = "KeyError" in raised.types and evidence.unreal_data(raised) and not _METRIC.search(raised.name or "")
+    if raised.independent and earlier is raised:
+        return None
     if (_is_in_the_text(raised) and not data_key) or (not deviations and (earlier is raised or raised.building)):
         return None
     if not deviations:

@@ -13,7 +13,7 @@ _MOST_SOURCES = 8
 _MOST_RANGES = 12
 
 
-@rule(rank=99)
+@rule()
 def never_ran(evidence: Evidence) -> Iterator[Gap]:
     """List them for each file or cell. After a stop, the stop says what was not reached."""
     if not evidence.finished():

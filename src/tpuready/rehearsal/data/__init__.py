@@ -1,13 +1,24 @@
 """Making up what a program reads from outside: buckets, downloads, records, and the notebook services' modules."""
 
-from tpuready.rehearsal.data import buckets, downloads, hub, listings, missing_data, modules, places, readers, tfds
+from tpuready.rehearsal.data import (
+    buckets,
+    downloads,
+    hub,
+    listings,
+    missing_data,
+    modules,
+    places,
+    readers,
+    tfds,
+    tools,
+)
 from tpuready.rehearsal.session import Session
 
 
 def install(session: Session) -> None:
     """Arrange for each library to be patched when the program imports it. Call this after the guard is active."""
     # A later patch lies outside an earlier one, so listings and readers still see a bucket's own name.
-    for part in (buckets, listings, readers, downloads, modules, tfds, hub, missing_data):
+    for part in (buckets, listings, readers, downloads, modules, tfds, hub, missing_data, tools):
         part.install(session)
     for source, _ in session.job.maps:
         if not source.startswith("http"):

@@ -6,7 +6,7 @@ import importlib.abc
 import importlib.machinery
 import sys
 from collections.abc import Sequence
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, NoReturn
 
 from tpuready.rehearsal import frames
@@ -76,22 +76,27 @@ def install(session: Session) -> None:
 
 def _is_needed(session: Session, name: str) -> bool:
     """Say whether the program's own import would fail. Libraries and `try` blocks only ask where they are running."""
-    callers = frames.outwards(sys._getframe())
-    importer = next((each for each in callers if not _is_import_machinery(frames.module_of(each))), None)
-    if importer is not None and name == "tensorboard":  # tf.summary imports it at each call
-        return frames.module_of(importer) == _SUMMARIES and importer.f_code.co_name != "<module>"
-    if importer is None or (place := session.code.locate(importer)) is None:
+    frame = importer()
+    if frame is not None and name == "tensorboard":  # tf.summary imports it at each call
+        return frames.module_of(frame) == _SUMMARIES and frame.f_code.co_name != "<module>"
+    if frame is None or (place := session.code.locate(frame)) is None:
         return False
-    return _SUPPLIED[name][1] in (None, session.job.tpu.platform) or not _is_guarded(
-        session.code.tree_at(place), place.line
-    )
+    is_there = _SUPPLIED[name][1] in (None, session.job.tpu.platform)
+    return is_there or not is_guarded(session.code.tree_at(place), place.line)
+
+
+def importer() -> FrameType | None:
+    """Return the frame whose import is under way."""
+    callers = frames.outwards(sys._getframe())
+    return next((each for each in callers if not _is_import_machinery(frames.module_of(each))), None)
 
 
 def _is_import_machinery(module: str) -> bool:
     return module.startswith(("importlib._bootstrap", "_frozen_importlib", "tpuready.")) or module == "importlib"
 
 
-def _is_guarded(tree: ast.Module, line: int) -> bool:
+def is_guarded(tree: ast.Module, line: int) -> bool:
+    """Say whether a line is in a `try` that allows for a failed import."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Try) and node.body[0].lineno <= line <= (node.body[-1].end_lineno or 0):
             caught = [handler.type for handler in node.handlers]

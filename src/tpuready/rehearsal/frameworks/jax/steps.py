@@ -10,7 +10,7 @@ import jax
 from tpuready.records.findings import Stage, TensorInfo
 from tpuready.records.observations import CalledBack, Operation, Placed
 from tpuready.rehearsal import tensors
-from tpuready.rehearsal.frameworks.jax import equations, largest, placeholders, replicas
+from tpuready.rehearsal.frameworks.jax import equations, kernels, largest, placeholders, replicas
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.devices import Devices
 from tpuready.rehearsal.frameworks.jax.lowering import Lowerer
@@ -91,7 +91,8 @@ class JaxCall(StepCall):
 
     def cost(self) -> Cost:
         every, cores = self._trace.equations, self.info.cores
-        if any(each.kind in _KERNELS and not each.eqn.params.get("interpret") for each in every):
+        for_tpu = [each.eqn for each in every if each.kind in _KERNELS and not each.eqn.params.get("interpret")]
+        if for_tpu and not (all(map(kernels.is_cheap, for_tpu)) and kernels.runs_here(self._call.traced)):
             raise CannotRun(f"{self.info.name} has a kernel that this CPU cannot run, so NaN would go unseen")
         held = sum(map(self._local_bytes, range(len(self._call.avals)))) * cores
         return equations.cost(every, held).times(1 if self._is_spread() else cores)
@@ -154,11 +155,11 @@ class JaxCall(StepCall):
 
     def _culprit(self, message: str) -> Operation | None:
         every = self._trace.equations
-        kernels = [each for each in every if each.kind == "pallas_call"]
+        calls = [each for each in every if each.kind == "pallas_call"]
         quoted = [each for each in every if f"'{each.kind}'" in message]
         mentioned = [each for each in every if equations.is_weighty(each) and f" {each.kind}" in message.lower()]
         blames_kernel = "Pallas" in message or "Mosaic" in message
-        suspects = [*(kernels if blames_kernel else ()), *quoted, *mentioned, *kernels]
+        suspects = [*(calls if blames_kernel else ()), *quoted, *mentioned, *calls]
         return self._sites.operation(suspects[0]) if suspects else None
 
     def _name_of(self, position: int) -> str:

@@ -1,0 +1,79 @@
+"""Whole checks of programs in the shape of real projects."""
+
+from pathlib import Path
+
+import pytest
+from check.marked import check_cells, found, stops, with_compiler
+
+import tpuready
+
+pytestmark = with_compiler
+
+START = """import jax, jax.numpy as jnp, numpy as np
+loss = lambda w, x: jnp.mean((x @ w - 1) ** 2)
+step = jax.jit(lambda w, x: w - 0.01 * jax.grad(loss)(w, x))
+w, x = jnp.zeros((4, 1)), jnp.ones((8, 4))
+"""
+
+
+def messages(report, code):
+    return [item.message for item in report.unchecked if item.code == code]
+
+
+def test_a_fault_in_a_rare_branch_is_found():
+    loop = "for i in range(10**6):\n    w = step(w, x)\n    if i % 5000 == 4999:\n        step(w, jnp.ones((8, 5)))"
+    report = check_cells([START, loop], tpu="v5e-1")
+    assert (report.verdict, [each.code for each in report.findings]) == ("blocked", ["program-error"])
+
+
+def test_a_module_runs_in_its_package_with_its_tools_and_what_never_ran_is_listed():
+    Path("project").mkdir()
+    Path("project/__init__.py").write_text("RATE = 0.1\n")
+    Path("project/model.py").write_text(START + "def unused():\n    return 1\n")
+    Path("project/train.py").write_text(
+        "import sys, wandb, livelossplot\n"
+        "from . import RATE\n"
+        "from .model import step, w, x\n"
+        "run = wandb.init(config={'steps': int(sys.argv[2]), 'rate': RATE})\n"
+        "for i in range(run.config.steps):\n"
+        "    w = step(w, x)\n"
+        "    run.log({'w': w})\n"
+        "    if i < 0:\n"
+        "        livelossplot.PlotLosses()\n"
+        "        break\n"
+    )
+    report = tpuready.check("project.train", "v5e-1", module=True, arguments=["--steps", "500"])
+    assert (report.verdict, report.findings, len(messages(report, "stand-in"))) == ("ready", (), 2)
+    assert [text.replace("\\", "/") for text in messages(report, "never-ran")] == [
+        "these lines of project/train.py never ran: 9-10",
+        "these lines of project/model.py never ran: 6",
+    ]
+    as_script = tpuready.check("project/train.py", "v5e-1")
+    assert as_script.verdict == "inconclusive" and "-m project.train" in as_script.reason
+
+
+@pytest.mark.parametrize("use", ["jnp.ones(4) @ livelossplot.values", "len(livelossplot.rows())"])
+def test_a_value_from_an_inert_module_grounds_no_finding(use):
+    report = check_cells([START + "step(w, x)", f"import livelossplot\n{use}"], tpu="v5e-1")
+    assert (report.verdict, report.findings) == ("inconclusive", ()) and "livelossplot" in report.reason
+
+
+def test_a_cut_excuses_only_what_it_touched():
+    loop = "losses = []\nfor i in range(500):\n    w = step(w, x)\n    losses.append(i)\n"
+    own = check_cells([START, loop + "np.linspace(0, 1, -5)"], tpu="v5e-1")
+    assert found(own) == {(2, 5, "error", "program-error")}
+    excused = check_cells([START, loop + "np.reshape(losses, (5, 100))"], tpu="v5e-1")
+    assert (excused.verdict, excused.findings) == ("inconclusive", ())
+
+
+def test_a_small_pallas_kernel_gives_its_true_result():
+    kernel = """from jax.experimental import pallas as pl
+def add_one(source, target):
+    target[...] = source[...] + 1
+block, rows = pl.BlockSpec((8, 128), lambda i: (i, 0)), jnp.ones((32, 128))
+shape = jax.ShapeDtypeStruct(rows.shape, rows.dtype)
+call = pl.pallas_call(add_one, shape, grid=(4,), in_specs=[block], out_specs=block)
+assert (jax.jit(call)(rows) == 2).all() and (call(rows) == 2).all()
+"""
+    report = check_cells([START, kernel], tpu="v5e-1")
+    assert (report.verdict, found(report), stops(report), messages(report, "numerics")) == ("ready", set(), [], [])

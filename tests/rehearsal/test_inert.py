@@ -1,0 +1,59 @@
+import argparse
+
+import numpy as np
+import pytest
+
+from tpuready.rehearsal.data import inert
+from tpuready.rehearsal.failures import Unavailable
+
+
+@pytest.fixture
+def module(new_session):
+    def make(name):
+        made = inert.Module(name)
+        inert.fill(new_session(), made)
+        return made
+
+    return make
+
+
+def test_a_progress_bar_gives_its_items(module):
+    tqdm = module("tqdm")
+    bar = tqdm.tqdm("abc", desc="letters")
+    bar.set_postfix(loss=1.0)
+    with tqdm.auto.trange(2, 5) as numbers:
+        assert (list(bar), list(numbers)) == (["a", "b", "c"], [2, 3, 4])
+
+
+def test_plotting_code_runs_through(module):
+    plt = module("matplotlib.pyplot")
+    _, (left, right) = plt.subplots(1, 2)
+    left.set_ylim(0, right.get_ylim()[1] * 1.1)
+    assert list(left.flat) == [] and f"{left:.2f}" == "<Inert matplotlib>"
+
+
+def test_decorators_and_base_classes_keep_the_programs_code(module):
+    mlflow = module("mlflow")
+
+    class Callback(mlflow.keras.MlflowCallback):
+        @mlflow.trace(name="x")
+        def work(self):
+            return 3
+
+    assert Callback(every=2).work() == 3
+
+
+@pytest.mark.parametrize("config", [{"rate": 0.1}, argparse.Namespace(rate=0.1)])
+def test_a_tracker_gives_back_the_settings_that_it_was_given(module, config):
+    wandb = module("wandb")
+    run = wandb.init(project="demo", config=config)
+    wandb.config.batch = 8
+    assert (run.config.rate, wandb.config["batch"], wandb.run is run) == (0.1, 8, True)
+    with pytest.raises(Unavailable, match="sweep"):
+        wandb.config.depth  # noqa: B018
+
+
+@pytest.mark.parametrize("use", [np.asarray, range, float, open, lambda value: value > 3])
+def test_no_value_comes_out_of_an_inert_module(module, use):
+    with pytest.raises(Unavailable, match="seaborn"):
+        use(module("seaborn").load_dataset("iris").values)
