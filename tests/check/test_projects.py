@@ -58,6 +58,14 @@ def test_a_value_from_an_inert_module_grounds_no_finding(use):
     assert (report.verdict, report.findings) == ("inconclusive", ()) and "livelossplot" in report.reason
 
 
+def test_text_that_would_be_downloaded_is_made_up_and_not_left_behind():
+    fetch = "!wget -q https://example.org/a.txt -P data\nimport urllib.request\n"
+    read = "urllib.request.urlretrieve('https://example.org/b.txt', 'b.txt')\nassert open('data/a.txt').read()\n"
+    report = check_cells([START, fetch + read + "assert open('b.txt').read()\nstep(w, x)"], tpu="v5e-1")
+    assert (report.verdict, len(messages(report, "stand-in"))) == ("ready", 2)
+    assert [path.name for path in Path().iterdir()] == ["cells.ipynb"]
+
+
 def test_a_cut_excuses_only_what_it_touched():
     loop = "losses = []\nfor i in range(500):\n    w = step(w, x)\n    losses.append(i)\n"
     own = check_cells([START, loop + "np.linspace(0, 1, -5)"], tpu="v5e-1")

@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tpuready.rehearsal.data import feature_specs, missing_data, names, places, services
+from tpuready.rehearsal.data import feature_specs, fetched, missing_data, names, places, services
 from tpuready.rehearsal.data.tfds import splits
 from tpuready.rehearsal.failures import Unavailable
 
@@ -32,6 +32,28 @@ def test_a_record_file_holds_as_many_records_as_its_name_says(wanted):
     counts = [int(re.search(r"-(\d+)\.", path)[1]) for path in paths]
     assert counts == [names.records_in(path, wanted) for path in paths]
     assert wanted <= sum(counts) < wanted + len(paths)
+
+
+@pytest.mark.parametrize(
+    ("command", "path"),
+    [
+        ("!wget -q URL", "a.txt"),
+        ("!wget -qO plays.txt URL", "plays.txt"),
+        ("!wget --output-document=b.txt 'URL?raw=1'", "b.txt"),
+        ("!curl -LO URL", "a.txt"),
+        ("!curl -s URL > b.txt", "b.txt"),
+        ("!curl URL", None),
+        ("!wget -O - URL", None),
+        ("!curl URL | sh", None),
+        ("!wget URL -O {name}", None),
+        ("!git clone URL", None),
+        ("!wget 'URL", None),
+        ("!", None),
+    ],
+)
+def test_a_download_line_names_its_file(command, path):
+    fetch = fetched.target_of(command.replace("URL", "https://example.org/x/a.txt"))
+    assert (fetch and fetch[1]) == path
 
 
 def test_nothing_is_made_up_for_tables_or_for_what_an_earlier_run_wrote():

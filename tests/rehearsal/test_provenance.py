@@ -26,6 +26,9 @@ def wrapped(main, kind=Exception):
     try: main()
     except kind: raise SystemExit(1)
 class UsageError(Exception): pass
+class Saver:
+    def start(self, path, values): self.path = path
+    def wait(self): save(self.path)
 """
 
 
@@ -79,6 +82,12 @@ def test_what_the_cut_did_not_touch_is_the_programs_own(run, ending):
 )
 def test_what_it_may_have_touched_is_not(run, ending):
     assert not failures.describe(*run(TRAINING + ending)).independent
+
+
+def test_an_error_that_comes_late_is_laid_at_the_call_that_caused_it(run):
+    source = TRAINING + "saver = Saver()\nsaver.start('final', weights)\nsaver.wait()"
+    raised = failures.describe(*run(source))
+    assert raised.independent and raised.stack[-1].line == len(source.splitlines()) - 1
 
 
 def test_a_cut_inside_a_function_touches_what_the_function_returns_or_changes(run):

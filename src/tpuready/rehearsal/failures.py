@@ -42,6 +42,8 @@ def describe(session: Session, error: BaseException) -> Raised:
     if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str):
         name = error.args[0]
     stack = session.code.stack_of(error)
+    if cause := provenance.own_cause(session, error, stack):
+        stack = (*stack[:-1], cause)
     packages = {frames.module_of(frame).partition(".")[0] for frame in passed(error)}
     raised = Raised(
         types=tuple(kind.__name__ for kind in type(error).__mro__[:-1]),
@@ -51,7 +53,7 @@ def describe(session: Session, error: BaseException) -> Raised:
         name=name,
         rehearsal_fault=_rehearsal_fault(error),
         assigned_later=isinstance(error, NameError) and (name is None or _is_assigned(session, name)),
-        independent=provenance.is_independent(session, error, stack),
+        independent=cause is not None,
         frameworks=tuple(title for package, title in session.frameworks.items() if package in packages),
     )
     if isinstance(error, SyntaxError) and error.filename and error.lineno:

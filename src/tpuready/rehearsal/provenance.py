@@ -38,20 +38,36 @@ class _Statement:
     """The names that it sets, or whose values it may change."""
 
 
-def is_independent(session: Session, error: BaseException, stack: Stack) -> bool:
-    """Say whether a library has refused something that would be the same in the real run."""
+def own_cause(session: Session, error: BaseException, stack: Stack) -> Location | None:
+    """Return the line that gave a library what it refused, if that would be the same in the real run."""
     if not stack or not session.departures or not isinstance(error, ValueError | TypeError | NotImplementedError):
-        return False
+        return None
     with deep_trees():
         statements = {
             (source.path, source.cell): list(_statements(source.tree, _lines(session, source.path, source.cell)))
             for source in list(session.code.sources.values())
         }
     touched = _spread([each for group in statements.values() for each in group], _imported(session))
-    failing = _innermost(statements[stack[-1].path, stack[-1].cell], stack[-1])
+    place = stack[-1]
+    neighbours = statements[place.path, place.cell]
+    failing = _innermost(neighbours, place)
     if failing is None:
-        return False
-    return not failing.is_touched or _refuses_a_constant(failing, str(error), touched)
+        return None
+    if not failing.is_touched or _refuses_a_constant(failing, str(error), touched):
+        return place
+    # An object that works in the background, as a checkpointer does, raises when it is next waited for.
+    earlier = (each for each in reversed(neighbours) if each.node.lineno < failing.node.lineno)
+    if owner := _receiver(failing):
+        request = next((each for each in earlier if _receiver(each) == owner), None)
+        if request and _refuses_a_constant(request, str(error), touched):
+            return Location(place.path, request.node.lineno, place.cell)
+    return None
+
+
+def _receiver(statement: _Statement) -> str | None:
+    """Return the object whose method a statement calls."""
+    function = getattr(getattr(statement.node, "value", None), "func", None)
+    return ast.unparse(function.value) if isinstance(function, ast.Attribute) else None
 
 
 def _lines(session: Session, path: str, cell: int | None) -> set[int]:

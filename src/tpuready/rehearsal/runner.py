@@ -5,6 +5,7 @@ import __future__
 import ast
 import asyncio
 import builtins
+import contextlib
 import importlib.machinery
 import inspect
 import linecache
@@ -118,6 +119,9 @@ class Runner:
                 continue
             place = Location(self._program.path, statement.lineno, cell.number)
             self._session.emit(Position(place))
+            for prepare in self._session.before_statement:
+                with contextlib.suppress(OSError):  # the program then finds that the file is missing
+                    prepare(place)
             try:
                 self._execute(statement, name)
             except SystemExit:

@@ -38,6 +38,8 @@ class Session:
         """The name of each framework that can be rehearsed, by its package."""
         self.describers: list[Describer] = []
         """Each adds what it knows of an exception that the program did not catch."""
+        self.before_statement: list[Callable[[Location], None]] = []
+        """Each is told of the program's next statement at the top level."""
         self.at_end: list[Callable[[], None]] = []
         """Work that is put off until the program is over, so that the program cannot notice it."""
         self.departures: set[Location] = set()

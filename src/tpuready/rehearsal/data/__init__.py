@@ -3,6 +3,7 @@
 from tpuready.rehearsal.data import (
     buckets,
     downloads,
+    fetched,
     hub,
     listings,
     missing_data,
@@ -18,7 +19,7 @@ from tpuready.rehearsal.session import Session
 def install(session: Session) -> None:
     """Arrange for each library to be patched when the program imports it. Call this after the guard is active."""
     # A later patch lies outside an earlier one, so listings and readers still see a bucket's own name.
-    for part in (buckets, listings, readers, downloads, modules, tfds, hub, missing_data, tools):
+    for part in (buckets, listings, readers, downloads, fetched, modules, tfds, hub, missing_data, tools):
         part.install(session)
     for source, _ in session.job.maps:
         if not source.startswith("http"):
