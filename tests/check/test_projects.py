@@ -52,10 +52,21 @@ def test_a_module_runs_in_its_package_with_its_tools_and_what_never_ran_is_liste
     assert as_script.verdict == "inconclusive" and "-m project.train" in as_script.reason
 
 
-@pytest.mark.parametrize("use", ["jnp.ones(4) @ livelossplot.values", "len(livelossplot.rows())"])
+@pytest.mark.parametrize("use", ["jnp.ones(4) @ livelossplot.values", "np.stack([row for row in livelossplot.rows()])"])
 def test_a_value_from_an_inert_module_grounds_no_finding(use):
     report = check_cells([START + "step(w, x)", f"import livelossplot\n{use}"], tpu="v5e-1")
     assert (report.verdict, report.findings) == ("inconclusive", ()) and "livelossplot" in report.reason
+
+
+def test_an_inert_callback_goes_through_fit(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    program = """import keras, numpy as np
+from wandb.integration.keras import WandbMetricsLogger
+model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4)])
+model.compile("sgd", "mse")
+model.fit(np.ones((32, 4)), np.ones((32, 4)), epochs=9, callbacks=[WandbMetricsLogger(log_freq=5)])
+"""
+    assert check_cells([program], tpu="v5e-1").verdict == "ready"
 
 
 def test_text_that_would_be_downloaded_is_made_up_and_not_left_behind():

@@ -120,6 +120,44 @@ start = saved = logged = time.time()
     assert rehearsed == [("log",), ("save", True)] and steps == 4
 
 
+SOURCES = {
+    "generator": "def rows():\n at = 0\n while at < 900:\n  yield at\n  at += 3\n",
+    "iterator": """
+class rows:
+    at = -3
+    def __iter__(self): return self
+    def __next__(self):
+        self.at += 3
+        if self.at >= 900: raise StopIteration
+        return self.at
+""",
+}
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_a_source_of_data_keeps_its_own_count(compare, name):
+    loops = "for epoch in 'ab':\n for i, at in enumerate(rows()):\n  step()\n  if i == 99: rare(i, at)\n rare(i, at)"
+    real, rehearsed, _ = compare(SOURCES[name] + loops)
+    assert set(rehearsed) == set(real) and rehearsed[-1] == real[-1]
+
+
+def test_a_place_that_another_method_resets_is_not_moved_past_the_data(compare):
+    source = """
+class Loader:
+    at = 0
+    def reset(self): self.at = 0
+    def take(self):
+        self.at += 1
+        if self.at == 50: self.reset()
+        return self.at
+loader = Loader()
+for i in range(5000):
+    step()
+    rare(loader.take() < 50)
+"""
+    assert set(compare(source)[1]) == {(True,)}
+
+
 def test_a_loop_of_few_turns_may_end_before_an_interval(compare):
     source = "import time\nlast = time.time()\nfor i in range(20):\n step()\n if time.time() - last > 60: rare()"
     assert compare(source)[1] == []

@@ -10,9 +10,9 @@ from tpuready.records.tensors import Shape, Stage, TensorInfo
 
 Stack = tuple[Location, ...]
 """The user's own frames, outermost first."""
-Deviation = Literal["cut", "skipped", "data", "values", "sample", "weights"]
+Deviation = Literal["cut", "skipped", "data", "values", "sample", "weights", "inert"]
 """How the rehearsal left the real run: a loop cut short, a step not executed, made-up data, made-up values in the real
-shapes, a sample of the real data, or random weights in place of trained ones."""
+shapes, a sample of the real data, random weights in place of trained ones, or an inert module's answer."""
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,7 @@ class Forecast:
         self._counts: dict[int, _Count] = {}
         self._earlier_counts: dict[int, _Count] = {}
         self._strides: dict[int, int] = {}
+        self._of_iterator: set[int] = set()
         self._visited: set[Test] = set()
         self._visits = 0
         self._is_catching_up = False
@@ -113,6 +114,9 @@ class Forecast:
 
     def skip_to(self, turn: int) -> dict[int, int]:
         """Leave turns out, and return what each counter has missed. It adds that the next time that it counts."""
+        # A counter that has moved since the last turn belongs to the loop's iterator, which leaves nothing out.
+        self._of_iterator.update(self._counts)
+        self._strides = {each: stride for each, stride in self._strides.items() if each not in self._of_iterator}
         missed = {counter: stride * (turn - self.turn) for counter, stride in self._strides.items()}
         self._is_catching_up = turn > self.turn and self.has_counters
         self.turn = turn

@@ -21,6 +21,8 @@ class Rewriter(ast.NodeTransformer):
         self._probed: set[ast.AST] = set()
         self._blocks: list[ast.AST] = []
         """The loops and functions around the node that is visited."""
+        self._set_later: set[str] = set()
+        """The attributes that a function other than `__init__` sets."""
         self._times: set[str] = set()
         """The names that have been given a time or a span of time, in seconds."""
 
@@ -83,15 +85,22 @@ class Rewriter(ast.NodeTransformer):
         self._blocks.pop()
         return node
 
-    visit_For = visit_FunctionDef = visit_AsyncFunctionDef = _visit_block
+    visit_For = visit_AsyncFunctionDef = _visit_block
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        """A generator is a source of data, whose place in that data is its own affair."""
+        is_generator = any(isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node))
+        return node if is_generator else self._visit_block(node)
+
+    def visit_Module(self, node: ast.Module) -> ast.AST:
+        methods = (each for each in ast.walk(node) if isinstance(each, ast.FunctionDef) and each.name != "__init__")
+        self._set_later = {name for method in methods for name in _assigned(method) if "." in name}
+        return self.generic_visit(node)
 
     def _is_reset(self, target: ast.expr) -> bool:
-        """A counter that its own loop or function also sets may never reach what the skipped turns would add up to."""
+        """A counter that is also set anew may never reach what the turns that were left out would add up to."""
         name = ast.unparse(target)
-        assignments = (node for node in ast.walk(self._blocks[-1]) if isinstance(node, ast.Assign))
-        return any(
-            _is_plain(each) and ast.unparse(each) == name for node in assignments for each in ast.walk(node.targets[0])
-        )
+        return name in self._set_later or name in _assigned(self._blocks[-1])
 
     def _probe(self, node: ast.expr, **traits: Any) -> None:
         number = len(self._probes.tests)
@@ -106,6 +115,12 @@ class Rewriter(ast.NodeTransformer):
             else:
                 node.left = _call("value", number, node.left)
             node.comparators[0] = _call("limit", number, node.comparators[0])
+
+
+def _assigned(node: ast.AST) -> Iterator[str]:
+    """Yield the targets of the plain assignments inside a node."""
+    targets = (target for each in ast.walk(node) if isinstance(each, ast.Assign) for target in each.targets)
+    return (ast.unparse(part) for target in targets for part in ast.walk(target) if _is_plain(part))
 
 
 def _probe_remainder(node: ast.BinOp, number: int, is_last: bool) -> None:

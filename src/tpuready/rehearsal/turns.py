@@ -29,6 +29,7 @@ class Turns:
         self._steps, self._new_steps = loops.steps, loops.new_steps
         self._latest_was_new = False
         self._has_begun = False
+        self._has_visited_last = False
         # Steps of the main thread must not cut the loops of a thread that loads data meanwhile.
         self._may_cut = threading.current_thread() is threading.main_thread()
 
@@ -69,9 +70,10 @@ class Turns:
         has_begun, self._has_begun = self._has_begun, True
         if not has_begun or not self.ran_step() or not self.enough:
             return True
-        visit = self.forecast.next_visit() if self.forecast.has_counters else None
-        if visit is None and self.forecast.has_counters:
-            visit = self.forecast.last_turn()
+        may_visit = self.forecast.has_counters and not self._has_visited_last
+        visit = self.forecast.next_visit() if may_visit else None
+        if visit is None and may_visit:
+            visit, self._has_visited_last = self.forecast.last_turn(), True
         if visit != self.number:
             self._loops.say_cut(self._session.code.here())
         if visit is None:

@@ -80,6 +80,8 @@ def possible_cause(evidence: Evidence, raised: Raised) -> Gap | None:
         cause = "the failure before it"
     elif unreal := evidence.unreal_data(raised) or evidence.made_up(raised, weights=True):
         cause = f"data or weights that are not the real ones; {unreal.remedy}"
+    elif all(gap.deviation == "inert" for gap in deviations):
+        cause = f"the inert module that took the place of {deviations[0].remedy}"
     else:
         cause = "the loops that were cut short or the steps that were not run; make the code after them allow for that"
     place = evidence.place(raised.stack)

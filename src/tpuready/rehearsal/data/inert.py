@@ -14,6 +14,7 @@ from tpuready.rehearsal.session import Session
 TRACKERS = {"wandb", "mlflow", "neptune", "comet_ml", "clearml", "aim", "trackio", "swanlab", "dvclive", "codecarbon"}
 """These are replaced even where they are installed, since they would sign in and send."""
 _PROGRESS = {"tqdm", "alive_progress", "fastprogress", "progressbar"}
+_BARS = {"tqdm", "tqdm_notebook", "alive_it", "progress_bar", "master_bar", "progressbar"}
 _DISPLAYS = {
     *("matplotlib", "mpl_toolkits", "seaborn", "plotly", "bokeh", "altair", "livelossplot", "visualkeras", "wordcloud"),
     *("missingno", "scikitplot", "treescope", "ipywidgets", "tensorboardX", "loguru", "coloredlogs", "jax_smi"),
@@ -25,6 +26,8 @@ class Inert:
     """Takes every call and does nothing. Asked for a real value, it ends the check without blaming the program."""
 
     _package = "a package"
+    _session: Session | None = None
+    _name = ""
     _items: Any = None
     """What a progress bar was wrapped around."""
 
@@ -32,32 +35,50 @@ class Inert:
         """The program's subclasses pass on their arguments."""
 
     def _another(self, *args: Any, **kwargs: Any) -> "Inert":
-        return inert(self._package)
+        return inert(self._session, self._package)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") and not name.startswith("_implements_"):  # Keras 2 asks that of its callbacks
             raise AttributeError(name)
         if name == "trange":
-            return lambda *numbers, **options: self(range(*numbers))
-        return self._another()
+            return lambda *numbers, **options: self.tqdm(range(*numbers))
+        member = self._another()
+        member._name = name
+        return member
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if len(args) == 1 and not kwargs and isinstance(args[0], types.FunctionType | type):
             return args[0]  # a decorator
         result = self._another()
-        if self._package in _PROGRESS:
+        if self._package in _PROGRESS and self._name in _BARS:
             result._items = args[0] if args else kwargs.get("iterable")
         return result
 
     def __iter__(self) -> Iterator[Any]:
         if self._items is not None:
             return iter(self._items)
-        return iter([self._another() for _ in range(_names_to_fill(sys._getframe(1)))])
+        if not (count := _names_to_fill(sys._getframe(1))):
+            self._say_guessed()
+        return iter([self._another() for _ in range(count)])
+
+    def _say_guessed(self) -> None:
+        if self._session:
+            self._session.gap(GapCode.MADE_UP, "", "inert", f"{self._package}; {advice(self._package)}")
+
+    def __eq__(self, other: object) -> bool:
+        self._say_guessed()
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def __instancecheck__(self, value: object) -> bool:
+        return isinstance(value, Inert)
 
     def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
         return (Inert,)
 
     def __bool__(self) -> bool:
+        self._say_guessed()
         return False
 
     def __exit__(self, *error: Any) -> None:
@@ -82,10 +103,10 @@ class Inert:
     __array__ = __index__ = __float__ = __fspath__ = __lt__ = __le__ = __gt__ = __ge__ = _no_value
 
 
-def inert(package: str) -> Inert:
+def inert(session: Session | None, package: str) -> Inert:
     """Make an inert object that knows its package."""
     made = Inert()
-    made._package = package
+    made._session, made._package = session, package
     return made
 
 
@@ -132,18 +153,19 @@ class Module(types.ModuleType):
     __all__: list[str] = []  # noqa: RUF012
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(inert(self.__name__.partition(".")[0]), name)
+        return getattr(inert(vars(self).get("_session"), self.__name__.partition(".")[0]), name)
 
 
 def fill(session: Session, module: Module) -> None:
     """List a package as replaced, and give a tracker what programs read back from it."""
+    vars(module).update(_session=session)
     if "." in module.__name__:
         return
     why = "logs nowhere in a check" if module.__name__ in TRACKERS else "is not installed"
     session.gap(GapCode.MADE_UP, f"{module.__name__} {why}, and was replaced by a module that does nothing")
     if module.__name__ not in ("wandb", "trackio", "swanlab"):
         return
-    run, settings = inert(module.__name__), _Settings()
+    run, settings = inert(session, module.__name__), _Settings()
     vars(run).update(config=settings, name="rehearsal", id="rehearsal", dir=tempfile.gettempdir(), step=0)
 
     def init(*args: Any, config: Any = None, **options: Any) -> Inert:

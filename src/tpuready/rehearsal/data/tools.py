@@ -37,7 +37,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         importer = modules.importer()
         if importer is None or (place := self._session.code.locate(importer)) is None:
             return False
-        others = (finder for finder in sys.meta_path if finder is not self)
+        others = (finder for finder in sys.meta_path if not type(finder).__module__.startswith("tpuready."))
         if found := next(filter(None, (finder.find_spec(name, None) for finder in others)), None):
             # A folder without code, as a tracker leaves one for its logs, is no package. The user's own module is.
             is_installed = {"site-packages", "dist-packages"} & set(re.split(r"[/\\]", found.origin or ""))
@@ -72,6 +72,8 @@ def _describe(error: BaseException, raised: Raised) -> Raised:
     """Hold nothing against the program that an inert object is part of."""
     replaced = [name for name in sorted(inert.PACKAGES) if isinstance(sys.modules.get(name), inert.Module)]
     named = [name for name in replaced if re.search(rf"\b{name}\b", raised.message)]
+    if "tqdm" in replaced and (raised.name or "").startswith("progress_"):  # the methods that tqdm adds to pandas
+        named = ["tqdm"]
     is_involved = named or "Inert" in raised.message or isinstance(getattr(error, "obj", None), inert.Inert)
     if raised.rehearsal_fault or not replaced or not is_involved:
         return raised
