@@ -69,6 +69,24 @@ model.fit(np.ones((32, 4)), np.ones((32, 4)), epochs=9, callbacks=[WandbMetricsL
     assert check_cells([program], tpu="v5e-1").verdict == "ready"
 
 
+@pytest.mark.parametrize("legacy_keras", [False, True])
+def test_a_callback_meets_the_epochs_of_its_rare_branches(legacy_keras):
+    program = """import tensorflow as tf, numpy as np
+seen = []
+class Rare(tf.keras.callbacks.Callback):
+    calls = 0
+    def on_epoch_end(self, epoch, logs):
+        self.calls += 1
+        if (epoch + 1) % 40 == 0: seen.append((epoch, float(logs["loss"]) >= 0))
+        if self.calls == 70: seen.append(epoch)
+model = tf.keras.Sequential([tf.keras.Input((4,)), tf.keras.layers.Dense(4)])
+model.compile("sgd", "mse")
+history = model.fit(np.ones((32, 4)), np.ones((32, 4)), epochs=90, callbacks=[Rare()])
+raise SystemExit(f"{seen} of {len(history.history['loss'])}")
+"""
+    assert "[(39, True), 69] of 90" in check_cells([program], legacy_keras=legacy_keras).unchecked[0].message
+
+
 def test_text_that_would_be_downloaded_is_made_up_and_not_left_behind():
     fetch = "!wget -q https://example.org/a.txt -P data\nimport urllib.request\n"
     read = "urllib.request.urlretrieve('https://example.org/b.txt', 'b.txt')\nassert open('data/a.txt').read()\n"

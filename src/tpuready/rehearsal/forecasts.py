@@ -88,6 +88,10 @@ class Forecast:
     def has_counters(self) -> bool:
         return bool(self._strides)
 
+    @property
+    def has_open_tests(self) -> bool:
+        return any(test.is_wanted for test in self._readings)
+
     def read(self, test: Test, value: int, modulus: int | None, limit: Any) -> None:
         """Note a comparison."""
         readings = self._readings.setdefault(test, [])

@@ -64,6 +64,11 @@ class Probes(Part):
     def clock(self, seconds: Any) -> Any:
         return seconds + self._seconds_left_out if type(seconds) is float else seconds
 
+    def skip(self, forecast: Forecast, turn: int) -> None:
+        """Make `turn` a loop's next one, and note what its counters have missed."""
+        for counter, missed in forecast.skip_to(turn).items():
+            self.missed[counter] = self.missed.get(counter, 0) + missed
+
     def let_time_pass(self, forecast: Forecast) -> bool:
         """Put the program's clock forward past a loop's intervals, and say whether any was still to come."""
         waits = {test: wait for test, wait in forecast.waits.items() if test.is_wanted and test not in self._waited}

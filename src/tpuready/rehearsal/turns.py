@@ -62,8 +62,7 @@ class Turns:
         """Make `turn` the next one, with the counters that the loop's tests depend on."""
         if turn - self.number >= _LONG_SKIP:
             self._probes.let_time_pass(self.forecast)
-        for counter, missed in self.forecast.skip_to(turn).items():
-            self._probes.missed[counter] = self._probes.missed.get(counter, 0) + missed
+        self._probes.skip(self.forecast, turn)
 
     def again(self) -> bool:
         """Say whether a `while` loop whose condition holds may take another turn. Only counters tell it its turn."""

@@ -1,7 +1,6 @@
 """Telling a failure of the program from one that the rehearsal may have caused."""
 
 import re
-from pathlib import PurePath
 
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, Raised
@@ -41,7 +40,7 @@ def outside_cause(evidence: Evidence, raised: Raised) -> Gap | None:
     if "ImportError" in types and re.search(r"pip install|[Yy]ou must install|requires", raised.message):
         return stopped(GapCode.MISSING_PACKAGE, gist(raised.message))
     if "ImportError" in types and "no known parent package" in raised.message:
-        name = ".".join(PurePath(evidence.path).with_suffix("").parts[-2:])
+        name = ".".join(re.split(r"[/\\]", evidence.path.removesuffix(".py"))[-2:])
         why = f"it has a relative import, so it must be started as a module, as in `tpuready check -m {name}`"
         return stopped(GapCode.STOPPED, why)
     if types & _NO_SERVICE:

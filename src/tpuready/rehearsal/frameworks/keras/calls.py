@@ -9,6 +9,7 @@ from typing import Any
 from tpuready.records.findings import Stage
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Feed, Stack
+from tpuready.rehearsal.frameworks.keras.rare_epochs import RareEpochs
 from tpuready.rehearsal.loops import Loops
 from tpuready.rehearsal.session import Part, Session
 
@@ -26,6 +27,7 @@ class Call:
     epochs: int = 1
     last_epoch: tuple[int, int] | None = None
     """The number of the last epoch that runs, and the number that callbacks are told."""
+    rare_epochs: RareEpochs | None = None
     feeds: int = 0
     rows: tuple[int, int] | None = None
     """How many rows are fed, and how many the real call would feed."""
@@ -93,11 +95,18 @@ class Calls(Part):
         finally:
             self._calls.pop()
 
-    def _with_real_epoch(self, event: Any, callbacks: Any, epoch: int, *args: Any, **kwargs: Any) -> Any:
+    def _with_real_epoch(self, event: Any, callbacks: Any, epoch: int, logs: Any = None) -> None:
         call = self.current
-        if call and call.last_epoch and epoch == call.last_epoch[0]:
-            epoch = call.last_epoch[1]
-        return event(callbacks, epoch, *args, **kwargs)
+        if not call or not call.last_epoch or not call.rare_epochs:
+            event(callbacks, epoch, logs)
+        elif epoch == call.last_epoch[0]:
+            event(callbacks, call.last_epoch[1], logs)
+        else:
+            with call.rare_epochs.watching():
+                event(callbacks, epoch, logs)
+            if event.__name__ == "on_epoch_end" and not call.model.stop_training:
+                call.rare_epochs.visit(callbacks.callbacks, logs or {})
+                call.model.stop_training = False  # logs that do not improve are no reason to stop
 
 
 def _short_fit(session: Session, fit: Any, given: inspect.BoundArguments, call: Call) -> Any:
@@ -120,6 +129,7 @@ def _short_fit(session: Session, fit: Any, given: inspect.BoundArguments, call: 
     if validations:
         arguments["validation_freq"] = 1
     call.last_epoch = (epochs.start + _EPOCHS - 1, epochs[-1])
+    call.rare_epochs = RareEpochs(session, epochs)
     history = fit(*given.args, **given.kwargs)
     if len(getattr(history, "epoch", ())) == _EPOCHS:
         history.epoch = list(epochs)
