@@ -42,6 +42,7 @@ def rehearsals(step):
         [seen.CalledBack(step, OPERATION)],
         [seen.Placed(step, (0,), False)],
         [seen.Unjitted((FIT,))],
+        [seen.NotTaken(at(4), 6), seen.Ended()],
         [seen.Indivisible(step, 20, 20, False, "")],
         [seen.Scaling(step, 4, 8.0, 1.0, LAYER)],
         [seen.Scaling(step, 4, 1 / 8, 1.0, LAYER, divisors=(8.0,))],
