@@ -23,7 +23,7 @@ def messages(report, code):
 def test_a_fault_in_a_rare_branch_is_found():
     loop = "for i in range(10**6):\n    w = step(w, x)\n    if i % 5000 == 4999:\n        step(w, jnp.ones((8, 5)))"
     report = check_cells([START, loop], tpu="v5e-1")
-    assert (report.verdict, [each.code for each in report.findings]) == ("blocked", ["program-error"])
+    assert (report.verdict, [each.code for each in report.findings]) == ("blocked", ["shape-mismatch"])
 
 
 def test_a_module_runs_in_its_package_with_its_tools_and_what_never_ran_is_listed():
