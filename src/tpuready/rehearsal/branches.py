@@ -9,6 +9,7 @@ from tpuready.records.observations import NotCalled, NotTaken
 from tpuready.rehearsal.session import Part, Session
 
 _RUNTIME = "__tpuready_taken__"
+_WITH_WORKERS = {"multiprocessing", "concurrent", "joblib", "dask", "ray", "torch", "grain", "datasets"}
 
 
 class Branches(Part):
@@ -53,10 +54,19 @@ class Branches(Part):
         for index, arm in enumerate(self._arms):
             if arm and index not in self._taken and index ^ 1 in self._taken:
                 self._session.emit(arm)
+        if self._may_use_workers():
+            return
         converted = self._converted_lines()
         for number, body in self._functions.items():
             if number not in self._taken and not any(map(body.holds, converted)):
                 self._session.emit(body)
+
+    def _may_use_workers(self) -> bool:
+        """Say whether a function may have run in another process, whose marks are not seen."""
+        nodes = [node for tree in self._session.code.trees() for node in ast.walk(tree)]
+        modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+        modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+        return any(module.partition(".")[0] in _WITH_WORKERS for module in modules)
 
     def _converted_lines(self) -> set[Location]:
         """Return the lines from which a framework wrote code of its own, which runs without the marks."""
