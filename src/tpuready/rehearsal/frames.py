@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
 from tpuready.records.findings import Location
@@ -107,6 +108,22 @@ def entries(trace: TracebackType | None) -> Iterator[TracebackType]:
     while trace is not None:
         yield trace
         trace = trace.tb_next
+
+
+def is_main_thread() -> bool:
+    """Say whether the caller runs in the main thread."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def is_installed(file: str | Path) -> bool:
+    """Say whether a file belongs to an installed package, and so is not the user's."""
+    return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+def called_name(node: ast.AST) -> str:
+    """Return the last name of the function that a call calls, or "" for any other node."""
+    function = node.func if isinstance(node, ast.Call) else None
+    return getattr(function, "attr", None) or getattr(function, "id", "")
 
 
 def module_of(frame: FrameType) -> str:

@@ -14,7 +14,7 @@ from typing import Any
 from tpuready.program.syntax import deep_trees, parse_file
 from tpuready.rehearsal import probes, probing
 from tpuready.rehearsal.branches import Branches
-from tpuready.rehearsal.frames import SourceFile
+from tpuready.rehearsal.frames import SourceFile, is_installed
 from tpuready.rehearsal.loops import Loops
 from tpuready.rehearsal.session import Session
 
@@ -163,7 +163,7 @@ class OwnModules(importlib.abc.MetaPathFinder):
         return spec
 
     def _shown(self, file: Path) -> str | None:
-        if {"site-packages", "dist-packages"} & set(file.parts):
+        if is_installed(file):
             return None
         for folder, shown in self._folders.items():
             inside_python = any(file.is_relative_to(p) and not folder.is_relative_to(p) for p in self._installed)

@@ -1,10 +1,10 @@
 """Passing what the program compares, counts and reads from the clock to the loops that it is in."""
 
 import math
-import threading
 from typing import Any
 
 from tpuready.rehearsal.forecasts import COMPARISONS, Forecast, Test
+from tpuready.rehearsal.frames import is_main_thread
 from tpuready.rehearsal.session import Part, Session
 
 RUNTIME = "__tpuready_probes__"
@@ -30,7 +30,7 @@ class Probes(Part):
         return Unwatched, ()
 
     def value(self, test: int, value: Any) -> Any:
-        if self.forecasts and _is_main_thread():
+        if self.forecasts and is_main_thread():
             self._operands[test] = [value if self.tests[test].reads_clock else _whole(value), None]
         return value
 
@@ -42,7 +42,7 @@ class Probes(Part):
         return modulus
 
     def limit(self, number: int, limit: Any) -> Any:
-        if number not in self._operands or not _is_main_thread():
+        if number not in self._operands or not is_main_thread():
             return limit
         value, modulus = self._operands.pop(number)
         test = self.tests[number]
@@ -77,7 +77,7 @@ class Probes(Part):
         return bool(waits)
 
     def count(self, counter: int, old: Any, added: Any) -> Any:
-        if (self.forecasts or self.missed) and type(old) is int and type(added) is int and _is_main_thread():
+        if (self.forecasts or self.missed) and type(old) is int and type(added) is int and is_main_thread():
             added += self.missed.pop(counter, 0)
             for forecast in self.forecasts:
                 forecast.count(counter, old, added)
@@ -97,10 +97,6 @@ class Unwatched:
 
     def count(self, counter: int, old: Any, added: Any) -> Any:
         return added
-
-
-def _is_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
 
 
 def _whole(value: Any) -> int | None:

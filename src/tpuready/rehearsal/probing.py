@@ -7,6 +7,7 @@ from typing import Any
 
 from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.forecasts import COMPARISONS, Test
+from tpuready.rehearsal.frames import called_name
 from tpuready.rehearsal.probes import RUNTIME, Probes
 from tpuready.rehearsal.session import Session
 
@@ -136,18 +137,12 @@ def _method(name: str) -> ast.expr:
     return ast.Attribute(ast.Name(RUNTIME, ast.Load()), name, ast.Load())
 
 
-def _called(node: ast.AST) -> str:
-    """Return the last name of the function that a call calls."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return getattr(function, "attr", None) or getattr(function, "id", "")
-
-
 def _is_clock(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and _called(node) in _CLOCKS and not node.args and not node.keywords
+    return isinstance(node, ast.Call) and called_name(node) in _CLOCKS and not node.args and not node.keywords
 
 
 def _is_exit(node: ast.AST) -> bool:
-    return _called(node) in ("exit", "_exit", "quit")
+    return called_name(node) in ("exit", "_exit", "quit")
 
 
 def _parts(test: ast.expr) -> Iterator[ast.expr]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from tpuready.program.syntax import deep_trees
 from tpuready.records.findings import Location
 from tpuready.records.observations import Stack
+from tpuready.rehearsal.frames import called_name
 from tpuready.rehearsal.session import Session
 
 _READS = re.compile(
@@ -97,8 +98,7 @@ def _statements(
 
 def _reads_outside(node: ast.AST) -> bool:
     """A file may be made up, or written by a loop that was cut."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return bool(_READS.search(getattr(function, "attr", None) or getattr(function, "id", "")))
+    return bool(_READS.search(called_name(node)))
 
 
 def _imported(session: Session) -> set[str]:

@@ -1,10 +1,10 @@
 """Following one entry into a loop: how many turns have trained, and which turn comes next."""
 
-import threading
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from tpuready.rehearsal.forecasts import Forecast
+from tpuready.rehearsal.frames import is_main_thread
 from tpuready.rehearsal.probes import Probes
 from tpuready.rehearsal.sampling import FIRST_BATCHES
 from tpuready.rehearsal.session import Session
@@ -31,7 +31,7 @@ class Turns:
         self._has_begun = False
         self._has_visited_last = False
         # Steps of the main thread must not cut the loops of a thread that loads data meanwhile.
-        self._may_cut = threading.current_thread() is threading.main_thread()
+        self._may_cut = is_main_thread()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Uncut, ()

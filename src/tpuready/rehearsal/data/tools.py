@@ -14,6 +14,7 @@ from typing import Any
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Raised
 from tpuready.rehearsal.data import inert, modules
+from tpuready.rehearsal.frames import is_installed
 from tpuready.rehearsal.session import Session
 
 _LOGINS = {"huggingface_hub": ("login", "notebook_login", "interpreter_login"), "kagglehub": ("login",)}
@@ -40,8 +41,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         others = (finder for finder in sys.meta_path if not type(finder).__module__.startswith("tpuready."))
         if found := next(filter(None, (finder.find_spec(name, None) for finder in others)), None):
             # A folder without code, as a tracker leaves one for its logs, is no package. The user's own module is.
-            is_installed = {"site-packages", "dist-packages"} & set(re.split(r"[/\\]", found.origin or ""))
-            return name in inert.TRACKERS and (found.origin is None or bool(is_installed))
+            return name in inert.TRACKERS and (found.origin is None or is_installed(found.origin))
         return not modules.is_guarded(self._session.code.tree_at(place), place.line)
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
