@@ -2,7 +2,6 @@ import ast
 import dataclasses
 import importlib
 import os
-import pickle
 import subprocess
 import sys
 import typing
@@ -80,38 +79,4 @@ def test_every_type_that_a_report_holds_is_exported():
 
 def test_importing_the_package_loads_none_of_its_parts():
     loaded = python("import sys, tpuready; print(*sys.modules)")
-    assert {name for name in loaded if name.startswith(("tpuready", "numpy"))} == {"tpuready", "tpuready.moved_modules"}
-
-
-@pytest.mark.parametrize(
-    ("released", "home"),
-    [
-        ("errors", "records.errors"),
-        ("findings", "records.findings"),
-        ("images", "train.images"),
-        ("images.folder", "train.images.folder"),
-        ("recipes.samples", "train.recipes.samples"),
-        ("training.hardware", "train.training.hardware"),
-    ],
-)
-def test_a_released_path_gives_the_very_same_module(released, home):
-    code = f"import tpuready.{released} as a, tpuready.{home} as b; print(a is b, a.__name__, a.__spec__.name)"
-    assert python(code) == ["True", f"tpuready.{home}", f"tpuready.{home}"]
-
-
-def test_a_released_module_is_an_attribute_of_the_package():
-    assert python("import tpuready; print(tpuready.images.Augment is tpuready.Augment)") == ["True"]
-
-
-def test_a_misspelled_module_below_a_released_path_is_not_found():
-    with pytest.raises(ModuleNotFoundError, match=r"tpuready\.images\.foldre"):
-        importlib.import_module("tpuready.images.foldre")
-
-
-def test_a_pickle_that_release_0_1_0_wrote_loads():
-    report, augment = pickle.loads((Path(__file__).parent / "report/report-0.1.0.pickle").read_bytes())
-    finding = tpuready.Finding(tpuready.Code.REMOVED_API, "error", "gone", "", tpuready.Location("a.py", 1))
-    step = tpuready.Step("train_step", (tpuready.TensorInfo((8, 4), "float32"),), True, 100, 200)
-    gap = tpuready.Unchecked(tpuready.GapCode.CUT, "short")
-    assert report == tpuready.Report("blocked", "v5e-8", None, (finding,), (step,), (gap,))
-    assert augment == tpuready.Augment(rotation=20)
+    assert {name for name in loaded if name.startswith(("tpuready", "numpy"))} == {"tpuready"}

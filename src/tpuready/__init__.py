@@ -3,8 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tpuready import moved_modules
-
 __version__ = "0.1.0"
 
 __all__ = [
@@ -46,20 +44,18 @@ if TYPE_CHECKING:
         InputCost,
         LineTime,
         LiveTensor,
-        Location,
         MemoryParts,
         Related,
         Report,
         RunTime,
         Severity,
-        Shape,
-        Stage,
         Step,
-        TensorInfo,
         Unchecked,
         Verdict,
     )
     from tpuready.records.gaps import GapCode
+    from tpuready.records.location import Location
+    from tpuready.records.tensors import Shape, Stage, TensorInfo
     from tpuready.train.images import Augment, Batch, ImageFolder
     from tpuready.train.recipes.samples import sample_images
     from tpuready.train.training.hardware import Hardware, connect
@@ -74,6 +70,10 @@ else:
         "GapCode": "records.gaps",
         "Hardware": "train.training.hardware",
         "ImageFolder": "train.images",
+        "Location": "records.location",
+        "Shape": "records.tensors",
+        "Stage": "records.tensors",
+        "TensorInfo": "records.tensors",
         "Trainer": "train.training.trainer",
         "UsageError": "records.errors",
         "check": "api",
@@ -86,8 +86,6 @@ else:
         if name in __all__:
             home = _HOMES.get(name, _HOME_OF_THE_REST)
             return getattr(import_module(f"tpuready.{home}"), name)
-        if f"tpuready.{name}" in moved_modules.MOVED:
-            return import_module(f"tpuready.{name}")
         raise AttributeError(f"module 'tpuready' has no attribute {name!r}")
 
 
@@ -98,6 +96,3 @@ def load_ipython_extension(shell: Any) -> None:
 
 def __dir__() -> list[str]:
     return [*__all__, "__version__"]
-
-
-moved_modules.install()

@@ -10,8 +10,11 @@ import pytest
 from tpuready.checking import Options, planning
 from tpuready.program import from_cells
 from tpuready.records import tpus
+from tpuready.records.codes import Code
 from tpuready.records.errors import UsageError
-from tpuready.records.findings import Finding, Location, Report, Unchecked
+from tpuready.records.findings import Finding, Report, Unchecked
+from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.records.plans import Outlook, Plan, PlanRow
 from tpuready.report import plan as forms
 from tpuready.rules.planning import outlook, recommendation
@@ -69,8 +72,10 @@ def test_a_fault_rules_a_tpu_out_and_is_shown_as_text():
 
 @pytest.mark.parametrize(("code", "obstacle"), [("memory", None), ("missing-data", "why")])
 def test_a_lack_of_memory_is_no_obstacle_and_hides_none(code, obstacle):
-    near = Finding("near-memory-limit", "warning", "", "", Location("a.py", 1))
-    report = Report("inconclusive", "v5e-8", None, (near,), unchecked=(Unchecked(code, "why", True),), reason="why")
+    near = Finding(Code.NEAR_MEMORY_LIMIT, "warning", "", "", Location("a.py", 1))
+    report = Report(
+        "inconclusive", "v5e-8", None, (near,), unchecked=(Unchecked(GapCode(code), "why", True),), reason="why"
+    )
     assert outlook("v5e-8", report).obstacle == obstacle
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tpuready.checking.stack_dump import innermost
 from tpuready.guard import full_disk, memory, trees
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.units import bytes_text, parse_bytes
 
 MIB = 1 << 20

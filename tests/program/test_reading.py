@@ -9,7 +9,7 @@ import pytest
 from tpuready.program import Sources, from_cells, load, reading, siblings, syntax_errors
 from tpuready.program.names import uses
 from tpuready.records.errors import UsageError
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 
 def notebook(*cells, **fields):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal.input_costs import InputCosts
 from tpuready.rehearsal.tally import Caller, Tally
 

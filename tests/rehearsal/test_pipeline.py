@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tpuready.records.compiling import Module, Resize
-from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Gap, Lowered, ManyShapes, NonFinite, Refused, StepInfo
+from tpuready.records.tensors import TensorInfo
 from tpuready.rehearsal.steps.call import CannotLower, Lowering, StepCall
 from tpuready.rehearsal.steps.cost import Cost
 from tpuready.rehearsal.steps.pipeline import Pipeline

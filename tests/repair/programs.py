@@ -5,8 +5,9 @@ import textwrap
 
 from tpuready.program import Cell, Program, from_cells
 from tpuready.program.reading import with_sources
-from tpuready.records.codes import Facts
-from tpuready.records.findings import Finding, Location, Severity
+from tpuready.records.codes import Code, Facts
+from tpuready.records.findings import Finding, Severity
+from tpuready.records.location import Location
 from tpuready.repair.offers import offers
 from tpuready.repair.rewrite import Patch
 from tpuready.repair.source.code import SourceCode
@@ -33,7 +34,7 @@ def at(program: Program, piece: str) -> Location:
 def finding(
     program: Program, code: str, piece: str, severity: Severity = "error", facts: Facts | None = None
 ) -> Finding:
-    return Finding(code, severity, f"{code} at {piece}", "its help", at(program, piece), facts=facts or Facts())
+    return Finding(Code(code), severity, f"{code} at {piece}", "its help", at(program, piece), facts=facts or Facts())
 
 
 def patches(program: Program, found: Finding) -> list[Patch]:

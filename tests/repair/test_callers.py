@@ -35,7 +35,6 @@ def asked(tmp_path, monkeypatch):
 
 def test_every_caller_marks_findings_and_has_the_same_defaults(asked, capsys):
     assert tpuready.check("train.py").findings[0].fixable
-    assert tpuready.checking.check is tpuready.check
     printed = CliRunner().invoke(app, ["check", "train.py", "--format", "json"]).stdout
     assert json.loads(printed)["findings"][0]["fixable"]
     hook.run(["--format", "json", "train.py"])

@@ -6,8 +6,8 @@ import pytest
 from repair.programs import at, expect, finding, patches, script, text
 
 from tpuready.records.codes import BadInput, DataEnds, RefusedOperation, TooLarge, UnevenBatch
-from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Feed, Leaf, StepInfo
+from tpuready.records.tensors import TensorInfo
 
 SLICES = "tf.data.Dataset.from_tensor_slices(x)"
 

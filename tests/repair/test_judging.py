@@ -7,6 +7,7 @@ from repair.programs import IMPORTS, at, finding, notebook, script, text
 
 from tpuready.records.codes import Facts, RemovedName, TooLarge
 from tpuready.records.findings import Related, Report, Step, Unchecked
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Feed, Raised, StepInfo
 from tpuready.repair import porting
 from tpuready.repair.loop import Repairer
@@ -84,7 +85,7 @@ def test_a_last_batch_that_depends_on_the_real_data_needs_unsafe():
     program = script(MODEL + FIT, IMPORTS)
 
     def after(new):
-        return report(unchecked=[Unchecked("last-batch", "whether it divides", location=at(new, ".fit("))])
+        return report(unchecked=[Unchecked(GapCode.LAST_BATCH, "whether it divides", location=at(new, ".fit("))])
 
     assert "--unsafe" in refusals(program, report(idle(program)), after)[0]
     assert refusals(program, report(idle(program)), after, unsafe=True) == []
@@ -103,7 +104,7 @@ def test_a_last_batch_that_depends_on_the_real_data_needs_unsafe():
     ],
 )
 def test_an_error_is_uncovered_only_where_the_earlier_check_did_not_get(program, piece, was_reached):
-    left_out = [Unchecked("not-reached", "some were not run")] * program.is_notebook
+    left_out = [Unchecked(GapCode.NOT_REACHED, "some were not run")] * program.is_notebook
     before = report(renamed(program), finished=False, unchecked=left_out)
     assert bool(refusals(program, before, lambda new: report(finding(new, "compiler-error", piece)))) == was_reached
 
@@ -132,9 +133,9 @@ def test_a_repaired_stop_does_not_cover_for_another_repair():
 
 
 FAILURES = [
-    Unchecked("compiler", "the compiler was killed", fatal=True),
-    Unchecked("internal", "a patch failed", fatal=True),
-    Unchecked("a-later-kind", "something else", fatal=True),
+    Unchecked(GapCode.COMPILER, "the compiler was killed", fatal=True),
+    Unchecked(GapCode.INTERNAL, "a patch failed", fatal=True),
+    Unchecked(GapCode.DISK_FULL, "something else", fatal=True),
 ]
 
 
@@ -155,7 +156,7 @@ def test_a_check_that_failed_does_not_prove_a_move_to_jax(failure):
 
 def test_a_moved_program_must_get_as_far_as_the_original():
     def missing(program):
-        stop = Unchecked("missing-data", "the program stopped", fatal=True, location=at(program, "predict"))
+        stop = Unchecked(GapCode.MISSING_DATA, "the program stopped", fatal=True, location=at(program, "predict"))
         return report(finished=False, unchecked=[stop])
 
     program = script(MODEL + FIT + PREDICT)
@@ -167,7 +168,7 @@ def test_a_moved_program_must_get_as_far_as_the_original():
 @pytest.mark.parametrize(("piece", "kept"), [("first", False), ("last", True)])
 def test_a_new_stop_counts_unless_it_lies_behind_the_repaired_one(piece, kept):
     def after(new):
-        stop = Unchecked("missing-package", "the program stopped", fatal=True, location=at(new, piece))
+        stop = Unchecked(GapCode.MISSING_PACKAGE, "the program stopped", fatal=True, location=at(new, piece))
         return report(finished=False, unchecked=[stop])
 
     program = script("first()\ntf.log(1)\nlast()\n")

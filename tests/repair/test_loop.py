@@ -14,6 +14,7 @@ from tpuready.cli import app
 from tpuready.records.codes import Code, DataEnds, Facts, RemovedName
 from tpuready.records.errors import UsageError
 from tpuready.records.findings import Report, Step, Unchecked
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Feed, Raised, StepInfo
 from tpuready.repair import offers
 from tpuready.repair.loop import Repairer
@@ -153,7 +154,7 @@ def test_a_check_that_stops_sooner_proves_nothing(code):
         return [] if "drop_remainder" in text(program) else batches(program)
 
     checker = Checker(
-        only_short, gaps=lambda program: [Unchecked(code, "it stopped")] * ("drop_remainder" in text(program))
+        only_short, gaps=lambda program: [Unchecked(GapCode(code), "it stopped")] * ("drop_remainder" in text(program))
     )
     assert [each.refusal for each in repair(checker, RENAMED).refused] == ["it stopped"]
 

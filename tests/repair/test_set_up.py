@@ -4,7 +4,8 @@ import pytest
 from repair.programs import IMPORTS, expect, finding, notebook, patches, script, text
 
 from tpuready.records.codes import HostTraining, RemovedName, WrongAddress, WrongSuffix
-from tpuready.records.findings import Location, Report
+from tpuready.records.findings import Report
+from tpuready.records.location import Location
 from tpuready.repair.loop import Repairer
 from tpuready.repair.marking import marked
 from tpuready.scan import removed_api

@@ -6,13 +6,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuready.program import Sources, from_cells
-from tpuready.records.findings import Finding, Location, Related, Report, Stage, Step, TensorInfo, Unchecked
+from tpuready.records.codes import Code
+from tpuready.records.findings import Finding, Related, Report, Step, Unchecked
+from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
+from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.report import findings_text, to_html, to_json, to_sarif, to_text
 
 IMAGES = TensorInfo((1, None, None, 3), "float32")
 PLACE = Location("n.ipynb", 2, 1, 11, 22)
 FINDING = Finding(
-    "dynamic-shape",
+    Code.DYNAMIC_SHAPE,
     "error",
     "height is unknown",
     "pin it",
@@ -28,7 +32,7 @@ REPORT = Report(
     "libtpu 1.0",
     (FINDING,),
     (Step("train", (IMAGES,), False, None, 2**34), Step("test", (), True, 2**32, 2**34, estimated=True)),
-    (Unchecked("numerics", "too large"),),
+    (Unchecked(GapCode.NUMERICS, "too large"),),
 )
 SOURCES = Sources(from_cells("n.ipynb", ["def f(image):\n    return warp(image) + 1"]))
 
@@ -65,7 +69,7 @@ def test_text():
 
 
 def test_an_inconclusive_report_gives_its_reason_once():
-    report = Report("inconclusive", "v2-8", None, unchecked=(Unchecked("run", "it hung"),), reason="it hung")
+    report = Report("inconclusive", "v2-8", None, unchecked=(Unchecked(GapCode.TIMEOUT, "it hung"),), reason="it hung")
     assert to_text(report, Sources()) == "inconclusive: no findings on v2-8, with no TPU compiler: it hung"
     assert to_json(report)["reason"] == "it hung"
     assert not to_sarif(report)["runs"][0]["invocations"][0]["executionSuccessful"]
@@ -113,9 +117,11 @@ def test_stages_are_aligned_and_grouped_by_step():
 
 @given(st.text(st.sampled_from("a \n\r\t\x1b\x07\x9b\u202e\u2028\udc80[m<"), max_size=20))
 def test_user_text_cannot_drive_the_terminal(text):
-    finding = Finding("a", "note", text, text, Location(text, 1, 1), text, (Related(PLACE, text),))
+    finding = Finding(Code.REMOVED_API, "note", text, text, Location(text, 1, 1), text, (Related(PLACE, text),))
     step = Step(text, (TensorInfo(None, text),), True, 1, 1)
-    report = Report("ready", text, text, (finding,), (step,), (Unchecked(text, text),), (Stage(text, text, ()),), text)
+    report = Report(
+        "ready", text, text, (finding,), (step,), (Unchecked(GapCode.CUT, text),), (Stage(text, text, ()),), text
+    )
     assert to_text(report, Sources(from_cells(text, [text]))).replace("\n", "").isprintable()
 
 

@@ -11,19 +11,11 @@ from hypothesis import strategies as st
 
 from tpuready.cli.check import show
 from tpuready.program import Sources, from_cells
-from tpuready.records.findings import (
-    Finding,
-    InputCost,
-    LineTime,
-    LiveTensor,
-    Location,
-    Report,
-    RunTime,
-    Stage,
-    Step,
-    TensorInfo,
-    Unchecked,
-)
+from tpuready.records.codes import Code
+from tpuready.records.findings import Finding, InputCost, LineTime, LiveTensor, Report, RunTime, Step, Unchecked
+from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
+from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.records.time_words import duration_text, figure_text
 from tpuready.report import to_inline_page, to_json, to_page, to_text
 
@@ -134,8 +126,8 @@ def test_users_text_never_becomes_markup_and_the_page_needs_no_other_file(pieces
         place, tensor = Location(text, 1, 1), TensorInfo(None, text)
         step = replace(STEP, name=text, inputs=(tensor,), costliest_lines=(LineTime(text, 1, place),))
         step = replace(step, largest_tensors=(LiveTensor(text, tensor, 1, location=place),))
-        rest = (Unchecked(text, text),), (Stage(text, text, ()),), f"{text}."
-        report = Report("ready", text, text, (Finding(text, "note", text, text, place),), (step,), *rest)
+        rest = (Unchecked(GapCode.CUT, text),), (Stage(text, text, ()),), f"{text}."
+        report = Report("ready", text, text, (Finding(Code.REMOVED_API, "note", text, text, place),), (step,), *rest)
         report = replace(report, run=replace(REPORT.run, left_out=(text,)))
         return to_page(report, Sources(from_cells(text, [f"# {text}"])), text)
 

@@ -1,10 +1,12 @@
 from tpuready.catalogue.entries import CODES
-from tpuready.records.findings import Finding, Location, Report
+from tpuready.records.codes import Code
+from tpuready.records.findings import Finding, Report
+from tpuready.records.location import Location
 from tpuready.report import to_sarif
 
 
 def test_every_rule_has_the_descriptions_that_github_requires_within_its_limit():
-    findings = tuple(Finding(code, "error", "", "", Location("train.py", 1)) for code in (*CODES, "of-a-caller"))
+    findings = tuple(Finding(code, "error", "", "", Location("train.py", 1)) for code in map(Code, CODES))
     rules = to_sarif(Report("blocked", "v5e-8", None, findings))["runs"][0]["tool"]["driver"]["rules"]
     assert len(rules) == len(findings)
     for rule in rules:

@@ -17,7 +17,8 @@ from tpuready.explain.pasted import diagnose
 from tpuready.records import observations as seen
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer, Refusal, RefusalKind
-from tpuready.records.findings import Finding, TensorInfo
+from tpuready.records.findings import Finding
+from tpuready.records.tensors import TensorInfo
 from tpuready.rules import setup
 from tpuready.rules.discovery import all_rules
 from tpuready.rules.evidence import Evidence

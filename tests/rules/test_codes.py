@@ -7,21 +7,16 @@ from rules.records import FIT, raised, report_on
 
 from tpuready.catalogue.entries import CODES
 from tpuready.records.codes import Code, RemovedName, Trait, WrongSuffix
-from tpuready.records.findings import Finding, Unchecked
-from tpuready.records.gaps import GapCode, GapTrait
+from tpuready.records.findings import Finding
+from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap
 
 
-def test_a_code_may_be_given_and_compared_as_a_string():
-    finding = Finding("dynamic-shape", "error", "", "", FIT)
+def test_a_code_may_be_compared_as_a_string():
+    finding = Finding(Code.DYNAMIC_SHAPE, "error", "", "", FIT)
     assert finding.code is Code.DYNAMIC_SHAPE and finding.code == "dynamic-shape"
     assert finding.has(Trait.REFUSAL) and not finding.has(Trait.MEMORY)
     assert json.dumps([finding.code, f"{finding.code}"]) == '["dynamic-shape", "dynamic-shape"]'
-
-
-def test_a_callers_own_code_stays_a_string_without_traits():
-    assert not Finding("mine", "note", "", "", FIT).has(Trait.REFUSAL)
-    assert not Unchecked("mine", "").has(GapTrait.STOP)
 
 
 def test_the_catalogue_explains_every_code():

@@ -1,7 +1,7 @@
 from rules.records import at, raised
 
 from tpuready.records import tpus
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Ended, NotCalled, NotTaken
 from tpuready.rules.coverage import never_ran
 from tpuready.rules.evidence import Evidence

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from rules.records import CUT, FEED, FIT, LAYER, MADE_UP, STEP, at, outcome, raised, report_on
 
-from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Leaf, UnscopedVariable
+from tpuready.records.tensors import TensorInfo
 from tpuready.rules.wording import gist
 
 

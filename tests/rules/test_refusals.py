@@ -5,8 +5,8 @@ from rules.records import FEED, FIT, LAYER, MADE_UP, STEP, at, lowered, outcome,
 
 from tpuready.compiler.libtpu.messages import understood
 from tpuready.records.compiling import Answer, Refusal
-from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Leaf, MovedToHost, Operation, Refused
+from tpuready.records.tensors import TensorInfo
 from tpuready.rules.evidence import WaysOut
 
 RESIZE = Operation("ResizeBilinear", LAYER, "UpSampling2D", names=("op3", "ResizeBilinear"))

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rules.records import CUT, FIT, LAYER, at, outcome, raised, report_on
 
-from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Gap, NotTaken
 from tpuready.records.runtime import DonatedTwice, Donation, LayoutRule, Layouts, ReadAfterDonation, UsedInFork
+from tpuready.records.tensors import TensorInfo
 
 DELETED = raised("RuntimeError", "Array has been deleted with shape=float32[4].")
 READ = ReadAfterDonation((FIT,), Donation("step", (LAYER,), "state"), TensorInfo((4,), "float32"), "best", (at(12),))

@@ -6,7 +6,7 @@ from rules.records import COMPILED, at, lowered, outcome, raised, report_on
 from tpuready.checking.scanning import scanned
 from tpuready.program import from_cells
 from tpuready.records import tpus
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Ended, NotTaken, RetiredAddress
 from tpuready.rules.conclusion import conclude
 from tpuready.rules.evidence import Evidence

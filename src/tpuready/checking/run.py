@@ -5,7 +5,7 @@ import importlib.util
 from pathlib import Path
 
 from tpuready.checking import scanning
-from tpuready.checking.listener import Listener as Listener
+from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.standby import Standby
 from tpuready.checking.supervisor import Inquiry, Supervisor

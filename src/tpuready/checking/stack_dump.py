@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 _THREAD = re.compile(r"^(?:Current thread|Thread) 0x", re.MULTILINE)
 _FRAME = re.compile(r'^  File "(?P<file>.*?)(?:#cell(?P<cell>\d+)\.py)?", line (?P<line>\d+) in ', re.MULTILINE)

@@ -22,9 +22,9 @@ from tpuready.guard.full_disk import DiskFull
 from tpuready.guard.limits import Excess, Watch
 from tpuready.program import siblings
 from tpuready.records.compiling import Answer, Module, Resize, Resized
-from tpuready.records.findings import Location
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary
+from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Gap, Lowered, Position
 from tpuready.records.tpus import Tpu
 from tpuready.rehearsal.job import Job

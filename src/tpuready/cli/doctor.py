@@ -16,11 +16,13 @@ def doctor(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Say whether the installed packages can drive a TPU together."""
-    from tpuready.doctor import abilities, conflicts, install_findings, summary
+    from tpuready.doctor import abilities, summary
     from tpuready.doctor.machine import this_machine
     from tpuready.program import Sources, load, siblings
     from tpuready.report import finding_json
     from tpuready.report.layout import paint
+    from tpuready.scan import conflicts
+    from tpuready.scan.pip_lines import install_findings
     from tpuready.scan.removed_api import scan
 
     programs = [main := load(program), *siblings(main)] if program else []

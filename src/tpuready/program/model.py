@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 # The cell marks and headers that nbconvert, Colab, jupytext, VS Code, Spyder and Databricks write.
 _EXPORT_MARK = re.compile(

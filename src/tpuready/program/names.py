@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tpuready.program.model import Cell, Program
 from tpuready.program.syntax import character_column, deep_trees, parse
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 _Bindings = dict[str, str | None]  # None: bound, but not to anything that was imported
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda

@@ -9,7 +9,7 @@ from tpuready.program.model import Program
 from tpuready.program.reading import load
 from tpuready.program.syntax import parse
 from tpuready.records.errors import UsageError
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 _RUN_MAGIC = re.compile(r"^[ \t]*%run[ \t]+(?:-\w[ \t]+)*(\S+\.py)\b", re.MULTILINE)
 

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from tpuready.program.model import Cell, Program
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 
 # The parser reports NUL bytes, lone surrogates and very deep nesting with errors other than SyntaxError.
 _REFUSALS = (SyntaxError, ValueError, RecursionError, MemoryError)

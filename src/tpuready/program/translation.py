@@ -9,7 +9,7 @@ from tpuready.program import magics
 from tpuready.program.logical_lines import continued_to, statement_end
 from tpuready.program.model import Skipped, is_export
 from tpuready.program.syntax import character_column, deep_trees, parse
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 _CELL_MAGIC = re.compile(r"%%(\w+|!)(?![\w?])\s*(.*)")
 _INSTALLER = re.compile(r"(\s*)((?:pip3?|conda|mamba|uv pip)\s+(?:-\S+\s+)*(?:install|uninstall|list|show|freeze)\b.*)")

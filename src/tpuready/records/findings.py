@@ -1,15 +1,12 @@
 """What a check concludes: findings, steps, what went unchecked, and the verdict."""
 
-import contextlib
 from dataclasses import dataclass, field
 from typing import Literal
 
 from tpuready.records.codes import Code, Facts, Trait
 from tpuready.records.gaps import GapCode, GapTrait
-from tpuready.records.location import Location as Location
-from tpuready.records.tensors import Shape as Shape
-from tpuready.records.tensors import Stage as Stage
-from tpuready.records.tensors import TensorInfo as TensorInfo
+from tpuready.records.location import Location
+from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.records.timing import Unit
 
 Severity = Literal["error", "warning", "note"]
@@ -28,8 +25,7 @@ class Related:
 class Finding:
     """One cause of trouble, at the user's line."""
 
-    code: Code | str
-    """One of tpuready's own codes is always kept as a `Code`, which equals its string."""
+    code: Code
     severity: Severity
     message: str
     help: str
@@ -43,12 +39,8 @@ class Finding:
     facts: Facts = field(default_factory=Facts, compare=False)
     """The values behind the message, for repairs. They are not part of any report format."""
 
-    def __post_init__(self) -> None:
-        with contextlib.suppress(ValueError):  # a caller's own code stays a string
-            object.__setattr__(self, "code", Code(self.code))
-
     def has(self, trait: Trait) -> bool:
-        return isinstance(self.code, Code) and trait in self.code.traits
+        return trait in self.code.traits
 
 
 @dataclass(frozen=True)
@@ -153,12 +145,8 @@ class Unchecked:
     location: Location | None = None
     """The line that it is about, such as the one at which the program stopped."""
 
-    def __post_init__(self) -> None:
-        with contextlib.suppress(ValueError):  # a caller's own code stays a string
-            object.__setattr__(self, "code", GapCode(self.code))
-
     def has(self, trait: GapTrait) -> bool:
-        return isinstance(self.code, GapCode) and trait in self.code.traits
+        return trait in self.code.traits
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from tpuready.records.findings import Shape
+from tpuready.records.tensors import Shape
 
 _SIZE = re.compile(r"\s*(\d{1,20}(?:\.\d*)?|\.\d+)\s*(?:([KMGT])i?)?B?\s*", re.IGNORECASE | re.ASCII)
 

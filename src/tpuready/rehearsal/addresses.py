@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any, Literal
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import RetiredAddress
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.session import Session

@@ -4,7 +4,7 @@ import ast
 import builtins
 from collections.abc import Iterator
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import NotCalled, NotTaken
 from tpuready.rehearsal.session import Part, Session
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 
 from tpuready.guard import full_disk, inside
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Raised, Span
 from tpuready.rehearsal import frames, provenance
 from tpuready.rehearsal.session import Session, own_fault

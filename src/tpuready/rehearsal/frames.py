@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Stack
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tpuready.records.calling import BatchesRead
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Stack
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.tally import Tally

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from dataclasses import dataclass
 from typing import Any
 
-from tpuready.records.findings import Location
 from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.rehearsal import budgets, tensors
 from tpuready.rehearsal.budgets import Allowance
 from tpuready.rehearsal.input_costs import InputCosts

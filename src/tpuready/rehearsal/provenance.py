@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from tpuready.program.syntax import deep_trees
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Stack
 from tpuready.rehearsal.frames import called_name, entries, module_of
 from tpuready.rehearsal.session import Session

@@ -21,8 +21,8 @@ from typing import Any
 from tpuready.guard import inside
 from tpuready.program import Cell
 from tpuready.program.syntax import deep_trees, parse, parse_file
-from tpuready.records.findings import Location
 from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Position, Raised
 from tpuready.rehearsal import failures, interactive
 from tpuready.rehearsal.branches import Branches

@@ -9,8 +9,8 @@ from typing import Any, NoReturn, TypeVar
 
 from tpuready.importhooks import after_import
 from tpuready.patching import Patcher
-from tpuready.records.findings import Location
 from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.records.observations import Deviation, Ended, Gap, Raised
 from tpuready.rehearsal.frames import UserCode
 from tpuready.rehearsal.job import Job

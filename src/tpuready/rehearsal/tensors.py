@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from tpuready.records.findings import TensorInfo
+from tpuready.records.tensors import TensorInfo
 
 _LARGE = 2**16
 

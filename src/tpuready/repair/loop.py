@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from tpuready.program import Program
 from tpuready.records import tpus
 from tpuready.records.codes import Code
-from tpuready.records.findings import Finding, Location, Report
+from tpuready.records.findings import Finding, Report
+from tpuready.records.location import Location
 from tpuready.repair import judging
 from tpuready.repair.offers import offers, parsed
 from tpuready.repair.reached import ends_its_statement

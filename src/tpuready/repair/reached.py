@@ -3,8 +3,9 @@
 import libcst as cst
 
 from tpuready.records.codes import Trait
-from tpuready.records.findings import Finding, Location, Report, Unchecked
+from tpuready.records.findings import Finding, Report, Unchecked
 from tpuready.records.gaps import GapCode, GapTrait
+from tpuready.records.location import Location
 from tpuready.repair.source import names, strategy
 from tpuready.repair.source.code import SourceCode, Statement, body_of, sole
 from tpuready.repair.source.places import frames, places

@@ -3,7 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
-from tpuready.records.findings import Finding, LiveTensor, Location, Report, RunTime, Stage, Step, TensorInfo
+from tpuready.records.findings import Finding, LiveTensor, Report, RunTime, Step
+from tpuready.records.location import Location
+from tpuready.records.tensors import Stage, TensorInfo
 
 SCHEMA = 1
 

@@ -8,7 +8,8 @@ from urllib.parse import quote
 from tpuready import __version__
 from tpuready.catalogue.entries import CODES
 from tpuready.program import notebook_file
-from tpuready.records.findings import Finding, Location, Report
+from tpuready.records.findings import Finding, Report
+from tpuready.records.location import Location
 from tpuready.report.data import to_json
 
 
@@ -36,12 +37,12 @@ def to_sarif(report: Report) -> dict[str, Any]:
 
 def _rule(code: str) -> dict[str, Any]:
     more = f"Run `tpuready explain {code}` for the cause, the remedy and examples."
-    entry = CODES.get(code)  # a caller may have built a finding with a code of its own
+    entry = CODES[code]
     return {
         "id": code,
-        "shortDescription": _message(entry.summary if entry else code),
-        "fullDescription": _message(entry.cause if entry else code),
-        "help": _message(f"{entry.remedy} {more}" if entry else more),
+        "shortDescription": _message(entry.summary),
+        "fullDescription": _message(entry.cause),
+        "help": _message(f"{entry.remedy} {more}"),
     }
 
 

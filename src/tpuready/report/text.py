@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from tpuready.program import Sources
-from tpuready.records.findings import Finding, Report, Stage, Step, TensorInfo
+from tpuready.records.findings import Finding, Report, Step
+from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.records.units import counted, shape_text
 from tpuready.report.diagnostic import finding_lines
 from tpuready.report.layout import Line, paint, paint_html, paragraph, table

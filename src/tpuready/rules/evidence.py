@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tpuready.records.compiling import Answer
-from tpuready.records.findings import Finding, Location, Unchecked
+from tpuready.records.findings import Finding, Unchecked
+from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Gap, NotTaken, Raised, Stack
 from tpuready.records.tpus import Tpu
 

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import BadInput, Code
-from tpuready.records.findings import Finding, Location, Related, Shape
+from tpuready.records.findings import Finding, Related
+from tpuready.records.location import Location
 from tpuready.records.observations import Feed, Leaf, StepInfo
+from tpuready.records.tensors import Shape
 from tpuready.records.units import shape_text
 from tpuready.rules.wording import notes
 

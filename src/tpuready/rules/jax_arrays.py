@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, Facts, UnevenBatch
-from tpuready.records.findings import Finding, Location, Related
+from tpuready.records.findings import Finding, Related
 from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.records.observations import Gap, Indivisible, Lowered, Placed, Raised, StepInfo
 from tpuready.records.units import counted
 from tpuready.rules.discovery import rule

@@ -6,10 +6,11 @@ from tpuready.catalogue import messages
 from tpuready.records.codes import Code, TooLarge
 from tpuready.records.compiling import Answer
 from tpuready.records.estimates import Estimate
-from tpuready.records.findings import Finding, LiveTensor, MemoryParts, Related, Severity, TensorInfo
+from tpuready.records.findings import Finding, LiveTensor, MemoryParts, Related, Severity
 from tpuready.records.gaps import GapCode
 from tpuready.records.memory_words import dtype_name, parts_text, range_text, tensor_text
 from tpuready.records.observations import Gap, Lowered, Operation
+from tpuready.records.tensors import TensorInfo
 from tpuready.records.units import bytes_text
 from tpuready.rules.evidence import Evidence, WaysOut
 from tpuready.rules.wording import subject

@@ -4,8 +4,10 @@ import re
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, Facts, GlobalBatch
-from tpuready.records.findings import Finding, Location, Related, Shape
+from tpuready.records.findings import Finding, Related
+from tpuready.records.location import Location
 from tpuready.records.observations import Operation, StepInfo
+from tpuready.records.tensors import Shape
 from tpuready.records.units import counted, shape_text
 from tpuready.rules.wording import gist, notes
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from tpuready.records.calling import Called, Form
 from tpuready.records.compiling import Answer
-from tpuready.records.findings import LineTime, Location, RunTime, Step
+from tpuready.records.findings import LineTime, RunTime, Step
 from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.records.observations import Gap, Lowered, Operation
 from tpuready.records.timing import Timing, Unit
 from tpuready.rules.evidence import Evidence

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, Facts, HostTraining, OutsideScope
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.records.observations import (
     Connected,
     Lowered,

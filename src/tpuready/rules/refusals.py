@@ -7,9 +7,11 @@ from dataclasses import replace
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, GlobalBatch, RefusedOperation, VaryingBatch
 from tpuready.records.compiling import Answer, Refusal
-from tpuready.records.findings import Finding, Location, Related, Shape
+from tpuready.records.findings import Finding, Related
 from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.records.observations import Gap, Lowered, MovedToHost, Operation, Refused, StepInfo
+from tpuready.records.tensors import Shape
 from tpuready.rules import inputs, memory, mismatch
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence

@@ -6,7 +6,8 @@ from dataclasses import replace
 from tpuready.catalogue import messages
 from tpuready.records.calling import Called
 from tpuready.records.codes import Code, Facts
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.records.time_words import duration_text, figure_text
 from tpuready.records.timing import Resizing
 from tpuready.records.units import bytes_text

@@ -3,7 +3,8 @@
 import re
 
 from tpuready.catalogue import messages
-from tpuready.records.findings import Location, Related
+from tpuready.records.findings import Related
+from tpuready.records.location import Location
 from tpuready.records.observations import Operation, Raised
 
 _NOISE = re.compile(

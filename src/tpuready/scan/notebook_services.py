@@ -8,7 +8,8 @@ from tpuready.program import Program
 from tpuready.program.names import Use, uses
 from tpuready.program.syntax import parse
 from tpuready.records.codes import Code
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.records.observations import Span
 from tpuready.scan import conflicts, pip_lines
 from tpuready.scan.pip_lines import Install

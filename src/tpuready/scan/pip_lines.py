@@ -12,7 +12,8 @@ from packaging.version import Version
 
 from tpuready.program import Program
 from tpuready.records.codes import Code
-from tpuready.records.findings import Finding, Location, Related
+from tpuready.records.findings import Finding, Related
+from tpuready.records.location import Location
 from tpuready.scan import conflicts as known
 from tpuready.scan.packages import PACKAGES, Setup
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from tpuready.program import Program
 from tpuready.program.names import Use, uses
 from tpuready.records.codes import Code, RemovedName
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.scan import exports
 from tpuready.scan.removed_lookup import Gone, gone_keyword, gone_member, gone_name
 

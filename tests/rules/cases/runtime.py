@@ -2,8 +2,8 @@
 
 from rules.records import COMPILED, FIT, LAYER, lowered, raised
 
-from tpuready.records.findings import TensorInfo
 from tpuready.records.runtime import DonatedTwice, Donation, LayoutRule, Layouts, ReadAfterDonation, UsedInFork
+from tpuready.records.tensors import TensorInfo
 
 
 def rehearsals(step):

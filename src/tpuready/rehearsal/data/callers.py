@@ -2,7 +2,7 @@
 
 import sys
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.session import Session
 

@@ -9,7 +9,7 @@ import tarfile
 import zipfile
 
 from tpuready.program.model import Skipped
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal.data import commands, places
 from tpuready.rehearsal.data.commands import Effect
 from tpuready.rehearsal.session import Session

@@ -13,7 +13,7 @@ from typing import Any
 
 from tpuready.guard.patching import before_builtins
 from tpuready.importhooks import after_import
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.data import callers, hints, names, places
 from tpuready.rehearsal.data.places import Outside

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import IO, TYPE_CHECKING, Any
 
 from tpuready.importhooks import after_import
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal.data import callers, hints, places
 from tpuready.rehearsal.frames import called_name
 from tpuready.rehearsal.session import Session

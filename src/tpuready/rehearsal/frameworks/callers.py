@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tpuready.records.calling import Called, Form
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import StepInfo
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.frameworks import trainer

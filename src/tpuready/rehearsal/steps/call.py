@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpuready.records.compiling import Module
-from tpuready.records.findings import Shape
 from tpuready.records.observations import Operation, StepInfo
+from tpuready.records.tensors import Shape
 from tpuready.rehearsal.steps.cost import Cost
 
 

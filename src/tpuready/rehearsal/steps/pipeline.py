@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpuready.records.compiling import Module, Resize, Resized
-from tpuready.records.findings import Stage
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Lowered, NonFinite, Refused, Stages, StepInfo
+from tpuready.records.tensors import Stage
 from tpuready.rehearsal import budgets, tensors
 from tpuready.rehearsal.budgets import Allowance
 from tpuready.rehearsal.loops import Loops

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Hashable, Iterator
 
-from tpuready.records.findings import Shape
 from tpuready.records.observations import ManyShapes, StepInfo
+from tpuready.records.tensors import Shape
 from tpuready.rehearsal.sampling import BatchHistory
 
 Shapes = tuple[Shape, ...]

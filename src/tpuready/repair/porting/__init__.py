@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from tpuready.program import Program, syntax_errors
 from tpuready.records.codes import Trait
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
 from tpuready.records.gaps import GapTrait
+from tpuready.records.location import Location
 from tpuready.repair import judging, reached
 from tpuready.repair.loop import Outcome, Repairer
 from tpuready.repair.porting import obstacles, set_up

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import libcst as cst
 
 from tpuready.records.codes import Code
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.repair.porting import set_up
 from tpuready.repair.source import flow, models, names, strategy
 from tpuready.repair.source.code import SourceCode, last_name

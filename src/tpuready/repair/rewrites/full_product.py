@@ -3,7 +3,8 @@
 import libcst as cst
 
 from tpuready.records.codes import Code
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.records.numbers import RoundedProduct
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names

@@ -5,7 +5,8 @@ import re
 import libcst as cst
 
 from tpuready.records.codes import Code, RemovedName
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names
 from tpuready.repair.source.code import SourceCode, Unfit, need, sole

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import libcst as cst
 
 from tpuready.records.codes import Code, Facts
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.rewrites import loss_scale, shared_batches
 from tpuready.repair.source import building, extraction, flow, models, names, per_core, strategy

@@ -11,7 +11,7 @@ from libcst.metadata import MetadataWrapper, PositionProvider, Scope, ScopeProvi
 
 from tpuready.program import Program
 from tpuready.program.syntax import deep_trees, parse
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 Node = TypeVar("Node", bound=cst.CSTNode)
 Key = TypeVar("Key")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.repair.source import flow, models, names, strategy
 from tpuready.repair.source.code import SourceCode, Statement, Unfit, last_name, sole
 from tpuready.repair.source.draft import Draft

@@ -6,7 +6,7 @@ import re
 from typing import Any, TypeVar
 
 from tpuready.program import Program
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 
 Record = TypeVar("Record")
 _LEAST_LIKENESS = 0.4

@@ -1,6 +1,7 @@
 """The user's lines that a finding speaks of."""
 
-from tpuready.records.findings import Finding, Location
+from tpuready.records.findings import Finding
+from tpuready.records.location import Location
 
 
 def frames(finding: Finding) -> list[Location]:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax._src import core
 
-from tpuready.records.findings import TensorInfo
+from tpuready.records.tensors import TensorInfo
 
 
 @dataclass(frozen=True)

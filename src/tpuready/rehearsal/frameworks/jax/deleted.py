@@ -9,9 +9,10 @@ from typing import Any
 
 import jax
 
-from tpuready.records.findings import Location, TensorInfo
+from tpuready.records.location import Location
 from tpuready.records.observations import Raised
 from tpuready.records.runtime import ReadAfterDonation
+from tpuready.records.tensors import TensorInfo
 from tpuready.rehearsal import failures
 from tpuready.rehearsal.frameworks.jax import buffers
 from tpuready.rehearsal.frameworks.jax.buffers import Buffers

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from tpuready.records.findings import Stage
+from tpuready.records.tensors import Stage
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.counters import Counters
 from tpuready.rehearsal.frameworks.jax.devices import default_device

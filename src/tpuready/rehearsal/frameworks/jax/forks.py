@@ -11,8 +11,8 @@ from jax._src import core, xla_bridge
 from jax._src.interpreters import pxla
 
 from tpuready.records import wire
-from tpuready.records.findings import Location
 from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
 from tpuready.records.observations import Stack
 from tpuready.records.runtime import UsedInFork
 from tpuready.rehearsal.session import Part, Session

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from jax._src import core
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import OutOfRange, StepInfo
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.jax import equations

@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Operation
+from tpuready.records.tensors import TensorInfo
 from tpuready.rehearsal.frameworks.jax import equations
 from tpuready.rehearsal.frameworks.jax.arguments import Batch, Invocation
 from tpuready.rehearsal.frameworks.jax.equations import Equation

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from tpuready.catalogue import removed_jax
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal import failures, frames
 from tpuready.rehearsal.session import Part, Session
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax._src.interpreters import partial_eval
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Operation
 from tpuready.rehearsal.frameworks.jax import equations
 from tpuready.rehearsal.frameworks.jax.equations import Equation

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-from tpuready.records.findings import Stage, TensorInfo
 from tpuready.records.observations import CalledBack, Operation, Placed
+from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.jax import equations, kernels, largest, placeholders, replicas
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation

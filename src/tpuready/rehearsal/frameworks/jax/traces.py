@@ -7,8 +7,8 @@ from typing import Any
 
 from jax._src import dispatch
 
-from tpuready.records.findings import Stage
 from tpuready.records.observations import StepInfo
+from tpuready.records.tensors import Stage
 from tpuready.rehearsal.frameworks.jax import NAME, arguments, equations, labels
 from tpuready.rehearsal.frameworks.jax.arguments import Batch, Invocation
 from tpuready.rehearsal.frameworks.jax.equations import Equation

@@ -6,9 +6,9 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tpuready.records.findings import Stage
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Feed, Stack
+from tpuready.records.tensors import Stage
 from tpuready.rehearsal.frameworks.keras.rare_turns import RareBatches, RareEpochs
 from tpuready.rehearsal.loops import Loops
 from tpuready.rehearsal.session import Part, Session

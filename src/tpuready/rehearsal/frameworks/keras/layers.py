@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
-from tpuready.records.findings import Location, Stage
+from tpuready.records.location import Location
 from tpuready.records.observations import Operation, Raised
+from tpuready.records.tensors import Stage
 from tpuready.rehearsal import failures, frames, tensors
 from tpuready.rehearsal.session import Part, Session
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal.frameworks.keras.layers import Layers
 from tpuready.rehearsal.session import Part, Session
 

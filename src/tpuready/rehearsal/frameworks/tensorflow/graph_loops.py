@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.ops import while_v2
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal import budgets, frames
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
 from tpuready.rehearsal.loops import Loops

@@ -8,8 +8,8 @@ from typing import Any
 from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.compiler.xla.service import hlo_pb2
 
-from tpuready.records.findings import TensorInfo
 from tpuready.records.observations import Operation
+from tpuready.records.tensors import TensorInfo
 from tpuready.rehearsal.frameworks.tensorflow import sites
 from tpuready.rehearsal.steps.cost import Cost, largest
 

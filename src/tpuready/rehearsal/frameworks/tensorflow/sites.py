@@ -14,7 +14,7 @@ from tensorflow.python.autograph.core import config as autograph_config
 from tensorflow.python.autograph.impl import api as autograph
 from tensorflow.python.framework import ops
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.records.observations import Operation
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras.layers import Layers

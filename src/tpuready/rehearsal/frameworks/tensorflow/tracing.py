@@ -15,7 +15,7 @@ from tensorflow.python.framework import func_graph, ops
 from tensorflow.python.tpu import tpu_function, tpu_replication
 from tensorflow.python.util import variable_utils
 
-from tpuready.records.findings import Location
+from tpuready.records.location import Location
 from tpuready.rehearsal.frameworks.keras.updates import Update
 from tpuready.rehearsal.frameworks.tensorflow import sites
 from tpuready.rehearsal.session import Part, Session

@@ -5,8 +5,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.data.ops import dataset_ops
 
-from tpuready.records.findings import Stage, TensorInfo
 from tpuready.records.observations import Feed
+from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.rehearsal.frameworks.tfdata import one_hot, origins
 from tpuready.rehearsal.frameworks.tfdata.python_calls import PythonCalls
 from tpuready.rehearsal.session import Part, Session

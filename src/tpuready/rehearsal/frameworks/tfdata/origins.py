@@ -8,8 +8,9 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.util import nest
 
-from tpuready.records.findings import Location, Shape
+from tpuready.records.location import Location
 from tpuready.records.observations import Leaf
+from tpuready.records.tensors import Shape
 from tpuready.rehearsal.tensors import info_of
 
 SITE = "_tpuready_site"
