@@ -16,7 +16,7 @@ from PIL import Image
 
 from tpuready import Augment, ImageFolder
 from tpuready.records.errors import UsageError
-from tpuready.train.images.schedule import hold_out
+from tpuready.train.images.split import hold_out
 
 EVERYTHING = Augment(30, 0.1, 10, 0.2, True, True, 0.2, 0.1)
 

@@ -49,7 +49,7 @@ class ImageCache:
         stamp = self._stamps.get(index)
         if stamp is not None:
             return self._store.get(self._slots[index]), stamp
-        stamp = _settled_stamp(self.paths[index])
+        stamp = settled_stamp(self.paths[index])
         image = self.decoder.load(self.paths[index])
         with self._lock:
             if image.dtype == np.uint8 and index not in self._stamps:
@@ -79,7 +79,7 @@ def _stamp(status: os.stat_result) -> int:
     return hash((status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
-def _settled_stamp(path: str) -> int:
+def settled_stamp(path: str) -> int:
     """Stamp a file, and wait until any further write would change that stamp."""
     status = _status(path)
     changed = max(status.st_mtime_ns, status.st_ctime_ns)

@@ -20,11 +20,13 @@ from tpuready.train.images.arguments import height_and_width, number, one_of, wh
 from tpuready.train.images.augment import Augment, augmenter
 from tpuready.train.images.cache import ImageCache
 from tpuready.train.images.decode import MAX_PIXELS, Array, Decoder
-from tpuready.train.images.index import list_folder
+from tpuready.train.images.digests import Digests
+from tpuready.train.images.index import list_folder, require_distinct
 from tpuready.train.images.loader import PREFETCH, PendingImages, Workers, find_damaged
 from tpuready.train.images.messages import FolderError, some
 from tpuready.train.images.preview import save_contact_sheet
-from tpuready.train.images.schedule import BatchIndices, Schedule, hold_out
+from tpuready.train.images.schedule import BatchIndices, Schedule
+from tpuready.train.images.split import hold_out
 
 
 class Batch(NamedTuple):
@@ -62,14 +64,22 @@ class _Lost(NamedTuple):
     files: Array
     filler: int
     allows_empty: bool
+    digests: dict[str, str]
 
 
 class Inventory(NamedTuple):
-    """What a folder held when it was opened, before any split: the images in use, and those that were skipped."""
+    """What a folder holds, before any split or `labelled_as`, as plain JSON data. Format 1 has the first 3 fields."""
 
     class_names: list[str]
     filenames: list[str]
+    """The images in use. Below a wrapper folder, a name starts with the wrapper and not with its class."""
     skipped: list[str]
+    digests: dict[str, str] = {}  # noqa: RUF012
+    """A digest of the contents of each image in use, or "" for a file that cannot be opened."""
+    labels: list[int] = []  # noqa: RUF012
+    """The class of each image in use, or nothing for a folder without classes."""
+    copies: list[list[str]] | None = None
+    """The groups of images that a split keeps on one side, or None for a folder that was not split."""
 
 
 class ImageFolder:
@@ -108,18 +118,26 @@ class ImageFolder:
         self._threads = None if threads is None else whole("threads", threads, 1)
         decoder = Decoder(height_and_width("size", size), color, interpolation, bool(crop), max_pixels)
         self.path = Path(path).expanduser()
-        self._names, labels, self.class_names = list_folder(self.path, classes, labelled)
-        self._labels = np.array(labels, np.int32) if self.class_names else None
-        root = self.path.absolute()  # a later change of directory must not lose the files
+        self._names, labels, self._classes = list_folder(self.path, classes, labelled)
+        self._labels = np.array(labels, np.int32) if self._classes else None
+        self._numbered_as: list[str] | None = None
+        root = str(self.path.absolute())  # a later change of directory must not lose the files
         self._cache = ImageCache([os.path.join(root, name) for name in self._names], decoder, cache_bytes, cache_dir)
+        self._digests = Digests(self._threads)
         damaged = find_damaged(self._cache, threads) if skip_damaged else {}
         self.skipped = {self._names[index]: reason for index, reason in damaged.items()}
         # Positions in the whole listing, which the parts of a split share along with the cache.
         self._members = np.delete(np.arange(len(self._names)), list(damaged))
         self._whole = self._members
         self._splits: tuple[_Split, ...] = ()
+        self._copies: list[list[str]] | None = None
         self._lost: _Lost | None = None
         self._next_epoch = 0
+
+    @property
+    def class_names(self) -> list[str]:
+        """The names that the labels count, from 0; none for a folder without classes."""
+        return self._numbered_as or self._classes
 
     @property
     def count(self) -> int:
@@ -134,7 +152,7 @@ class ImageFolder:
     @property
     def labels(self) -> Array | None:
         """The (count,) int32 labels in unshuffled order, or None when there are no classes."""
-        return None if self._labels is None else self._labels[self._members]
+        return self._labels_of(self._members)
 
     @property
     def image_shape(self) -> tuple[int, int, int]:
@@ -203,14 +221,39 @@ class ImageFolder:
         """Return (training, validation), with `fraction` of each class held out, neither shuffled nor augmented."""
         if number("the validation fraction", fraction, 1) == 0:
             raise UsageError("the validation fraction must be above 0")
-        training, validation = self.replace(), self.replace(shuffle=False, augment=None)
+        training = self.replace()
+        training._copies = self._find_copies() if self._copies is None else self._copies
+        validation = training.replace(shuffle=False, augment=None)
         training._narrow(_Split(fraction, whole("seed", seed), held_out=False))
         validation._narrow(_Split(fraction, whole("seed", seed), held_out=True))
         return training, validation
 
+    def labelled_as(self, class_names: Sequence[str]) -> Self:
+        """Return the same images with labels that count `class_names`, such as those of the training set.
+
+        A folder without classes stays without labels.
+        """
+        require_distinct("class_names", class_names)
+        other = self.replace()
+        if self._labels is not None:
+            own = [self._classes[label] for label in np.unique(self._labels[self._members])]
+            if unknown := [name for name in own if name not in class_names]:
+                raise FolderError(
+                    f"{self.path} has the class {some(unknown)}, which is not among {some(list(class_names))}; "
+                    "rename its folder, or leave it out with classes=[...]"
+                )
+            other._numbered_as = list(class_names)
+        return other
+
     def inventory(self) -> Inventory:
         """Return the files that this folder, and the other parts of its split, are drawn from."""
-        return Inventory(self.class_names, [self._names[index] for index in self._whole], list(self.skipped))
+        names, readable = [self._names[index] for index in self._whole], self._readable()
+        found = self._digests.of([self._cache.paths[index] for index in readable])
+        known = dict(zip((self._names[index] for index in readable), found, strict=True))
+        earlier = {} if self._lost is None else self._lost.digests
+        digests = {name: known.get(name) or earlier.get(name, "") for name in names}
+        labels = [] if self._labels is None else self._labels[self._whole].tolist()
+        return Inventory(self._classes, names, list(self.skipped), digests, labels, self._copies)
 
     def restored(self, earlier: Inventory, *, allows_empty: bool = True) -> Self:
         """Return the order and split of an earlier inventory; images that cannot be read are masked like filling.
@@ -219,20 +262,27 @@ class ImageFolder:
         """
         other = self.replace()
         other._names = list(dict.fromkeys([*self._names, *earlier.filenames]))
-        other.class_names, other.skipped = earlier.class_names, dict.fromkeys(earlier.skipped, "it was left out")
-        if earlier.class_names:
-            numbers = {name: number for number, name in enumerate(earlier.class_names)}
-            other._labels = np.array([numbers.get(name.partition("/")[0], 0) for name in other._names], np.int32)
+        other._classes, other.skipped = earlier.class_names, dict.fromkeys(earlier.skipped, "it was left out")
         positions = {name: index for index, name in enumerate(other._names)}
         other._members = other._whole = np.array([positions[name] for name in earlier.filenames], np.intp)
+        other._labels = None
+        if earlier.class_names:
+            numbers = {name: number for number, name in enumerate(earlier.class_names)}
+            other._labels = np.zeros(len(other._names), np.int32)
+            by_folder = [numbers.get(name.partition("/")[0], 0) for name in earlier.filenames]
+            other._labels[other._whole] = earlier.labels or by_folder
+        if earlier.copies is not None:
+            other._copies = earlier.copies
+        elif not earlier.digests:  # a split of format 1 paid no heed to copies
+            other._copies = []
         other._splits = ()
         for split in self._splits:
             other._narrow(split)
-        readable = self._whole if self._lost is None else np.setdiff1d(self._whole, self._lost.files)
+        readable = self._readable()
         left = np.intersect1d(other._members, readable)
         if not len(left):
             raise FolderError(f"{self.path} has none of {some(other.filenames)} left; put one of them back")
-        other._lost = _Lost(np.setdiff1d(other._whole, readable), int(left[0]), allows_empty)
+        other._lost = _Lost(np.setdiff1d(other._whole, readable), int(left[0]), allows_empty, earlier.digests)
         return other
 
     def fingerprint(self) -> str:
@@ -271,13 +321,26 @@ class ImageFolder:
         whole_batches = self.replace(dtype="uint8", host=0, hosts=1)
         batches = list(itertools.islice(whole_batches._schedule.rows(self.count, 0, 0), self._schedule.length(count)))
         images = [image for batch in whole_batches._prefetch(iter(batches)) for image in batch.images]
-        names = [self._names[index] for rows in batches for index in self._members[rows.examples]]
-        captions = [name.partition("/")[0] if self.class_names else name for name in names]
+        files = np.concatenate([self._members[rows.examples] for rows in batches])
+        labels = self._labels_of(files)
+        captions = [self._names[file] for file in files] if labels is None else [self.class_names[n] for n in labels]
         return save_contact_sheet(path, images[:count], captions[:count])
 
+    def _labels_of(self, files: Array) -> Array | None:
+        if self._labels is None or self._numbered_as is None:
+            return None if self._labels is None else self._labels[files]
+        numbers = {name: number for number, name in enumerate(self._numbered_as)}
+        return np.array([numbers[self._classes[label]] for label in self._labels[files]], np.int32)
+
+    def _readable(self) -> Array:
+        return self._whole if self._lost is None else np.setdiff1d(self._whole, self._lost.files)
+
+    def _find_copies(self) -> list[list[str]]:
+        return []
+
     def _narrow(self, split: _Split) -> None:
-        labels = np.zeros(self.count, np.int32) if self.labels is None else self.labels
-        held = hold_out(self.filenames, labels, split.fraction, split.seed)
+        labels = np.zeros(self.count, np.int32) if self._labels is None else self._labels[self._members]
+        held = hold_out(self.filenames, labels, split.fraction, split.seed, self._copies or ())
         self._members = self._members[held == split.held_out]
         self._splits += (split,)
 
@@ -300,8 +363,7 @@ class ImageFolder:
             while waiting:
                 waiting.extend(itertools.islice(started, 1))
                 rows, images = waiting.popleft()
-                labels = None if self._labels is None else self._labels[rows.examples]
-                yield Batch(images.result(), labels, rows.mask)
+                yield Batch(images.result(), self._labels_of(rows.examples), rows.mask)
         finally:
             # No waiting: the garbage collector may close an abandoned epoch on one of these very threads.
             workers.shutdown(wait=False, cancel_futures=True)

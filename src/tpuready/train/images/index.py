@@ -42,6 +42,12 @@ def require_folder(root: Path) -> None:
         raise layout_error(root, "is a file, not a folder" if root.exists() else "does not exist")
 
 
+def require_distinct(argument: str, classes: Sequence[str]) -> None:
+    """Refuse anything but a list of names that differ."""
+    if isinstance(classes, str) or len(set(classes)) != len(classes):
+        raise FolderError(f"{argument} must be a list of distinct subfolder names, not {classes!r}")
+
+
 def is_litter(name: str) -> bool:
     """Tell whether a file or folder is the kind that editors, archivers and operating systems leave behind."""
     return _is_hidden(name) or _SYSTEM_FOLDER.fullmatch(name) is not None
@@ -82,9 +88,8 @@ def list_folder(root: Path, classes: Sequence[str] | None, labelled: bool) -> Li
         warn_about_splits(root, classes)
         if empty := [name for name in subfolders if name not in by_folder and not (root / name).is_symlink()]:
             warn(f"{root}: no images in {some(empty)}, so no class was made for it", stacklevel=3)
-    elif isinstance(classes, str) or len(set(classes)) != len(classes):
-        raise FolderError(f"classes must be a list of distinct subfolder names, not {classes!r}")
-    elif missing := [str(name) for name in classes if name not in subfolders]:
+    require_distinct("classes", classes)
+    if missing := [str(name) for name in classes if name not in subfolders]:
         raise FolderError(f"{root} has no subfolder {some(missing)}; it has {some(subfolders) or 'none'}")
     if loose:
         warn(

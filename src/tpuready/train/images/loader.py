@@ -1,10 +1,10 @@
 """Fill batches on threads."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,7 +18,10 @@ from tpuready.train.images.messages import ImageError, some, warn
 PREFETCH = 2  # batches in the making beside the one asked for
 _MOST_THREADS = 16  # past this they mostly wait for the interpreter's lock
 _FEWEST_ROWS = 4  # less work than this does not pay for its hand-over to a thread
+_FILES_AT_ONCE = 32  # enough to pay for the hand-over, and few enough that Ctrl-C does not wait long
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 # Writes the image for one row of a batch: (row, source image, destination).
 Painter = Callable[[int, Array, Array], None]
 
@@ -40,6 +43,13 @@ class Workers(ThreadPoolExecutor):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self.count = min(cores, _MOST_THREADS) if threads is None else whole("threads", threads, 1)
         super().__init__(self.count, thread_name_prefix="tpuready-images")
+
+
+def on_threads(function: Callable[[Item], Result], files: Sequence[Item], threads: int | None) -> list[Result]:
+    """Return the result of `function` for each file."""
+    parts = (files[start : start + _FILES_AT_ONCE] for start in range(0, len(files), _FILES_AT_ONCE))
+    with Workers(threads) as workers:
+        return [result for results in workers.map(lambda part: list(map(function, part)), parts) for result in results]
 
 
 class PendingImages:
@@ -91,18 +101,11 @@ def find_damaged(cache: ImageCache, threads: int | None) -> dict[int, str]:
             return str(error)
         return None
 
-    damaged: dict[int, str] = {}
     indices = range(len(cache.paths))
-    with Workers(threads) as workers:
-        for start in indices[::256]:  # in parts, so that Ctrl-C does not wait for the whole folder
-            faults = workers.map(fault, indices[start : start + 256])
-            damaged.update((index, reason) for index, reason in enumerate(faults, start) if reason)
+    damaged = {index: reason for index, reason in enumerate(on_threads(fault, indices, threads)) if reason}
     if damaged and len(damaged) == len(indices):
         raise ImageError(f"no image could be read; {damaged[0]}")
     if damaged:
         names = some([cache.paths[index] for index in damaged])
         warn(f"skipped {counted(len(damaged), 'image')} ({names}); `.skipped` says why", stacklevel=3)
     return damaged
-
-
-Source = ImageSource  # its name in release 0.1.0

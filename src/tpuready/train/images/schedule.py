@@ -1,15 +1,12 @@
-"""Which example goes in which row: order, padding, shards and splits, as pure functions of the settings."""
+"""Which example goes in which row: order, padding and shards, as pure functions of the settings."""
 
-import hashlib
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tpuready.records.errors import UsageError
-from tpuready.records.units import counted
 from tpuready.train.images.arguments import whole
 from tpuready.train.images.augment import DRAWS
 from tpuready.train.images.decode import Array
@@ -60,26 +57,3 @@ class Schedule:
 
     def _generator(self, epoch: int, stream: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(epoch, stream)))
-
-
-def hold_out(names: Sequence[str], labels: Array, fraction: float, seed: int) -> Array:
-    """Mark `fraction` of every class for validation, as (n,) booleans, and leave each class an image to train on."""
-    sizes = np.bincount(labels)
-    spare = np.maximum(sizes - 1, 0)
-    if not spare.any():
-        raise UsageError(f"cannot split {counted(len(names), 'image')}: no class has more than one")
-    quotas = np.minimum((sizes * fraction).astype(int), spare)
-    # Rounding each class by itself could miss the total by far when classes are many and small.
-    owed = max(1, round(len(names) * fraction)) - quotas.sum()
-    neediest = np.argsort(quotas - sizes * fraction, kind="stable")
-    quotas[neediest[(quotas < spare)[neediest]][:owed]] += 1
-    # Ranked by a hash of the name, so that new files move few old ones across the split.
-    ranks = [hashlib.sha256(b"%d " % seed + os.fsencode(name)).hexdigest()[:16] for name in names]
-    order = np.lexsort((np.array(ranks), labels))
-    place_in_class = np.arange(len(names)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    held = np.empty(len(names), bool)
-    held[order] = place_in_class < np.repeat(quotas, sizes)
-    return held
-
-
-Rows = BatchIndices  # its name in release 0.1.0
