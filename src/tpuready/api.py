@@ -1,6 +1,7 @@
 """A check as its callers want it: with the findings that `fix` can repair marked as such."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from tpuready import checking
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.standby import Standby
+from tpuready.masking import masked
 from tpuready.program import Program, load, load_module
 from tpuready.records.defaults import DEFAULT_TIMEOUT
 from tpuready.records.findings import Report
@@ -60,4 +62,6 @@ def check_and_mark(
     program: Program, options: Options, listener: Listener | None = None, standby: Standby | None = None
 ) -> Report:
     """Check a loaded program, and set `fixable` on each finding for which a rewrite applies."""
-    return marked(checking.check_program(program, options, listener, standby), program)
+    report = marked(checking.check_program(program, options, listener, standby), program)
+    findings = (replace(finding, facts=masked(finding.facts)) for finding in report.findings)
+    return replace(report, findings=tuple(findings))

@@ -18,6 +18,7 @@ from tpuready.checking.listener import Listener
 from tpuready.checking.standby import NextCheck, Standby
 from tpuready.cli.check import Format, options_of, parse, show, show_input_costs
 from tpuready.cli.output import ParseError
+from tpuready.masking import masked
 from tpuready.program import Program, Sources, from_cells
 from tpuready.program.magics import split_words
 from tpuready.records.errors import UsageError
@@ -90,9 +91,9 @@ def install(shell: Any) -> None:
                 with keeper.lent() as standby:
                     _check(as_run(history(), identities), flags, standby)
         except ParseError as error:
-            raise MagicError(error.format_message()) from None
+            raise MagicError(masked(error.format_message())) from None
         except UsageError as error:
-            raise MagicError(str(error)) from None
+            raise MagicError(masked(str(error))) from None
 
     shell.events.register("pre_run_cell", remember)
     shell.register_magic_function(tpuready, "line")

@@ -13,13 +13,18 @@ import time
 from collections.abc import Callable
 from dataclasses import is_dataclass
 
+from tpuready import masking
 from tpuready.records import observations, wire
 from tpuready.records.gaps import GapCode
+from tpuready.rehearsal.channel import VARIABLE_MARK, Variable
 from tpuready.rehearsal.job import Job
 
-_decode = wire.Decoder(wire.every_record())
+_decode = wire.Decoder([Variable, *wire.every_record()])
 _CONTROL = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _MOST_LINE_BYTES = 4096
+_CONTEXT = 64
+"""The characters before a line in which a secret that goes on in it may begin."""
+_SECONDS_FOR_A_VARIABLE = 5
 _SECONDS_FOR_STACKS, _SECONDS_OF_SILENCE = 0.5, 0.03
 _NO_MEMORY = " (as happens when memory runs out)"
 _SIGNAL_HINTS = {"SIGKILL": _NO_MEMORY, "SIGBUS": " (as happens when the disk under a memory-mapped file is full)"}
@@ -73,6 +78,7 @@ class Child:
         self._inbox: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._output: collections.deque[str] = collections.deque(maxlen=4)
         self._stacks: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._variables = threading.Semaphore(0)
         self._is_halting = False
         self._readers = [threading.Thread(target=read, daemon=True) for read in (self._observe, self._listen)]
         for reader in self._readers:
@@ -157,15 +163,27 @@ class Child:
             self._inbox.put(observations.Gap(GapCode.INTERNAL, message, fatal=True))
             self._inbox.put(observations.Ended())
             return False
-        self._inbox.put(record)
+        if isinstance(record, Variable):
+            masking.learn_variable(record.name, record.value)
+            self._variables.release()
+        else:
+            self._inbox.put(record)
         return True
 
     def _listen(self) -> None:
+        before = ""
         with contextlib.suppress(OSError, ValueError):
             while self._process.stderr and (raw := self._process.stderr.readline(_MOST_LINE_BYTES)):
-                if line := _CONTROL.sub("", raw.decode(errors="replace")).rstrip():
-                    self._output.append(line)
-                    # Reading must go on where showing fails, or the program would wait on a full pipe.
-                    with contextlib.suppress(Exception):
-                        if self.echo:
-                            self.echo(line)
+                for _ in range(raw.count(VARIABLE_MARK)):
+                    self._variables.acquire(timeout=_SECONDS_FOR_A_VARIABLE)
+                text = before + _CONTROL.sub("", raw.decode(errors="replace"))
+                self._show(masking.spliced(text, masking.spans(text), start=len(before)).rstrip())
+                before = text[-_CONTEXT:]
+
+    def _show(self, line: str) -> None:
+        if line:
+            self._output.append(line)
+            # Reading must go on where showing fails, or the program would wait on a full pipe.
+            with contextlib.suppress(Exception):
+                if self.echo:
+                    self.echo(line)

@@ -13,6 +13,7 @@ from tpuready.checking.memory_search import Ask
 from tpuready.checking.options import Options
 from tpuready.checking.standby import NextCheck, Standby
 from tpuready.checking.supervisor import Lower
+from tpuready.masking import masked
 from tpuready.program import Program, siblings
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer
@@ -54,7 +55,7 @@ def plan(program: Program, names: Sequence[str], options: Options, listener: Lis
     rows, ordered = tuple(row for tpu in wanted for row in by_tpu.get(tpu, ())), tuple(outlooks[tpu] for tpu in wanted)
     step = next((survey.main.step.name for survey in surveys if survey.main), None)
     notes = tuple(dict.fromkeys(note for survey in surveys for note in survey.notes))
-    return Plan(step, compiler, rows, ordered, *planning.recommendation(rows, ordered), notes, len(surveys))
+    return masked(Plan(step, compiler, rows, ordered, *planning.recommendation(rows, ordered), notes, len(surveys)))
 
 
 def groups(program: Program, wanted: Sequence[Tpu]) -> list[list[Tpu]]:

@@ -11,7 +11,8 @@ from tpuready.checking.standby import Standby
 from tpuready.checking.supervisor import Inquiry, Supervisor
 from tpuready.compiler import choice
 from tpuready.guard import Policy
-from tpuready.program import Program, modules_at, siblings
+from tpuready.masking import masked
+from tpuready.program import Program, learn_secrets, modules_at, siblings
 from tpuready.records import tpus
 from tpuready.records.findings import Report
 from tpuready.records.gaps import GapCode
@@ -26,9 +27,12 @@ from tpuready.scan.pytorch import is_pytorch
 def check_program(
     program: Program, options: Options, listener: Listener | None = None, standby: Standby | None = None
 ) -> Report:
-    """Rehearse a program, compile its steps and return the report, in which no finding is marked as fixable."""
+    """Rehearse a program, compile its steps and return the report, in which no finding is marked as fixable.
+
+    Its texts hold no secret. The findings' facts keep their true values, from which repairs are written.
+    """
     with contextlib.nullcontext(standby) if standby else Standby() as standby:
-        return conclude(*gather(program, options, listener or Listener(), standby))
+        return masked(conclude(*gather(program, options, listener or Listener(), standby)), keep=["facts"])
 
 
 def gather(
@@ -50,6 +54,7 @@ def gather(
     folders = {source: folder for source, folder in options.mapped.items() if "://" not in source}
     policy = Policy(Path.cwd(), Path(program.path).absolute(), options.allow_network, folders)
     programs = [program, *siblings(program)]
+    learn_secrets(programs, options.arguments)
     supervisor = Supervisor(job, options, standby.compiler(backend, options.cache), listener, standby)
     if options.legacy_keras and importlib.util.find_spec("tf_keras") is None:
         reason = f"--legacy-keras needs Keras 2, and {packages.advice('tf_keras')}"

@@ -20,7 +20,6 @@ def scanned(evidence: Evidence, programs: Sequence[Program], legacy_keras: bool 
         *notebook_services.findings(programs, evidence.tpu.platform, connections, evidence.of(NotTaken)),
     )
     shell_lines = tuple(
-        Unchecked(GapCode.SHELL, f"{each.location} was not run: {each.text.splitlines()[0][:120]}")
-        for each in programs[0].skipped
+        Unchecked(GapCode.SHELL, f"{each.location} was not run: {each.command}") for each in programs[0].skipped
     )
     return Scanned(findings, shell_lines, pytorch.NOT_REHEARSED if pytorch.is_pytorch(programs) else None)

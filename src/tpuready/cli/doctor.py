@@ -18,7 +18,8 @@ def doctor(
     """Say whether the installed packages can drive a TPU together."""
     from tpuready.doctor import abilities, summary
     from tpuready.doctor.machine import this_machine
-    from tpuready.program import Sources, load, siblings
+    from tpuready.masking import masked
+    from tpuready.program import Sources, learn_secrets, load, siblings
     from tpuready.report import finding_json
     from tpuready.report.layout import paint
     from tpuready.scan import conflicts
@@ -26,10 +27,11 @@ def doctor(
     from tpuready.scan.removed_api import scan
 
     programs = [main := load(program), *siblings(main)] if program else []
-    findings = [*install_findings(programs[0]), *scan(programs)] if programs else []
+    learn_secrets(programs)
+    findings = masked([*install_findings(programs[0]), *scan(programs)]) if programs else []
     machine = this_machine()
     found = conflicts.conflicts(machine)
-    parts = abilities.abilities(machine, found)
+    parts = masked(abilities.abilities(machine, found))
     if output == Format.JSON:
         data = {
             "tpu_attached": machine.has_tpu,

@@ -32,6 +32,7 @@ def explain(
     """Explain a finding's code, or an error pasted from a TPU."""
     from tpuready.catalogue.entries import CODES
     from tpuready.explain import pages, pasted
+    from tpuready.program import learn_secrets
     from tpuready.report.layout import paint
 
     code = (subject or "").lower().replace("_", "-")
@@ -49,6 +50,7 @@ def explain(
         ]
     else:
         text = subject if _is_the_error(subject) else pasted.decode(_read(subject, list(CODES)))
+        learn_secrets([])
         diagnoses = pasted.diagnose(text)
         lines, findings = pages.diagnosis_lines(diagnoses), [asdict(diagnosis) for diagnosis in diagnoses]
         advice = {} if diagnoses else {"message": pages.UNKNOWN, "help": pages.ADVICE}

@@ -3,12 +3,14 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
 
+from tpuready.masking import masked
 from tpuready.records.errors import UsageError
 
 ParseError: Any = typer.BadParameter.__base__
@@ -40,7 +42,10 @@ def one_line_errors() -> Iterator[None]:
     try:
         yield
     except (UsageError, ParseError) as error:
-        print(f"tpuready: {getattr(error, 'format_message', error.__str__)()}", file=sys.stderr)
+        print(masked(f"tpuready: {getattr(error, 'format_message', error.__str__)()}"), file=sys.stderr)
         sys.exit(2)
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
+    except Exception:
+        print(masked(traceback.format_exc()), end="", file=sys.stderr)
+        sys.exit(1)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tpuready.checking.listener import Listener
+from tpuready.masking import masked
 
 
 def say(text: str) -> None:
@@ -15,7 +16,7 @@ def say(text: str) -> None:
     if sys.stderr is None:  # closed from the start; print would fall back on the report's stream
         return
     try:
-        print(text, file=sys.stderr, flush=True)
+        print(masked(text), file=sys.stderr, flush=True)
     except OSError:
         # Nobody reads any more. Python would try again as it exits, and replace the verdict's exit code by 120.
         with open(os.devnull, "wb") as nowhere:
@@ -45,5 +46,9 @@ def listener(verbose: bool = False) -> Iterator[Listener]:
             from rich.text import Text
 
             status = stack.enter_context(Console(stderr=True).status("starting"))
-            told = replace(told, progress=lambda text: status.update(Text("".join(filter(str.isprintable, text)))))
+
+            def progress(text: str) -> None:
+                status.update(Text("".join(filter(str.isprintable, masked(text)))))
+
+            told = replace(told, progress=progress)
         yield told

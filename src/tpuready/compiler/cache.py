@@ -10,6 +10,7 @@ from pathlib import Path
 import platformdirs
 
 from tpuready.compiler.serving import decode
+from tpuready.masking import masked
 from tpuready.records import wire
 from tpuready.records.compiling import Answer, Request
 
@@ -42,6 +43,9 @@ class Cache:
             return None
 
     def put(self, request: Request, answer: Answer) -> None:
+        """Store an answer, unless it holds a secret: with masked labels, it would no longer lead to the lines."""
+        if masked(answer) != answer:
+            return
         path, line = self._path(request), wire.encode(answer)
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)

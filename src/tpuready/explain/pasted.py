@@ -9,6 +9,7 @@ from itertools import islice
 
 import charset_normalizer
 
+from tpuready import masking
 from tpuready.catalogue import messages
 from tpuready.catalogue.entries import CODES
 from tpuready.catalogue.messages import Message
@@ -65,7 +66,9 @@ def diagnose(text: str) -> list[Diagnosis]:
             break
     ruled_out = {known.rules_out for known, _ in matches}
     kept = {(one.code, one.message): one for known, one in matches if ruled_out.isdisjoint(known.codes)}
-    return sorted(kept.values(), key=lambda one: one.severity != "error")
+    for one in kept.values():
+        masking.learn_text(one.evidence)  # the log comes from another machine, whose secrets are known only by form
+    return masking.masked(sorted(kept.values(), key=lambda one: one.severity != "error"))
 
 
 def _readings(text: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""The other files of a program: its local modules, and source lines by location."""
+"""The other files of a program: its local modules."""
 
 import ast
 import os
@@ -14,16 +14,19 @@ from tpuready.records.location import Location
 _RUN_MAGIC = re.compile(r"^[ \t]*%run[ \t]+(?:-\w[ \t]+)*(\S+\.py)\b", re.MULTILINE)
 
 
-def siblings(program: Program) -> list[Program]:
-    """Return the local modules that the program imports or `%run`s, directly or through each other."""
-    root = program.import_folder
+def siblings(program: Program, roots: Sequence[str] = ()) -> list[Program]:
+    """Return the local modules that the program imports or `%run`s, directly or through each other.
+
+    They are looked for beside the program, and in any further `roots`.
+    """
+    roots = (program.import_folder, *roots)
     seen = {os.path.realpath(program.path)}
     programs = [program]
     for importer in programs:  # the list grows while it is walked
-        for path in _imported_paths(importer, root):
+        for path in (path for root in roots for path in _imported_paths(importer, root)):
             if os.path.isfile(path) and (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
-                if module := _try_load(path):
+                if module := try_load(path):
                     programs.append(module)
     return programs[1:]
 
@@ -32,7 +35,7 @@ def modules_at(places: Iterable[Location], known: Sequence[Program]) -> list[Pro
     """Return the further modules that some places lie in, such as those that a program finds through `sys.path`."""
     seen = {os.path.realpath(program.path) for program in known}
     paths = dict.fromkeys(place.path for place in places if place.cell is None)
-    modules = (_try_load(path) for path in paths if os.path.realpath(path) not in seen)
+    modules = (try_load(path) for path in paths if os.path.realpath(path) not in seen)
     return [module for module in modules if module]
 
 
@@ -60,26 +63,9 @@ def _module_paths(folder: str, parts: list[str]) -> Iterator[str]:
         yield package if os.path.isfile(package) else folder + ".py"
 
 
-def _try_load(path: str) -> Program | None:
+def try_load(path: str) -> Program | None:
+    """Read a module, unless it is unusable."""
     try:
         return load(path)
     except UsageError:
         return None  # an empty `__init__.py` is usual, and the run itself reports an unreadable module
-
-
-class Sources:
-    """The user's source lines, by location."""
-
-    def __init__(self, *programs: Program) -> None:
-        self._programs: dict[str, Program | None] = {program.path: program for program in programs}
-
-    def line(self, location: Location) -> str | None:
-        """Return the line as the user wrote it, or None if there is no such line."""
-        if location.path not in self._programs:
-            self._programs[location.path] = _try_load(location.path)
-        program = self._programs[location.path]
-        for cell in program.cells if program else ():
-            if cell.number == location.cell:
-                lines = cell.source.split("\n")
-                return lines[location.line - 1] if 0 < location.line <= len(lines) else None
-        return None

@@ -22,6 +22,10 @@ _MARKDOWN_SUFFIXES = (".md", ".markdown", ".myst", ".mystnb", ".mnb", ".rmd", ".
 _FRONT_MATTER = re.compile(r"---[ \t]*[\r\n]+[\w-]+:")
 
 
+class NoCode(UsageError):
+    """The file is empty, or holds only comments."""
+
+
 def load(path: str | Path) -> Program:
     """Read a script or notebook; an unusable file raises UsageError, but a syntax error does not."""
     name = os.fspath(path)
@@ -33,7 +37,7 @@ def load(path: str | Path) -> Program:
         program = replace(program, link_target=_link_target(name))
     lines = (line.strip() for cell in program.cells for line in cell.source.split("\n"))
     if not any(line and not line.startswith("#") for line in lines):
-        raise UsageError(f"{name} has no code")
+        raise NoCode(f"{name} has no code")
     return program
 
 
@@ -108,7 +112,7 @@ def _read(path: str) -> tuple[bytes, bool]:
     except OSError as error:
         raise UsageError(f"{path} cannot be read: {error.strerror}") from None
     if not start and not rest.strip():
-        raise UsageError(f"{path} is empty")
+        raise NoCode(f"{path} is empty")
     return head + rest, is_notebook
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from tpuready.program.model import Cell, Program
+from tpuready.records.codes import Code
 from tpuready.records.findings import Finding
 from tpuready.records.location import Location
 
@@ -80,7 +81,7 @@ def _finding(path: str, cell: Cell, error: Exception) -> Finding:
             column = error.offset - 1
             end_column = max((error.end_offset or 0) - 1 if error.end_lineno == line else 0, column + 1)
     return Finding(
-        code="program-error",
+        code=Code.PROGRAM_ERROR,
         severity="error",
         message=f"{type(error).__name__}: {detail}",
         help="Python cannot read this line, on a TPU or anywhere else; correct it and check again",

@@ -57,6 +57,7 @@ def main() -> None:
     session = Session(channel.job(), channel.emit)
     inside.activate()
     install(session)
+    session.patcher.around(os, "putenv")(channel.announce)
     session.part(Recorder).install()
     if is_spare := session.job.is_provisional:
         _stand_by(session, channel)

@@ -5,7 +5,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tpuready import program
@@ -16,6 +17,17 @@ from tpuready.rehearsal.job import Job
 
 _decode = wire.Decoder([Job, *wire.every_record(), *vars(program).values()])
 
+VARIABLE_MARK = b"\x1b[8470z"
+"""Stands in the program's output where it set a variable, so that the parent knows the value before what follows."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The program sets an environment variable, which may hold a secret."""
+
+    name: str
+    value: str
+
 
 class Channel:
     """Takes over standard input and output. The program gets an empty input, and prints to standard error."""
@@ -23,6 +35,7 @@ class Channel:
     def __init__(self) -> None:
         self._requests = os.fdopen(os.dup(0), "rb")
         self._observations = os.fdopen(os.dup(1), "wb")
+        self._output = os.dup(2)
         self._lock = threading.RLock()
         self._process = os.getpid()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -57,6 +70,13 @@ class Channel:
             with self._lock:
                 self._observations.write(line)
                 self._observations.flush()
+
+    def announce(self, put: Callable[[Any, Any], None], name: Any, value: Any) -> None:
+        """Wrap `os.putenv`, which is behind `os.environ`, `%env` and the libraries that load a `.env` file."""
+        put(name, value)
+        if not self.is_in_fork:
+            self.emit(Variable(os.fsdecode(name), os.fsdecode(value)))
+            os.write(self._output, VARIABLE_MARK)
 
     def _fail(self, how: str) -> NoReturn:
         message = f"tpuready itself failed ({how}); this says nothing about the program, so please report it"

@@ -16,9 +16,9 @@ def finding_lines(finding: Finding, sources: Sources) -> list[Line]:
     number = str(finding.location.line)
     gutter = " " * len(number)
     lines.append([(f"{gutter}--> ", "frame"), (str(finding.location), "")])
-    source = sources.line(finding.location)
-    if source and source.strip():
-        before, marked, after = _excerpt(source, finding.location.column, finding.location.end_column)
+    quote = sources.quote(finding.location)
+    if quote and quote.text.strip():
+        before, marked, after = _excerpt(*quote)
         carets = " " * cell_len(before) + "^" * max(cell_len(marked), 1)
         bar = (f"{gutter} | ", "frame")
         lines += [[bar], [(f"{number} | ", "frame"), (before + marked + after, "")]]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
+from tpuready.masking import masked
 from tpuready.program import Sources
 from tpuready.records.findings import Finding, Report, Step
 from tpuready.records.tensors import Stage, TensorInfo
@@ -18,7 +19,7 @@ _VERDICT_STYLES = {"blocked": "error", "suspect": "warning", "inconclusive": "wa
 
 def to_text(report: Report, sources: Sources, colour: bool = False) -> str:
     """Return the report for a terminal, without a final newline."""
-    return paint(_lines(report, sources), colour)
+    return paint(_lines(masked(report), sources), colour)
 
 
 def to_html(report: Report, sources: Sources) -> str:
@@ -28,7 +29,7 @@ def to_html(report: Report, sources: Sources) -> str:
 
 def findings_text(findings: Iterable[Finding], sources: Sources, colour: bool = False) -> str:
     """Return findings alone, as `to_text` shows them."""
-    return paint(_spaced(finding_lines(finding, sources) for finding in findings), colour)
+    return paint(_spaced(finding_lines(masked(finding), sources) for finding in findings), colour)
 
 
 def _spaced(blocks: Iterable[list[Line]]) -> list[Line]:

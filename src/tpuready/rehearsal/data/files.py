@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 
+from tpuready.masking import urls
 from tpuready.rehearsal.data import contents, hints, keras_files, places, tables, tokenizer_files
 from tpuready.rehearsal.data.keras_files import Download
 from tpuready.rehearsal.data.places import Outside
@@ -28,7 +29,7 @@ _END_OF_TEXT, _DOCUMENT = 50_256, 1000  # they hold GPT-2's tokens, and this one
 
 def name_in(url: str) -> str:
     """Return the name of the file that a URL or a path leads to."""
-    return posixpath.basename(urllib.parse.urlsplit(url).path) if "://" in url else os.path.basename(url)
+    return posixpath.basename(urllib.parse.urlsplit(urls.public(url)).path) if "://" in url else os.path.basename(url)
 
 
 def find(session: Session, path: str) -> Download | None:
@@ -115,9 +116,8 @@ def fetch(session: Session, url: str, target: str, advice: str) -> bool:
         if os.path.isdir(served):  # the map names the file's own URL
             served = os.path.join(served, name_in(url))
         if not os.path.isfile(served):
-            raise Unavailable(
-                f"the folder that --map gives for {source} has no {url[len(source) + 1 :] or name_in(url)}"
-            )
+            missing = urls.public(url)[len(urls.public(source)) + 1 :]
+            raise Unavailable(f"the folder that --map gives for {source} has no {missing or name_in(url)}")
         places.say_sample(session, source)
         os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
         shutil.copyfile(served, target)

@@ -12,6 +12,7 @@ from glob import iglob  # by name, so that it is not the patched one
 from pathlib import Path
 
 from tpuready.guard import inside
+from tpuready.masking import urls
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Deviation
 from tpuready.rehearsal.session import Part, Session
@@ -56,7 +57,7 @@ def _buckets_folder(session: Session) -> str:
 
 def routes(session: Session) -> list[tuple[str, str]]:
     """Return each remote prefix with the folder that serves it, the longest first and all other buckets last."""
-    remote = [(source, folder) for source, folder in session.job.maps if "://" in source]
+    remote = [(urls.public(source), folder) for source, folder in session.job.maps if "://" in source]
     return [*sorted(remote, key=lambda route: -len(route[0])), ("gs:/", _buckets_folder(session))]
 
 
@@ -71,7 +72,7 @@ def portable(path: str) -> str:
 
 
 def _absolute(path: str) -> str:
-    return portable(path if "://" in path else os.path.normcase(os.path.abspath(path)))
+    return portable(urls.public(path) if "://" in path else os.path.normcase(os.path.abspath(path)))
 
 
 def _is_under(path: str, folder: str) -> bool:
@@ -88,11 +89,12 @@ def local(session: Session, path: str) -> str:
     """Return the local path that serves a bucket or a mapped URL, and any other path as it is."""
     if "://" not in path:
         return path
-    path = portable(path)
-    if path[: len(BUCKET)].lower() == BUCKET:
+    url = portable(urls.public(path))
+    if url[: len(BUCKET)].lower() == BUCKET:
         session.part(Outside).uses_bucket = True
-        path = BUCKET + path[len(BUCKET) :]
-    return next((folder + path[len(source) :] for source, folder in routes(session) if _is_under(path, source)), path)
+        url = BUCKET + url[len(BUCKET) :]
+    served = (folder + url[len(source) :] for source, folder in routes(session) if _is_under(url, source))
+    return next(served, portable(path))
 
 
 def shown(session: Session, path: str, like: str) -> str:
@@ -181,6 +183,7 @@ def writable(session: Session, name: str) -> str:
 
 def folder_to_map(path: str) -> str:
     """Return the FROM of the `--map` that would serve a path or a pattern."""
+    path = urls.public(path)
     return root_of(path.partition("?")[0]) or portable(os.path.dirname(re.split(r"[*?\[]", path)[0])) or "."
 
 
