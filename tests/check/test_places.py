@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 import tpuready
-from tpuready.cli import hook
 from tpuready.notebook import as_run
 
 RETIRED = "import os\n# for the TPUStrategy\nos.environ['COLAB_TPU_ADDR']\n"
@@ -19,16 +18,6 @@ def test_check_returns_the_report_and_raises_for_bad_input():
     assert (report.verdict, report.tpu, report.findings[0].location.line) == ("blocked", "v3-8", 3)
     with pytest.raises(ValueError, match=r"absent\.py"):
         tpuready.check("absent.py")
-
-
-def test_the_hook_checks_only_files_that_set_up_a_tpu(capsys):
-    files = {"train.py": RETIRED, "other.py": "1 / 0", "__init__.py": "", "helpers.py": "TPUStrategy = None"}
-    for name, text in files.items():
-        Path(name).write_text(text)
-    assert hook.run(["--tpu", "v2-8", *files]) == 1
-    out = capsys.readouterr().out
-    assert "train.py:3" in out and "v2-8" in out and "other.py" not in out
-    assert [hook.run([*flags, "helpers.py", "other.py"]) for flags in ([], ["--strict"])] == [0, 1]
 
 
 @pytest.mark.parametrize(

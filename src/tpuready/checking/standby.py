@@ -53,6 +53,11 @@ class Standby:
         self._is_starting_over = False
         self._closing: list[threading.Thread] = []
 
+    @property
+    def imported(self) -> list[str]:
+        """The installed modules that the latest program imported before its first step."""
+        return [each.module for each in self._imports.made]
+
     def __enter__(self) -> Self:
         return self
 
@@ -177,21 +182,21 @@ class _Imports:
 
     def __init__(self) -> None:
         self._expected: list[Import] = []
-        self._made: list[Import] = []
+        self.made: list[Import] = []
         self._doubted: list[Import] = []
         self._unusable: list[list[Import]] = []
         """Lists whose last import a spare cannot make for this program."""
 
     def begin(self) -> None:
-        self._made = []
+        self.made = []
 
     def add(self, made: Import) -> None:
         """Note an import of the running program. One that stops early leaves the rest of the list as it was."""
-        self._made.append(made)
-        if self._made == self._doubted:
+        self.made.append(made)
+        if self.made == self._doubted:
             self._unusable.append(self._doubted)
-        if self._made != self._expected[: len(self._made)]:
-            self._expected, self._doubted = [*self._made], self._doubted_still()
+        if self.made != self._expected[: len(self.made)]:
+            self._expected, self._doubted = [*self.made], self._doubted_still()
 
     def doubt(self, imports: list[Import]) -> None:
         """Note that a spare failed at the last of these. If a new child makes the same, no spare will do better."""
@@ -202,4 +207,4 @@ class _Imports:
         return self._expected[: min(ends, default=None)]
 
     def _doubted_still(self) -> list[Import]:
-        return self._doubted if self._made == self._doubted[: len(self._made)] else []
+        return self._doubted if self.made == self._doubted[: len(self.made)] else []

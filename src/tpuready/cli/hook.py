@@ -1,50 +1,102 @@
-"""`tpuready-hook [FLAGS] FILE...`, for pre-commit: check each file that sets up a TPU."""
+"""`tpuready-hook [FLAGS] FILE...`, for pre-commit: check each file that is a TPU program."""
 
-import re
+import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import typer
 
+from tpuready import report as forms
 from tpuready.api import check_and_mark
+from tpuready.checking import selection
+from tpuready.checking.options import Options
+from tpuready.checking.selection import TpuUse
+from tpuready.checking.standby import Standby
 from tpuready.cli import terminal
-from tpuready.cli.check import options_of, parse, show
+from tpuready.cli.check import Format, options_of, parse, show, show_input_costs
 from tpuready.cli.output import one_line_errors, write
-from tpuready.program import Program, load
+from tpuready.program import Program, Sources, load
+from tpuready.program.neighbours import try_load
+from tpuready.program.reading import MAX_NOTEBOOK_BYTES, NoCode
 from tpuready.records.errors import UsageError
+from tpuready.records.findings import Report, Unchecked
 from tpuready.records.gaps import GapCode
+from tpuready.report.layout import visible
 
-# A check runs the file, so one that merely changed in the same commit must not be picked.
-_SETS_UP = re.compile(
-    r"TPUStrategy|TPUClusterResolver|\bcontrib\.tpu\b|\bset_distribution\(|\bjax\.(?:sharding|pmap|make_mesh)\b"
-    r"|\btpuready\.(?:connect|Trainer)\("
-)
-
-
-def _programs(paths: Sequence[str]) -> list[Program]:
-    programs = []
-    for path in paths:
-        try:
-            programs.append(load(path))
-        except UsageError as error:  # such as an empty __init__.py
-            write(f"skipped: {error}")
-    return [program for program in programs if any(_SETS_UP.search(cell.source) for cell in program.cells)]
+_NAME = "tpuready-hook"
 
 
 def run(words: Sequence[str]) -> int:
-    """Return 1 if a file is blocked or suspect. An inconclusive one, such as a module of helpers, needs --strict."""
-    flags = parse("tpuready-hook", words)
-    options = options_of({**flags, "arguments": ()})
-    failed = False
-    for program in _programs([flags["program"], *(flags["arguments"] or ())]):
-        with terminal.listener(flags["verbose"]) as listener:
-            report = check_and_mark(program, options, listener)
-        write(f"== {program.path}")
-        show(report, program, flags["output_format"])
-        if any(item.code == GapCode.INTERRUPTED for item in report.unchecked):
-            raise KeyboardInterrupt
-        failed |= report.exit_code(flags["strict"]) in ((1, 3) if flags["strict"] else (1,))
-    return int(failed)
+    """Return 1 if a TPU program is blocked or suspect, or could not be checked."""
+    flags = parse(_NAME, [_NAME, *words])  # every file is then an argument, and there may be none
+    options, output_format = options_of({**flags, "arguments": ()}), flags["output_format"]
+    reports: dict[str, Report] = {}
+    for path in dict.fromkeys(flags["arguments"] or ()):
+        if (report := _report_on(path, options, flags["verbose"])) is None:
+            continue
+        reports[path] = report
+        if output_format == Format.TEXT:
+            write(f"== {visible(path)}")
+            show(report, try_load(path) or Program(path, (), (), False), output_format)
+        else:
+            show_input_costs(report)
+    if output_format != Format.TEXT:
+        print(_document(reports, output_format))
+    unchecked = [path for path, report in reports.items() if _is_unchecked(report)]
+    for path in unchecked:
+        terminal.say(f"tpuready: {visible(path)} could not be checked; mend that, or list it under `exclude`")
+    failing = (1, 3) if flags["strict"] else (1,)
+    return int(bool(unchecked) or any(report.exit_code(flags["strict"]) in failing for report in reports.values()))
+
+
+def _report_on(path: str, options: Options, verbose: bool) -> Report | None:
+    """Check a file, unless it is no TPU program. A check runs it, so that is told from its text where possible."""
+    try:
+        program = selection.as_started(load(path))
+    except NoCode:
+        return None
+    except UsageError as error:
+        return _unreadable(path, str(error), options.tpu)
+    use = selection.tpu_use(program)
+    if use == TpuUse.NO:
+        return None
+    with terminal.listener(verbose) as listener, Standby() as standby:
+        listener = replace(listener, reports_interrupt=False)
+        if use == TpuUse.POSSIBLE:
+            # It may as well be a script that publishes something, so it gets no network yet.
+            report = check_and_mark(program, replace(options, allow_network=False), listener, standby)
+            loaded = [module for file in standby.own_files if (module := try_load(file))]
+            if not report.steps and selection.tpu_use(program, loaded, standby.imported) != TpuUse.YES:
+                return None
+            if not options.allow_network:
+                return report
+        return check_and_mark(program, options, listener, standby)
+
+
+def _unreadable(path: str, reason: str, tpu: str) -> Report | None:
+    try:
+        with open(path, "rb") as file:
+            text = file.read(MAX_NOTEBOOK_BYTES).replace(b"\0", b"").decode("latin-1")
+    except OSError:
+        raise UsageError(reason) from None
+    if not selection.names_a_framework(text.replace("\\n", "\n")):
+        terminal.say(f"tpuready: skipped: {visible(reason)}")
+        return None
+    return Report("inconclusive", tpu, None, unchecked=(Unchecked(GapCode.STOPPED, reason, fatal=True),), reason=reason)
+
+
+def _is_unchecked(report: Report) -> bool:
+    """A module of helpers runs to its end without a step, and nothing that its owner does gets PyTorch rehearsed."""
+    is_unsupported = any(item.code == GapCode.UNSUPPORTED for item in report.unchecked)
+    has_nothing_to_check = (report.finished and not report.steps) or is_unsupported
+    return report.verdict == "inconclusive" and not has_nothing_to_check and not any(s.compiled for s in report.steps)
+
+
+def _document(reports: Mapping[str, Report], output_format: Format) -> str:
+    if output_format == Format.HTML:
+        return forms.many_to_page(reports, Sources())
+    return json.dumps((forms.many_to_json if output_format == Format.JSON else forms.many_to_sarif)(reports), indent=2)
 
 
 def main() -> None:

@@ -1,5 +1,6 @@
 """The JSON form of a report."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -8,6 +9,7 @@ from tpuready.records.location import Location
 from tpuready.records.tensors import Stage, TensorInfo
 
 SCHEMA = 1
+_GRAVEST_FIRST = ("blocked", "suspect", "inconclusive", "ready")
 
 
 def to_json(report: Report) -> dict[str, Any]:
@@ -28,6 +30,18 @@ def to_json(report: Report) -> dict[str, Any]:
     if report.stages:
         data["stages"] = [_stage(stage) for stage in report.stages]
     return data
+
+
+def many_to_json(reports: Mapping[str, Report]) -> dict[str, Any]:
+    """Return the reports on several programs, by their paths, as one document with the gravest verdict."""
+    findings = dict.fromkeys(finding for report in reports.values() for finding in report.findings)
+    verdicts = {report.verdict for report in reports.values()}
+    return {
+        "schema": SCHEMA,
+        "verdict": next((verdict for verdict in _GRAVEST_FIRST if verdict in verdicts), None),
+        "findings": [finding_json(finding) for finding in findings],
+        "programs": [{"path": path, **to_json(report)} for path, report in reports.items()],
+    }
 
 
 def _place(location: Location | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The report as one HTML page that needs no other file: the findings, and each step's memory and time."""
 
+from collections.abc import Mapping
 from importlib import resources
 
 from tpuready.program import Sources
@@ -32,7 +33,16 @@ _DOCUMENT = """<!DOCTYPE html>
 
 def to_page(report: Report, sources: Sources, name: str) -> str:
     """Return a whole document on the program of that name. It is ASCII, so it survives any redirection."""
-    page = _DOCUMENT.format(title=escaped(f"{report.verdict}: {name}"), body=to_inline_page(report, sources, name))
+    return _document(f"{report.verdict}: {name}", to_inline_page(report, sources, name))
+
+
+def many_to_page(reports: Mapping[str, Report], sources: Sources) -> str:
+    """Return one document on several programs, by their paths."""
+    return _document("tpuready", "\n".join(to_inline_page(report, sources, path) for path, report in reports.items()))
+
+
+def _document(title: str, body: str) -> str:
+    page = _DOCUMENT.format(title=escaped(title), body=body)
     return page.encode("ascii", "xmlcharrefreplace").decode()
 
 

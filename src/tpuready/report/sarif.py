@@ -1,6 +1,7 @@
 """The SARIF 2.1.0 form of a report, for code scanning services and editors."""
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,24 +16,42 @@ from tpuready.report.data import to_json
 
 def to_sarif(report: Report) -> dict[str, Any]:
     """Return the report as a SARIF log with one run."""
-    codes = sorted({finding.code for finding in report.findings})
+    return _log([report], _properties(report))
+
+
+def many_to_sarif(reports: Mapping[str, Report]) -> dict[str, Any]:
+    """Return the reports on several programs, by their paths, as one run with an invocation for each."""
+    programs = [{"path": path, **_properties(report)} for path, report in reports.items()]
+    return _log(list(reports.values()), {"programs": programs})
+
+
+def _log(reports: Sequence[Report], properties: dict[str, Any]) -> dict[str, Any]:
+    # Programs that share a module share its findings.
+    findings = dict.fromkeys(finding for report in reports for finding in report.findings)
+    codes = sorted({finding.code for finding in findings})
+    run = {
+        "tool": {"driver": {"name": "tpuready", "version": __version__, "rules": [_rule(code) for code in codes]}},
+        "invocations": [_invocation(report) for report in reports],
+        "columnKind": "unicodeCodePoints",
+        "results": [_result(finding, codes.index(finding.code)) for finding in findings],
+        "properties": properties,
+    }
+    return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+
+
+def _properties(report: Report) -> dict[str, Any]:
+    data = to_json(report)
+    return {key: data[key] for key in ("verdict", "tpu", "compiler", "steps")}
+
+
+def _invocation(report: Report) -> dict[str, Any]:
     notifications = [
         {"level": "note", "descriptor": {"id": item.code}, "message": _message(item.message)}
         for item in report.unchecked
     ]
     if report.reason:
         notifications.append({"level": "error", "message": _message(report.reason)})
-    data = to_json(report)
-    run = {
-        "tool": {"driver": {"name": "tpuready", "version": __version__, "rules": [_rule(code) for code in codes]}},
-        "invocations": [
-            {"executionSuccessful": report.verdict != "inconclusive", "toolExecutionNotifications": notifications}
-        ],
-        "columnKind": "unicodeCodePoints",
-        "results": [_result(finding, codes.index(finding.code)) for finding in report.findings],
-        "properties": {key: data[key] for key in ("verdict", "tpu", "compiler", "steps")},
-    }
-    return {"$schema": "https://json.schemastore.org/sarif-2.1.0.json", "version": "2.1.0", "runs": [run]}
+    return {"executionSuccessful": report.verdict != "inconclusive", "toolExecutionNotifications": notifications}
 
 
 def _rule(code: str) -> dict[str, Any]:
