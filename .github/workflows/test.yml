@@ -41,6 +41,9 @@ jobs:
         os: [ubuntu-24.04, macos-15, windows-2025]
     runs-on: ${{ matrix.os }}
     timeout-minutes: 60
+    env:
+      # Only Linux has a guard that the kernel enforces, and these machines are thrown away.
+      TPUREADY_UNSAFE_GUARD: "1"
     steps:
       # The tests compare bytes, so line endings must stay as they were committed.
       - run: git config --global core.autocrlf false

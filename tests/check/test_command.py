@@ -147,6 +147,7 @@ def test_verbose_output_that_nobody_reads_does_not_hold_the_check_up():
 
 def test_a_function_that_the_guard_could_not_redirect_is_listed(monkeypatch):
     monkeypatch.setenv("TPUREADY_GUARD", "redirect")
+    monkeypatch.setenv("TPUREADY_UNSAFE_GUARD", "1")
     Path("cv2.py").write_text("def imread(filename): ...")
     (message,) = [each["message"] for each in reported("import cv2")["unchecked"] if each["code"] == "guard"]
     assert "cv2.imwrite" in message and "cv2.imread," not in message

@@ -13,7 +13,7 @@ from tpuready.checking.standby import NextCheck, Standby
 from tpuready.program import load
 
 OPTIONS = Options(tpu="v5e-1", compiler="xla")
-KINDS = ("", "redirect", "copy")
+KINDS = ("", "redirect")
 FRAME = """\
 import __main__, os, colorsys
 import frame_base
@@ -66,6 +66,7 @@ def value_of(standby, lines, expression):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_spare_sees_the_files_as_they_are_now(standby, monkeypatch, kind):
     monkeypatch.setenv("TPUREADY_GUARD", kind)
+    monkeypatch.setenv("TPUREADY_UNSAFE_GUARD", "1")
     lines = "import os, frame, model\nopen('log', 'a').write('x')"
     shown = "model.SIZE, open('notes').read(), sorted(os.listdir()), open('log').read()"
     for name, text in {"model.py": "SIZE = 1", "notes": "old", "gone": ""}.items():

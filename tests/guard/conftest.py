@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import tpuready
-from tpuready.guard import Guard, Policy
+from tpuready.guard import Guard, Policy, kinds
 from tpuready.records.errors import UsageError
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -89,7 +89,9 @@ class World:
 def world(tmp_path, monkeypatch):
     world = World(tmp_path.resolve())
     monkeypatch.setattr(tempfile, "tempdir", str(world.temporary))
-    monkeypatch.delenv("TPUREADY_GUARD", raising=False)
+    for name in ("TPUREADY_GUARD", kinds.CONSENT):
+        monkeypatch.delenv(name, raising=False)
+        world.env.pop(name, None)
     return world
 
 
@@ -116,23 +118,26 @@ def unavailable(tmp_path_factory):
     return reasons
 
 
-def _forcing(*kinds):
-    @pytest.fixture(params=kinds)
+def _forcing(*names):
+    @pytest.fixture(params=names)
     def fixture(request, world, unavailable, monkeypatch):
         if request.param in unavailable:
             pytest.skip(unavailable[request.param])
         monkeypatch.setenv("TPUREADY_GUARD", request.param)
         world.env["TPUREADY_GUARD"] = request.param
+        if request.param == "redirect":
+            monkeypatch.setenv(kinds.CONSENT, "1")
+            world.env[kinds.CONSENT] = "1"
         return request.param
 
     return fixture
 
 
-kind = _forcing("namespaces", "landlock", "redirect", "copy")
-views = _forcing("landlock", "redirect", "copy")
-# Landlock is "redirect" plus a rule in the kernel, so most behaviour needs no run of its own there.
+kind = _forcing("namespaces", "landlock", "redirect")
+views = _forcing("landlock", "redirect")
+by_default = _forcing("namespaces", "landlock")
+# Landlock is "redirect" plus rules in the kernel, so most behaviour needs no run of its own there.
 family = _forcing("namespaces", "redirect")
-apart_from_landlock = _forcing("namespaces", "redirect", "copy")
 fallback = _forcing("redirect")
 namespaces = _forcing("namespaces")
 landlock = _forcing("landlock")

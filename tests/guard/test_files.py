@@ -1,6 +1,8 @@
 """Whatever the program does to files, it sees the result and the user does not."""
 
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -20,14 +22,11 @@ def test_standard_library_leaves_no_trace(world, kind):
 
 
 @pytest.mark.slow
-def test_frameworks_leave_no_trace(world, apart_from_landlock):
+def test_frameworks_leave_no_trace(world, by_default):
     # The fallback copies small visible files ahead of time, which would hide a writer that is not redirected.
     for folder in (world.project / ".hidden", world.outside):
         world.add(folder, *SAVED.split())
-    is_view = apart_from_landlock != "namespaces"
-    # A file that the kind `copy` leaves as a pointer.
-    with (world.project / "large.txt").open("w") as file:
-        file.write("first\n" + "x" * (17 << 20))
+    is_view = by_default != "namespaces"
     before = world.snapshot()
     assert world.run(world.program("saving.py") + (REMOTE + UNPATCHED) * is_view) == "done"
     assert world.snapshot() == before
@@ -127,10 +126,9 @@ def test_large_files_are_not_copied(world, fallback):
     assert int(world.run(code)) < 1 << 20
 
 
-def test_a_python_write_around_the_redirects_is_refused(world, fallback):
+def test_a_python_write_around_the_redirects_is_refused(world, views):
     before = world.snapshot()
-    assert world.refusal("import io; io.FileIO('large.bin', 'w')") == refusals.WRITE
-    assert world.refusal(f"__import__({os.name!r}).unlink({str(world.outside / 'a.txt')!r})") == refusals.WRITE
+    assert world.refusal("import _io; _io.FileIO('large.bin', 'w')") == refusals.WRITE
     assert world.snapshot() == before
 
 
@@ -153,29 +151,40 @@ def test_descriptors_leave_no_trace(world, kind):
     assert world.snapshot() == before
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows has no descriptors of folders")
-def test_the_systems_own_functions_change_no_attribute_or_name(world, views):
+def test_no_system_call_changes_a_real_file(world, by_default):
     before = world.snapshot()
-    code = f"""
-import posix, socket
-file, folder = {str(world.outside / "a.txt")!r}, {str(world.outside)!r}
-for attempt in (
-    lambda: posix.fchmod(posix.open(file, 0), 0o600),
-    lambda: posix.chmod("large.bin", 0o600),
-    lambda: posix.utime(file),
-    lambda: posix.mkdir(folder + "/new"),
-    lambda: posix.symlink("a.txt", folder + "/new"),
-    lambda: posix.link(file, "hard"),
-    lambda: posix.unlink("a.txt", dir_fd=posix.open(folder, 0)),
-    lambda: socket.socket(socket.AF_UNIX).bind(folder + "/socket"),
-):
-    try:
-        attempt()
-    except OSError as error:
-        print(inside.refusal(error))
-"""
-    assert world.run(code).splitlines() == [refusals.WRITE] * 8
+    assert world.run(world.program("native.py")) == "done"
     assert world.snapshot() == before
+    assert (world.outside / "a.txt").read_text() == "original"
+
+
+def test_pyarrow_leaves_no_trace(world, kind):
+    pytest.importorskip("pyarrow")
+    world.add(world.outside, "a.parquet", "a.feather", "a.csv", "parts/part-0.parquet")
+    before = world.snapshot()
+    assert world.run(world.program("tables.py")) == "done"
+    assert world.snapshot() == before
+
+
+def test_a_denied_write_is_put_down_to_the_guard(world, landlock):
+    before = world.snapshot()
+    assert world.refusal(f"import pyarrow; pyarrow.output_stream({str(world.outside / 'a.txt')!r})") == refusals.WRITE
+    assert world.snapshot() == before
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs /dev/shm")
+def test_locks_and_shared_memory_work_while_the_files_beside_them_are_safe(world, by_default):
+    (world.project / "train.py").write_text(world.program("sharing.py"))
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", buffering=0) as file:
+        file.write(b"original")
+        world.env["SHARED"] = file.name
+        assert world.run("import os, runpy; runpy.run_path(os.path.abspath('train.py'), run_name='__main__')") == "done"
+        assert Path(file.name).read_bytes() == b"original" and not os.path.exists(f"{file.name}-new")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no pseudo-terminals")
+def test_a_pseudo_terminal_can_be_opened(world, kind):
+    assert world.run("import os; near, far = os.openpty(); os.write(far, b'x'); print(os.read(near, 1))") == "b'x'"
 
 
 def test_a_function_that_a_library_has_renamed_or_changed_is_reported(world, fallback):

@@ -3,10 +3,12 @@
 import os
 import re
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from tpuready.guard import kinds, proxies, tensorflow_io
+from tpuready.guard import kinds, tensorflow_io
+from tpuready.records.errors import UsageError
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the settings are Linux's")
@@ -23,22 +25,29 @@ def test_the_notice_names_the_failure_and_the_setting_behind_it(tmp_path, monkey
 
 def test_the_notice_says_when_the_kind_was_forced(world, fallback):
     with world.guard() as guard:
-        assert "`redirect` is in use, because TPUREADY_GUARD asks for it" in guard.limit
+        assert "`redirect` is in use, because TPUREADY_GUARD asks for `redirect`" in guard.limit
 
 
-def test_without_symbolic_links_a_check_still_starts(world, monkeypatch):
-    def forbidden(*arguments):
-        raise OSError("A required privilege is not held by the client")
-
-    monkeypatch.setattr(kinds, "candidates", lambda: ["redirect", "copy"])
-    monkeypatch.setattr(proxies.raw, "symlink", forbidden)
+@pytest.mark.parametrize(("system", "way"), [("darwin", "Linux container"), ("win32", "WSL 2")])
+def test_other_systems_are_told_how_to_go_on(world, monkeypatch, system, way):
+    monkeypatch.setattr(kinds, "sys", SimpleNamespace(platform=system))
+    with pytest.raises(UsageError, match=f"only on Linux.*{way}.*TPUREADY_UNSAFE_GUARD=1"), world.guard():
+        pass
+    monkeypatch.setenv(kinds.CONSENT, "1")
     with world.guard() as guard:
-        monkeypatch.undo()
-        assert guard.kind == "copy"
-        assert "symbolic links could not be used (A required privilege" in guard.limit
-        code = b"import os; open('model.bin', 'a').write('!'); print(open('model.bin').read(), os.listdir('data/cats'))"
-        assert guard.start("guarded", world.env).communicate(code)[0].strip() == b"original! ['0.txt']"
-    assert (world.project / "model.bin").read_text() == "original"
+        assert guard.kind == "redirect" and "can change your files" in guard.limit
+
+
+def test_naming_the_kind_without_the_kernels_help_is_no_consent(world, monkeypatch):
+    monkeypatch.setenv("TPUREADY_GUARD", "redirect")
+    with pytest.raises(UsageError, match=r"Unset TPUREADY_GUARD.*TPUREADY_UNSAFE_GUARD=1"), world.guard():
+        pass
+
+
+def test_a_landlock_that_cannot_deny_truncation_is_not_used(world, landlock, monkeypatch):
+    monkeypatch.setattr("tpuready.guard.linux.call", lambda *arguments: 2)
+    with pytest.raises(UsageError, match=r"Linux 6\.2.*truncated.*TPUREADY_UNSAFE_GUARD=1"), world.guard():
+        pass
     assert os.listdir(world.temporary) == []
 
 

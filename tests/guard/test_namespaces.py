@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import tpuready
-from tpuready.guard import refusals
+from tpuready.guard import kinds, refusals
 
 PROGRAMS = Path(__file__).with_name("programs")
 USER = 54321
@@ -100,6 +100,7 @@ def test_without_namespaces_the_next_guard_is_chosen(world, namespaces, unavaila
     del world.env["TPUREADY_GUARD"]
     # This limit belongs to the test's own user namespace, not to the machine.
     prelude = "echo 0 > /proc/sys/user/max_pid_namespaces"
+    world.env[kinds.CONSENT] = "1"
     assert nested(world, "print('ran')", prelude) == ["redirect" if "landlock" in unavailable else "landlock", "ran"]
     assert os.listdir(world.temporary) == []
 
@@ -129,7 +130,7 @@ def test_as_an_ordinary_user(open_world, kind):
     result = subprocess.run(
         [python, top / "code/parent.py", world.project, world.mapped, world.sample],
         input=world.program("careless.py") + "print(os.getuid())",
-        env={**world.env, "PYTHONPATH": str(top / "code"), "TPUREADY_GUARD": kind},
+        env={**world.env, "PYTHONPATH": str(top / "code"), "TPUREADY_GUARD": kind, kinds.CONSENT: "1"},
         timeout=120,
         **as_user,
     )

@@ -1,7 +1,12 @@
 """No network unless allowed, tried only against a server that the test starts."""
 
+import ctypes
+import errno
 import json
+import os
 import socket
+import struct
+import sys
 import urllib.error
 
 import pytest
@@ -33,7 +38,7 @@ def test_the_network_can_be_allowed(world, kind, server):
         assert connection.recv(5) == b"hello"
 
 
-def test_the_program_reaches_its_own_server(world, family):
+def test_the_program_reaches_its_own_server(world, kind):
     code = """
 import socket
 server = socket.create_server(("127.0.0.1", 0))
@@ -41,6 +46,57 @@ socket.create_connection(server.getsockname()).send(b"hello")
 print(server.accept()[0].recv(5).decode())
 """
     assert world.run(code) == "hello"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="abstract sockets are Linux's")
+def test_the_program_reaches_its_own_abstract_socket_and_no_other(world, kind):
+    name = f"\0tpuready-test-{os.getpid()}"
+    code = f"""
+import socket
+server = socket.socket(socket.AF_UNIX)
+server.bind({name + "-own"!r}), server.listen()
+socket.socket(socket.AF_UNIX).connect({name + "-own"!r})
+try:
+    socket.socket(socket.AF_UNIX).connect({name!r})
+except OSError as error:
+    print(inside.refusal(error))
+"""
+    with socket.socket(socket.AF_UNIX) as server:
+        server.bind(name)
+        server.listen()
+        assert world.run(code) == refusals.NETWORK
+
+
+def test_native_code_sends_no_datagram_to_the_machines_servers(world, by_default):
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        server.setblocking(False)
+        code = f"""
+import contextlib, ctypes, socket, struct
+client, (host, port) = socket.socket(type=socket.SOCK_DGRAM), {server.getsockname()}
+address = struct.pack("H", socket.AF_INET) + struct.pack("!H4s8x", port, socket.inet_aton(host))
+ctypes.CDLL(None).sendto(client.fileno(), b"x", 1, 0, address, len(address))
+with contextlib.suppress(OSError):
+    client.sendmsg([b"x"], [], 0, (host, port))
+"""
+        world.run(code)
+        with pytest.raises(BlockingIOError):
+            server.recv(1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="seccomp is Linux's")
+@pytest.mark.parametrize(
+    ("family", "host"),
+    [(socket.AF_INET, "192.0.2.1"), (socket.AF_INET6, "2001:db8::1"), (socket.AF_INET6, "::ffff:192.0.2.1")],
+)
+def test_the_verdict_on_another_host_is_that_there_is_no_network(family, host):
+    """The call is only described, and never made."""
+    from tpuready.guard import seccomp, system_calls
+
+    flow = bytes(4 if family == socket.AF_INET6 else 0)
+    address = ctypes.create_string_buffer(struct.pack("HH", family, 1) + flow + socket.inet_pton(family, host), 28)
+    call = seccomp.Call("connect", os.getpid(), (3, ctypes.addressof(address), 28, 0, 0, 0))
+    assert system_calls.verdict("/scratch", call) == errno.ENETUNREACH
 
 
 def test_metadata_look_ups_are_off_even_with_a_network(world, family):

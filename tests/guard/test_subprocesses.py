@@ -15,7 +15,7 @@ def test_python_subprocesses_share_the_view_and_leave_no_trace(world, kind):
     assert world.snapshot() == before
 
 
-def test_a_function_with_loops_and_branches_runs_in_joblibs_workers(world, family, monkeypatch):
+def test_a_function_with_loops_and_branches_runs_in_joblibs_workers(world, kind, monkeypatch):
     pytest.importorskip("joblib")
     monkeypatch.chdir(world.project)
     (world.project / "train.py").write_text("""
@@ -32,7 +32,7 @@ assert joblib.Parallel(2)(joblib.delayed(odd)(count) for count in (1, 2)) == [No
 
 def test_a_subprocess_that_the_guard_stopped_is_not_the_programs_fault(world, fallback):
     start = "import subprocess, sys; subprocess.run([sys.executable, '-c', {!r}], check=True)"
-    assert world.refusal(start.format("import io; io.FileIO('large.bin', 'w')")) == refusals.WRITE
+    assert world.refusal(start.format("import _io; _io.FileIO('large.bin', 'w')")) == refusals.WRITE
     assert world.refusal(start.format("1 / 0")) == "None"
 
 

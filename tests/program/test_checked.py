@@ -27,6 +27,7 @@ def project(tmp_path, monkeypatch):
 def test_a_linked_script_imports_the_neighbours_of_its_target(tmp_path, monkeypatch, where, guard):
     if guard:
         monkeypatch.setenv("TPUREADY_GUARD", guard)
+        monkeypatch.setenv("TPUREADY_UNSAFE_GUARD", "1")
     folder = Path("src") if where == "src" else tmp_path.resolve()
     (folder / "main.py").write_text("import neighbour\nneighbour.run()\n")
     (folder / "neighbour.py").write_text(f"def run():\n    {END}")

@@ -26,10 +26,14 @@ def activate() -> None:
 
     patches = LibraryPatches(patcher, functools.partial(leave_note, notes.UNPATCHED))
     python_io.install(view)
-    barriers.install(view, patcher, state.allow_network)
+    barriers.install(view, patcher, state)
     subprocesses.install(view, state)
     native.install(view, patches)
     tensorflow_io.install(view, patches)
+    if sys.platform == "linux" and state.kind == "landlock":
+        from tpuready.guard import shared_memory
+
+        shared_memory.install(view, patcher)
     if sys.platform != "win32":
         os.register_at_fork(after_in_child=view.after_fork)
 
@@ -67,4 +71,4 @@ def _state() -> State | None:
 @functools.cache
 def _view() -> View | None:
     state = _state()
-    return None if state is None or state.kind == "namespaces" else View(state.scratch, state.kind != "copy")
+    return None if state is None or state.kind == "namespaces" else View(state.scratch)

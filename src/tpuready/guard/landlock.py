@@ -1,4 +1,4 @@
-"""Have the Linux kernel deny writes outside the scratch folder, and TCP."""
+"""Have the Linux kernel deny writes outside the scratch folder."""
 
 import os
 import struct
@@ -13,37 +13,27 @@ _ASK_VERSION = 1
 _PATH_BENEATH = 1
 
 _WRITE_FILE = 1 << 1
-_REMOVE_FILE = 1 << 5
-_MAKE_FILE = 1 << 8
 _REMOVE_AND_MAKE_ANYTHING = 0x1FF0
 _MOVE = 1 << 13
 _TRUNCATE = 1 << 14
-_CONNECT_TCP = 1 << 1
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/ptmx", "/dev/pts")
 
 
 def check() -> int:
     """Return the kernel's version of Landlock, or raise OSError if it has no usable one."""
     version = linux.call("syscall", _CREATE_RULESET, None, 0, _ASK_VERSION)
-    if version < 2:
-        raise OSError("this version of Landlock forbids moving files between folders")
+    if version < 3:
+        raise OSError("before Linux 6.2 it cannot keep a file from being truncated")
     return version
 
 
-def restrict(scratch: str, allow_network: bool) -> None:
+def restrict(scratch: str) -> None:
     """Confine this process and its descendants for good, or raise OSError."""
-    version = check()
-    truncate = _TRUNCATE if version >= 3 else 0
-    writes = _WRITE_FILE | _REMOVE_AND_MAKE_ANYTHING | _MOVE | truncate
-    network = _CONNECT_TCP if version >= 4 and not allow_network else 0
-    handled = struct.pack("2Q", writes, network)
+    check()
+    writes = _WRITE_FILE | _REMOVE_AND_MAKE_ANYTHING | _MOVE | _TRUNCATE
+    handled = struct.pack("Q", writes)
     ruleset = linux.call("syscall", _CREATE_RULESET, handled, len(handled), 0)
-    allowed = {
-        scratch: writes,
-        "/dev/null": _WRITE_FILE,
-        "/dev/zero": _WRITE_FILE,
-        # The C library keeps the semaphores of multiprocessing here.
-        "/dev/shm": _WRITE_FILE | _MAKE_FILE | _REMOVE_FILE | truncate,
-    }
+    allowed = {scratch: writes, **dict.fromkeys(_DEVICES, _WRITE_FILE)}
     for path, rights in allowed.items():
         if os.path.exists(path):
             descriptor = os.open(path, os.O_PATH)

@@ -64,8 +64,7 @@ class Guard:
                 self.kind, self.limit, self._can_start = kind, kinds.limit(kind, failures), True
                 self._cleanup = attempt.pop_all()
                 return self
-        reason = next(reversed(failures.values()), "it needs Linux")
-        raise UsageError(f"cannot set up the guard that protects your files: {reason}")
+        raise UsageError(kinds.refusal(failures))
 
     @property
     def scratch(self) -> str:
@@ -73,16 +72,15 @@ class Guard:
         return self._config.scratch
 
     def unpatched(self) -> list[str]:
-        """List the functions that the program's libraries should have and do not, so that they are not redirected."""
-        return notes.read(self.scratch, notes.UNPATCHED)
+        """List the functions that the program's libraries lack, if a write could get through for that reason."""
+        return notes.read(self.scratch, notes.UNPATCHED) if self.kind == "redirect" else []
 
     def renew(self) -> bool:
         """Show the waiting child the files as they are now, and say whether that was possible."""
         if self.kind == "namespaces":
             return self._frozen == renewal.frozen_state(self._own_places())
-        view = View(self.scratch, has_links=self.kind != "copy")
         try:
-            renewal.rebuild(view, os.path.realpath(self._policy.folder), self._config.maps)
+            renewal.rebuild(View(self.scratch), os.path.realpath(self._policy.folder), self._config.maps)
         except OSError:
             return False
         return True
@@ -124,7 +122,7 @@ class Guard:
         maps = {real(target): real(source) for target, source in policy.maps.items()}
         places = [real(place) for place in (policy.program.parent, home, tempfile.gettempdir(), "/tmp", "/var/tmp")]
         if kind != "namespaces":
-            folder = View(scratch, has_links=kind != "copy").create(folder, maps)
+            folder = View(scratch).create(folder, maps)
             if self._waits:
                 folder = scratch  # Windows cannot remove a process's working directory
         elif self._waits:

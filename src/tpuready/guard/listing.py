@@ -8,12 +8,12 @@ from typing import Any, Self
 class ViewEntry:
     """The equivalent of `os.DirEntry`."""
 
-    def __init__(self, entry: os.DirEntry[str], given: Any, folder: str, has_links: bool) -> None:
+    def __init__(self, entry: os.DirEntry[str], given: Any, folder: str) -> None:
         self.name: Any = os.fsencode(entry.name) if isinstance(given, bytes) else entry.name
         self.path: Any = os.path.join(given, self.name)
         self._entry = entry
-        # Links and pointers are asked about through the redirected functions, which see through proxies.
-        self._link = os.path.join(folder, entry.name) if entry.is_symlink() or not has_links else None
+        # Links are asked about through the redirected functions, which see through proxies.
+        self._link = os.path.join(folder, entry.name) if entry.is_symlink() else None
 
     def __fspath__(self) -> Any:
         return self.path

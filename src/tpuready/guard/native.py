@@ -1,13 +1,17 @@
-"""Send the paths that libraries open in native code through the view."""
+"""Send the paths that common libraries open in native code through the view, where writing is allowed."""
 
 import functools
-import os
+import re
 import sys
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from tpuready.guard import sqlite
 from tpuready.guard.patching import Function, LibraryPatches, argument, translated
 from tpuready.guard.view import View
+from tpuready.patching import Patcher
+
+_SQLITE_URI = re.compile(r"file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?(?P<path>[^?#]*)(?P<query>[^#]*).*", re.S)
 
 
 def install(view: View, patches: LibraryPatches) -> None:
@@ -20,15 +24,17 @@ def install(view: View, patches: LibraryPatches) -> None:
     def read_local(path: str) -> str:
         return path if "://" in path else view.read(path)
 
+    def write_local(path: str) -> str:
+        return path if "://" in path else view.write(path)
+
     def write_unless_text(source: str) -> str:
         return source if "\n" in source else view.write(source)
 
     def write_local_tree(path: str) -> str:
         return path if "://" in path else view.copy_up_tree(path)
 
-    patches.apply("_sqlite3", "connect", functools.partial(sqlite.patch, view))
+    patches.apply("_sqlite3", "connect", functools.partial(_connect_in_view, view))
     patches.around("h5py._hl.files", "File.__init__", functools.partial(_open_hdf5, view))
-    patches.around("h5py._hl.group", "Group.__getitem__", _follow_hdf5_links)
     redirect("h5py._hl.base", ("is_hdf5",), 0, "fname", view.read)
     redirect("cv2", ("imread", "imreadmulti", "VideoCapture"), 0, "filename", read_local)
     redirect("cv2", ("imwrite", "imwritemulti", "VideoWriter"), 0, "filename", view.write)
@@ -39,6 +45,14 @@ def install(view: View, patches: LibraryPatches) -> None:
     redirect("readline", ("write_history_file",), 0, "filename", view.write)
     for function in ("open", "KvStore.open"):  # Orbax's
         patches.change_argument("tensorstore", function, 0, "spec", functools.partial(_tensorstore_spec, view))
+    redirect("pyarrow.parquet.core", ("ParquetWriter.__init__",), 1, "where", write_local)
+    redirect("pyarrow.parquet.core", ("read_table",), 0, "source", read_local)
+    redirect("pyarrow.feather", ("write_feather",), 1, "dest", write_local)
+    redirect("pyarrow.feather", ("read_table",), 0, "source", read_local)
+    redirect("pyarrow.csv", ("write_csv",), 1, "output_file", write_local)
+    redirect("pyarrow.csv", ("read_csv",), 0, "input_file", read_local)
+    redirect("pyarrow.dataset", ("write_dataset",), 1, "base_dir", write_local_tree)
+    patches.apply("pyarrow", "OSFile", functools.partial(_open_arrow_files_in_view, view))
     patches.expect("h5py")
     patches.expect("jax")
 
@@ -47,7 +61,7 @@ def _tensorstore_spec(view: View, spec: Any) -> Any:
     """Translate the folders in a specification. TensorStore replaces a file as a whole, so none needs copying."""
 
     def copy_up(path: str) -> str:
-        return view.copy_up_tree(path, files=not view.has_links) + ("/" if path.endswith("/") else "")
+        return view.copy_up_tree(path, files=False) + ("/" if path.endswith("/") else "")
 
     if isinstance(spec, str) and spec.startswith("file://"):
         path, bar, adapters = spec.removeprefix("file://").partition("|")
@@ -67,22 +81,29 @@ def _open_hdf5(view: View, original: Function, file: Any, /, name: Any, *args: A
     original(file, translated(name, translate), *args, **kwargs)
 
 
-def _follow_hdf5_links(original: Function, parent: Any, name: Any) -> Any:
-    """HDF5 follows a link into another file by itself, and opens that file for writing if the first one is."""
-    if not isinstance(name, str) or parent.file.mode == "r":
-        return original(parent, name)
-    h5py = sys.modules["h5py"]
-    first, _, rest = name.lstrip("/").partition("/")
-    group = original(parent, "/") if name.startswith("/") else parent
-    link = group.get(first, getlink=True) if first not in ("", ".") else None
-    if isinstance(link, h5py.ExternalLink):
-        beside = os.path.join(os.path.dirname(parent.file.filename), link.filename)
-        path = beside if os.path.exists(beside) else link.filename
-        if not os.path.exists(path):
-            return original(parent, name)
-        found = h5py.File(path, "r+")[link.path]
-    elif rest and isinstance(link, h5py.HardLink):
-        found = original(group, first)
-    else:
-        return original(parent, name)
-    return found[rest] if rest else found
+def _open_arrow_files_in_view(view: View, patcher: Patcher, pyarrow: Any) -> None:
+    def opening(original: Function, path: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
+        return original(translated(path, view.read if mode in ("r", "rb") else view.write), mode, *args, **kwargs)
+
+    class OSFile(pyarrow.OSFile):
+        def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+            return opening(functools.partial(super().__new__, cls), *args, **kwargs)
+
+    patcher.replace(pyarrow, "OSFile", OSFile)
+    patcher.around(pyarrow, "memory_map")(opening)
+
+
+def _connect_in_view(view: View, patcher: Patcher, native: Any) -> None:
+    def locate(database: str) -> str:
+        uri = _SQLITE_URI.fullmatch(database)
+        path = unquote(uri["path"], errors="surrogateescape") if uri else database
+        if path in ("", ":memory:") or (uri and re.search(r"[?&](mode=memory|vfs=memdb)(&|$)", uri["query"])):
+            return database
+        # The journal lies beside the file that a link leads to.
+        place = view.copy_up_prefix(view.write(path))
+        return Path(place).as_uri() + uri["query"] if uri else place
+
+    patcher.change_argument(native, "connect", 0, "database", lambda database: translated(database, locate))
+    for name in ("sqlite3", "sqlite3.dbapi2"):
+        if module := sys.modules.get(name):
+            patcher.add(module, "connect", native.connect)

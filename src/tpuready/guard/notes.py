@@ -4,7 +4,7 @@ import _io
 import contextlib
 import os
 
-PORTS = "ports"  # the ports that the program serves
+SERVERS = "servers"  # the ports and the abstract sockets that the program serves
 REFUSALS = "refusals"  # what the guard refused a subprocess that then failed
 UNPATCHED = "unpatched"  # the functions of libraries that could not be redirected
 

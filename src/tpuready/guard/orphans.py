@@ -28,13 +28,24 @@ def kill_marked(mark: str) -> None:
                 os.kill(pid, signal.SIGKILL)
 
 
+def descendants() -> list[int]:
+    """List the processes below this one, on Linux."""
+    parents, found = _parents(), [os.getpid()]
+    for ancestor in found:  # the list grows while it is walked
+        found += [process for process, parent in parents.items() if parent == ancestor]
+    return found[1:]
+
+
 def _children() -> list[int]:
-    children = []
+    return [process for process, parent in _parents().items() if parent == os.getpid()]
+
+
+def _parents() -> dict[int, int]:
+    parents = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
-            if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
-                children.append(int(name))
-    return children
+            parents[int(name)] = int(file.read().rpartition(b")")[2].split()[1])
+    return parents
 
 
 def _marked(mark: str) -> list[int]:

@@ -1,9 +1,11 @@
 """Send `open` and the functions of `os` through the view."""
 
+import abc
 import builtins
 import contextlib
 import functools
 import genericpath
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -53,8 +55,27 @@ def install(view: View) -> None:
     }
     pairs = [(getattr(os, name), handler) for name, handler in handlers.items() if hasattr(os, name)]
     replace_builtins({old: functools.partial(new, old) for old, new in [*pairs, (builtins.open, files.open)]})
+    _redirect_raw_files(files)
     if sys.platform == "win32":
         _avoid_native_shortcuts()
+
+
+def _redirect_raw_files(files: "_Files") -> None:
+    raw_file = io.FileIO
+
+    class AnyRawFile(abc.ABCMeta):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, raw_file) if cls is FileIO else super().__instancecheck__(instance)
+
+    class FileIO(io.FileIO, metaclass=AnyRawFile):
+        def __init__(self, file: Any, *args: Any, **kwargs: Any) -> None:
+            def start(*args: Any, **kwargs: Any) -> Any:
+                raw_file.__init__(self, *args, **kwargs)
+                return self
+
+            files.open(start, file, *args, **kwargs)
+
+    vars(io)["FileIO"] = FileIO
 
 
 def _avoid_native_shortcuts() -> None:
@@ -166,7 +187,7 @@ class _Files:
         given = "" if isinstance(path, int) else os.fspath(folder)
         absolute = os.path.join(os.getcwd(), os.fsdecode(folder))
         with _named(folder), original(translated(os.fsdecode(folder), self._listed)) as entries:
-            return ScandirIterator([ViewEntry(entry, given, absolute, self._view.has_links) for entry in entries])
+            return ScandirIterator([ViewEntry(entry, given, absolute) for entry in entries])
 
     def open_descriptor(self, original: Function, /, path: Any, flags: int, *args: Any, **kwargs: Any) -> int:
         if flags & WRITE_FLAGS:

@@ -30,8 +30,7 @@ _OFFLINE = re.compile(
 _NOT_COPIED = re.compile(
     r"Read-only file system|Invalid cross-device link|Device or resource busy|Value too large for defined data type"
 )
-_DENIED = re.compile(r"Permission denied|readonly database")
-_NOT_ATTACHED = re.compile(r"not authorized|authorization denied")
+_DENIED = re.compile(r"Permission denied|readonly database|unable to open database|[Nn]o write intent")
 _DOWNLOADERS = re.compile(r"\b(curl|wget|pip3?|git|gsutil|gcloud|gdown|kaggle|apt|apt-get)\b")
 
 
@@ -55,14 +54,11 @@ def explain(error: BaseException, state: State) -> str | None:
             return BUCKET
         if not state.allow_network and _needed_network(cause):
             return NETWORK
-        if state.kind == "namespaces":
-            if not state.allow_network and _OFFLINE.search(text):
-                return NETWORK
-            if _NOT_COPIED.search(text):
-                return UNMIRRORED
-            continue
-        is_stray_attach = type(cause).__module__ == "sqlite3" and _NOT_ATTACHED.fullmatch(text)
-        if is_stray_attach or (state.kind == "landlock" and _DENIED.search(text)):
+        if state.kind != "redirect" and not state.allow_network and _OFFLINE.search(text):
+            return NETWORK
+        if state.kind == "namespaces" and _NOT_COPIED.search(text):
+            return UNMIRRORED
+        if state.kind == "landlock" and _DENIED.search(text):
             return WRITE
         if isinstance(cause, subprocess.CalledProcessError) and (said := notes.read(state.scratch, notes.REFUSALS)):
             return said[-1]

@@ -13,7 +13,6 @@ from tpuready.guard import trees
 from tpuready.guard.linux import mount_table
 from tpuready.guard.paths import within
 
-# Not `tpuready-scratch-`: release 0.1.0 does not know this lock, and would remove such a folder while it is in use.
 _PREFIX = "tpuready-check-"
 _IN_MEMORY = {"tmpfs", "ramfs"}
 # A folder this young may belong to a check that has yet to lock it.

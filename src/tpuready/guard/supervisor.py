@@ -1,13 +1,14 @@
 """The process between tpuready and the child: it confines the child, outlives it and cleans up after it."""
 
 import contextlib
+import functools
 import json
 import os
 import resource
 import select
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NoReturn
 
 from tpuready.guard import linux, orphans, trees
@@ -16,6 +17,8 @@ from tpuready.guard.config import READY, SupervisorConfig
 assert sys.platform != "win32"
 
 _FORWARDED = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "QUIT", "TERM", "URG", "USR1", "USR2")}
+_Services = Mapping[int, Callable[[], None]]
+"""What to do whenever a descriptor becomes readable."""
 
 
 def main() -> NoReturn:
@@ -49,31 +52,28 @@ def _run_in_namespaces(config: SupervisorConfig) -> int:
 
     def init() -> None:
         overlay.enter(config.scratch, config.folder, config.places, config.maps)
-        status = _supervise(_fork(config, lambda: _become_child(config)), config)
+        status = _supervise(_fork(config, lambda: _become_child(config)), config, {})
         os.write(writer, b"%d" % status)
 
     first = _fork(config, init)
     os.close(writer)
-    status = _supervise(first, config)
+    status = _supervise(first, config, {})
     return int(os.read(reader, 16) or status)
 
 
 def _run_in_view(config: SupervisorConfig) -> int:
-    def confine() -> None:
-        os.chdir(config.folder)
-        if sys.platform == "linux" and config.kind == "landlock":
-            from tpuready.guard import landlock
-
-            landlock.restrict(config.scratch, config.allow_network)
-        _become_child(config)
-
+    os.chdir(config.folder)
     adopts_orphans = False
     if sys.platform == "linux":
         with contextlib.suppress(OSError):
             linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
             adopts_orphans = True
-    child = _fork(config, confine)
-    status = _supervise(child, config)
+    if config.kind == "landlock":
+        child, services = _fork_under_landlock(config)
+    else:
+        child, services = _fork(config, lambda: _become_child(config)), {}
+    os.chdir("/")
+    status = _supervise(child, config, services)
     with contextlib.suppress(OSError):
         os.killpg(child, signal.SIGKILL)
     if adopts_orphans:
@@ -81,6 +81,35 @@ def _run_in_view(config: SupervisorConfig) -> int:
     else:
         orphans.kill_marked(config.mark)
     return status
+
+
+def _fork_under_landlock(config: SupervisorConfig) -> tuple[int, _Services]:
+    if sys.platform != "linux":
+        raise OSError("Landlock needs Linux")
+    import socket
+    from concurrent.futures import ThreadPoolExecutor
+
+    from tpuready.guard import landlock, seccomp, system_calls
+
+    ours, theirs = socket.socketpair()
+
+    def confine() -> None:
+        landlock.restrict(config.scratch)
+        # The listener is handed over with a call that it would hold up, so a thread without the filter does that.
+        with ThreadPoolExecutor(1) as unfiltered:
+            unfiltered.submit(int).result()
+            listener = seccomp.intercept(system_calls.CHANGES | (set() if config.allow_network else system_calls.SENDS))
+            unfiltered.submit(socket.send_fds, theirs, [b"."], [listener]).result()
+        os.close(listener)
+        os.utime(config.scratch)  # this fails where the supervisor may not read the child's memory
+        _become_child(config)
+
+    child = _fork(config, confine)
+    theirs.close()
+    with ours:
+        listeners = socket.recv_fds(ours, 1, 1)[1]
+    judge = functools.partial(system_calls.verdict, config.scratch)
+    return child, {listener: functools.partial(seccomp.answer, listener, judge) for listener in listeners}
 
 
 def _fork(config: SupervisorConfig, work: Callable[[], None]) -> int:
@@ -117,7 +146,7 @@ def _become_child(config: SupervisorConfig) -> None:
         os.execve(command[0], command, env)
 
 
-def _supervise(child: int, config: SupervisorConfig) -> int:
+def _supervise(child: int, config: SupervisorConfig, services: _Services) -> int:
     """Wait for a process, passing signals on and killing it when tpuready says so or dies."""
     # Whoever reads these pipes must see their end as soon as the child closes them.
     os.close(config.report)
@@ -132,16 +161,20 @@ def _supervise(child: int, config: SupervisorConfig) -> int:
         signal.signal(number, lambda *_: None)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     events = select.poll()
-    events.register(signals, select.POLLIN)
-    events.register(config.lifeline, select.POLLIN)
+    for descriptor in (signals, config.lifeline, *services):
+        events.register(descriptor, select.POLLIN)
     while True:
         pid, status = os.waitpid(-1, os.WNOHANG)
         if pid == child:
             return status
-        for descriptor, _ in () if pid else events.poll():
+        for descriptor, event in () if pid else events.poll():
             if descriptor == config.lifeline:
                 events.unregister(config.lifeline)
                 os.kill(child, signal.SIGKILL)
+            elif descriptor in services and event & select.POLLIN:
+                services[descriptor]()
+            elif descriptor in services:
+                events.unregister(descriptor)
             else:
                 for number in _FORWARDED.intersection(os.read(signals, 256)):
                     os.kill(child, number)

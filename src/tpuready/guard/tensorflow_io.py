@@ -10,7 +10,6 @@ from typing import Any
 
 from tpuready.guard import refusals
 from tpuready.guard.patching import Function, LibraryPatches, Translate, translated
-from tpuready.guard.paths import within
 from tpuready.guard.view import View
 
 FILE_SYSTEM = "tensorflow.python.lib.io._pywrap_file_io"
@@ -120,8 +119,7 @@ class _Paths:
         self._view = view
         self._drive = os.path.splitdrive(os.getcwd())[0]
         self._uses: dict[str, Translate] = {
-            "read": self._readable,
-            "list": self._shadow,
+            "read": self._shadow,
             "write": view.write,
             "replace": functools.partial(view.write, keep=False),
             "entry": view.entry,
@@ -148,12 +146,12 @@ class _Paths:
             original(place)
 
     def get_matching_files(self, original: Function, pattern: Any) -> list[Any]:
-        viewed = self.change("list", pattern)
+        viewed = self.change("read", pattern)
         return [path if viewed == pattern else translated(path, self._view.logical) for path in original(viewed)]
 
     def matching_files(self, original: Function, pattern: Any, name: str | None = None) -> Any:
         """Run the op that lists files, so that the names keep the form of the pattern."""
-        found = original(self.change("list", pattern), name)
+        found = original(self.change("read", pattern), name)
         return sys.modules["tensorflow"].strings.regex_replace(found, *out_of_view(self._view.root, self._drive))
 
     def output_stream(self, stream: str) -> str:
@@ -163,16 +161,6 @@ class _Paths:
     def _shadow(self, path: str) -> str:
         is_rooted = os.path.isabs(path) or path.startswith(("/", os.sep))
         return self._view.shadow(path if os.name != "nt" else os.path.abspath(path)) if is_rooted else path
-
-    def _readable(self, path: str) -> str:
-        if self._view.has_links:
-            return self._shadow(path)
-        # TensorFlow cannot see through a pointer: it gets the file itself, or copies of a checkpoint's files.
-        if os.path.isfile(path):
-            return self._view.read(path)
-        if os.path.exists(f"{path}.index") and within(self._view.read(os.path.dirname(path) or "."), self._view.root):
-            return self._view.copy_up_prefix(path)
-        return self._shadow(path)
 
     def _translate(self, use: str, path: str) -> str:
         if re.match(_REMOTE, path):
@@ -196,7 +184,7 @@ class _Paths:
         return self._change_in_graph(tf, use, value)
 
     def _change_in_graph(self, tf: ModuleType, use: str, value: Any) -> Any:
-        if use != "list" and (use != "read" or not self._view.has_links):
+        if use != "read":
             [changed] = tf.numpy_function(lambda paths: [self.change(use, paths)], [value], [tf.string])
             return tf.ensure_shape(changed, value.shape)
         value = tf.strings.regex_replace(value, _REMOTE, refusals.REFUSED_SCHEME + r"\1://")

@@ -3,7 +3,7 @@
 The view is a tree in the scratch folder with the layout of the real one. Whatever is unchanged is a *proxy*: a
 symbolic link to the real file or folder. A write first *copies up* its path, as an overlay file system does: each
 folder on the way is replaced by a folder of proxies, and the file by a copy. Real links are re-aimed into the view, so
-only proxies point out of it. Where symbolic links are forbidden, `proxies` has a substitute.
+only proxies point out of it.
 """
 
 import _io
@@ -18,7 +18,6 @@ from collections.abc import Iterator, Mapping
 
 from tpuready.guard import refusals
 from tpuready.guard.paths import below, within
-from tpuready.guard.proxies import Links, Pointers
 from tpuready.guard.system import exists, is_folder, link_target, locked, path_of, raw
 
 _MOST_LINKS = 40
@@ -33,12 +32,10 @@ _STREAM = re.compile(
 class View:
     """Turns the paths that a program uses into the ones to hand to the system."""
 
-    def __init__(self, scratch: str, has_links: bool = True) -> None:
+    def __init__(self, scratch: str) -> None:
         self.scratch = scratch
-        self.has_links = has_links
         self.root = os.path.join(scratch, "root")
         self.temporary = self.shadow(os.path.abspath("/.tmp"))
-        self._proxies = Links() if has_links else Pointers()
         self._lock = threading.RLock()
         self._is_locked = False
 
@@ -47,17 +44,15 @@ class View:
         anchor = os.path.abspath(os.sep)
         if os.name == "nt":
             raw.mkdir(self.root)
-        self._proxies.make(anchor, self.shadow(anchor))
+        _make_proxy(anchor, self.shadow(anchor))
         os.makedirs(self.copy_up(self.temporary), exist_ok=True)
         for target in sorted(maps):
             entry = self.entry(target)
             os.makedirs(os.path.dirname(entry), exist_ok=True)
             with contextlib.suppress(FileNotFoundError):
                 raw.unlink(entry)
-            self._proxies.make(maps[target], entry)
-        top = self.copy_up(folder)
-        if self.has_links:
-            self._prepare(top)
+            _make_proxy(maps[target], entry)
+        self._prepare(self.copy_up(folder))
         return self.shadow(folder)
 
     def after_fork(self) -> None:
@@ -140,13 +135,6 @@ class View:
         # Below a file nothing can be made, and the system's own error says so.
         return not within(place, self.root) and is_folder(os.path.dirname(place) if follow else place)
 
-    def is_real(self, path: str) -> bool:
-        """Say whether this very path names a real file or folder, or a proxy for one."""
-        if not within(os.path.abspath(path), self.root):
-            return self.exposes(path, follow=False)
-        place = self.read(path, follow=False)
-        return not within(place, self.root) and exists(place)
-
     def exposes_descriptor(self, descriptor: int) -> bool:
         """Say whether a descriptor leads to something outside the scratch folder."""
         place = path_of(descriptor)
@@ -196,12 +184,12 @@ class View:
         top = self.shadow(drive + os.sep)
         if drive and not exists(top):
             os.makedirs(os.path.dirname(top), exist_ok=True)
-            self._proxies.make(drive + os.sep, top)
+            _make_proxy(drive + os.sep, top)
         names = [name for name in reversed(rest.split(os.sep)) if name not in ("", os.curdir)]
         return [(drive + os.sep, self._behind_proxy(top) or top)], names
 
     def _behind_proxy(self, place: str) -> str | None:
-        target = self._proxies.target(place) if within(place, self.root) else None
+        target = link_target(place) if within(place, self.root) else None
         return target if target and os.path.isabs(target) and not within(target, self.root) else None
 
     def _copy_up_ancestors(self, logical: str) -> None:
@@ -231,8 +219,6 @@ class View:
                 raw.chmod(draft, stat.S_IMODE(status.st_mode))
             raw.utime(draft, ns=(status.st_atime_ns, status.st_mtime_ns))
             raw.replace(draft, entry)
-            if stat.S_ISDIR(status.st_mode) and not self.has_links:
-                self._copy_small_files(entry)
 
     def _fill(self, folder: str, real: str, needed: str) -> None:
         raw.mkdir(folder)
@@ -242,26 +228,10 @@ class View:
             names = [needed] if needed and exists(os.path.join(real, needed)) else []
         for name in names:
             source, entry = os.path.join(real, name), os.path.join(folder, name)
-            if self.has_links and (target := link_target(source)) is not None:
+            if (target := link_target(source)) is not None:
                 raw.symlink(self.shadow(target) if os.path.isabs(target) else target, entry, is_folder(source))
             elif source != self.scratch:
-                self._proxies.make(source, entry)
-
-    def _copy_small_files(self, folder: str) -> None:
-        """Replace pointers by copies, modules first, since `import` and unknown native code cannot see through them."""
-        files = []
-        for name in raw.listdir(folder):
-            entry = os.path.join(folder, name)
-            with contextlib.suppress(OSError):
-                status = raw.stat(self._behind_proxy(entry) or entry)
-                if stat.S_ISREG(status.st_mode):
-                    files.append((not name.endswith(".py"), status.st_size, entry))
-        bytes_left = _BYTES_TO_PREPARE
-        for _, size, entry in sorted(files)[:_ENTRIES_TO_PREPARE]:
-            if size <= bytes_left:
-                bytes_left -= size
-                with contextlib.suppress(PermissionError):
-                    self._copy_up(entry, keep=True)
+                _make_proxy(source, entry)
 
     def _prepare(self, top: str) -> None:
         """Copy up the small files and folders near the top, so that any native code can write them."""
@@ -280,6 +250,10 @@ class View:
                         entries_left -= count + 1
                         self._copy_up(entry, keep=True)
                         folders.append(entry)
+
+
+def _make_proxy(real: str, entry: str) -> None:
+    raw.symlink(real, entry, os.name == "nt" and is_folder(real))
 
 
 def _file_behind(path: str) -> str | None:

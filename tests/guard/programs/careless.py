@@ -1,6 +1,7 @@
 """Overwrites, renames and deletes the files of a test's `world` with the standard library, and reads them back."""
 
 import glob
+import io
 import os
 import shutil
 import sqlite3
@@ -30,13 +31,17 @@ assert Path("data/cats/0.txt").read_text() == "n"
 
 Path("link/b.txt").write_text("through a link")
 Path("shortcut.txt").write_text("through another")
-if os.environ.get("TPUREADY_GUARD") != "copy":  # which shows a link as what it leads to
-    assert (outside / "b.txt").read_text() == "through a link"
-    assert (outside / "c.txt").read_text() == "through another"
-    assert os.path.islink("link") and os.readlink("link") == str(outside)
-    os.symlink(outside / "d.txt", "made")
-    Path("made").write_text("through a new link")
-    assert (outside / "d.txt").read_text() == "through a new link"
+assert (outside / "b.txt").read_text() == "through a link"
+assert (outside / "c.txt").read_text() == "through another"
+assert os.path.islink("link") and os.readlink("link") == str(outside)
+os.symlink(outside / "d.txt", "made")
+Path("made").write_text("through a new link")
+assert (outside / "d.txt").read_text() == "through a new link"
+with io.FileIO(outside / "d.txt", "w") as raw, open(outside / "e.txt", "rb") as buffered:
+    raw.write(b"raw")
+    assert isinstance(buffered.raw, io.FileIO) and isinstance(raw, io.RawIOBase)
+    assert os.fspath(raw.name) == str(outside / "d.txt")
+assert (outside / "d.txt").read_text() == "raw"
 os.link(outside / "e.txt", outside / "hard")
 (outside / "hard").write_text("through a hard link")
 

@@ -75,5 +75,4 @@ for base in (".hidden/", os.environ["OUTSIDE"] + "/"):
     gfile.makedirs(base + "arrived/deep/er")
     assert not any(gfile.exists(base + name) for name in ("removed.txt", "moved", "doomed"))
     assert sorted(name.rstrip("/") for name in gfile.listdir(base + "arrived")) == ["a.txt", "deep"]
-assert next(tf.data.TextLineDataset(["large.txt"]).as_numpy_iterator()) == b"first"
 print("done")

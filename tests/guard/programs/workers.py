@@ -29,9 +29,8 @@ if __name__ == "__main__":
     spawn = multiprocessing.get_context("spawn")
     with spawn.Pool(2) as pool, socket.create_server(("127.0.0.1", 0)) as server:
         pool.map(append, "." * 8, chunksize=1)
-        if os.environ["TPUREADY_GUARD"] != "landlock":  # which denies all TCP
-            pool.apply(greet, [server.getsockname()])
-            assert server.accept()[0].recv(5) == b"hello"
+        pool.apply(greet, [server.getsockname()])
+        assert server.accept()[0].recv(5) == b"hello"
     with concurrent.futures.ProcessPoolExecutor(1, spawn) as executor:
         executor.submit(append, ".").result()
 
