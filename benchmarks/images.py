@@ -264,11 +264,29 @@ def scale(folder: Path, seconds: float, deadline: float) -> None:
             )
 
 
+def preparation(folder: Path) -> None:
+    """Print what the digests and a split cost, as shares of reading a first epoch with no model."""
+    shares: dict[str, list[float]] = {"digests (at most 5%)": [], "a split's search for copies": []}
+    tpuready.ImageFolder(folder).split(0.2)  # loads SciPy
+    for _ in range(5):
+        images = tpuready.ImageFolder(folder, SMALL.size, BATCH)
+        moments = [time.perf_counter()]
+        for step in (images.inventory, partial(images.split, 0.2), partial(list, images)):
+            step()
+            moments.append(time.perf_counter())
+        *costs, epoch = (end - start for start, end in itertools.pairwise(moments))
+        for found, cost in zip(shares.values(), costs, strict=True):
+            found.append(cost / epoch)
+    print("\n| once, before the first epoch | of that epoch's reading at 128x128 |\n|---|--:|")
+    for name, found in shares.items():
+        print(f"| {name} | {statistics.median(found):.1%} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--seconds", type=float, default=5, help="how long later epochs are sustained")
-    parser.add_argument("--only", choices=("128", "512", "scale"), help="print one table")
+    parser.add_argument("--only", choices=("128", "512", "scale", "preparation"), help="print one table")
     parser.add_argument("--patience", type=float, default=0, help="seconds to spend on retries on a busy machine")
     options = parser.parse_args()
     os.environ.update(NO_METADATA, KERAS_BACKEND="tensorflow", TF_CPP_MIN_LOG_LEVEL="3")
@@ -286,6 +304,8 @@ def main() -> None:
             compare(sample, LARGE, options.seconds, deadline, fresh_starts=1)
     if options.only in (None, "scale"):
         scale(options.folder, options.seconds / 2, deadline)
+    if options.only in (None, "preparation"):
+        preparation(options.folder)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from images.pictures import photos, save, smooth
-from PIL import Image
+from PIL import Image, features
 
 ATTRIBUTES = ["n", "samples", "class_indices", "classes", "labels", "filenames", "filepaths", "num_classes"]
 ATTRIBUTES += ["image_shape", "target_size", "class_mode", "batch_size", "batch_index", "total_batches_seen"]
@@ -42,6 +42,12 @@ def make_files(root):
     save(root / "odd/b/grey.jpg", grey)
     save(root / "odd/b/one-bit.png", grey > 127)
     save(root / "odd/b/really-gif.png", smooth(), format="GIF")
+    save(root / "odd/b/grey-alpha.png", smooth(channels=2))
+    save(root / "odd/b/twelve-bits.png", grey * np.uint16(16))
+    if "avif" in features.get_supported_modules():
+        save(root / "odd/b/really-avif.jpg", smooth(), format="AVIF")
+    for name in ("train/wrapper/a", "train/wrapper/b", "test/a", "test/b"):
+        save(root / "split" / name / "same.png", smooth())
     save(root / "odd/.ipynb_checkpoints/copy.png", smooth())
 
 
@@ -106,6 +112,55 @@ def shifts(limit):
     return run
 
 
+def changed(change, source):
+    """Read a batch, so that others are prefetched, then change the iterator as programs do, and read on."""
+
+    def run(kind, root):
+        generator, options = kind(horizontal_flip=True), {"batch_size": 2, "seed": 1}
+        if source == "arrays":
+            flow = generator.flow(X.astype(np.float32), Y.copy(), **options)
+        elif source == "table":
+            columns = {"y_col": "legs", "weight_col": "age", "class_mode": "raw"}
+            flow = generator.flow_from_dataframe(TABLE, str(root / "photos"), target_size=(6, 6), **columns, **options)
+        else:
+            flow = generator.flow_from_directory(root / "photos", (6, 6), class_mode="sparse", **options)
+        return next(flow), change(flow), next(flow), next(flow), observe(lambda: flow)
+
+    return run
+
+
+def reverse_in_place(flow):
+    flow.x[:], flow.y[:] = flow.x[::-1].copy(), flow.y[::-1].copy()
+
+
+def add_files(flow):
+    flow._filepaths = [*flow.filepaths, flow.filepaths[0].replace("photos/Dog/1.tif", "odd/b/grey.jpg")]
+    flow.classes, flow.n = np.append(flow.classes, 2), flow.n + 1
+
+
+def negate_batches(flow):
+    make = flow._get_batches_of_transformed_samples
+    flow._get_batches_of_transformed_samples = lambda rows: (-make(rows)[0], rows)
+
+
+def setting(**values):
+    return lambda flow: vars(flow).update(values)
+
+
+CHANGES = {
+    "x replaced": (setting(x=X[::-1, :8] // 2), "arrays"),
+    "x changed in place": (reverse_in_place, "arrays"),
+    "files reordered": (lambda flow: flow.filepaths.reverse(), "directory"),
+    "files added": (add_files, "directory"),
+    "classes replaced": (setting(classes=np.arange(11)), "directory"),
+    "targets replaced": (setting(_targets=np.arange(5) * 7, _sample_weight=np.arange(5.0)), "table"),
+    "size changed": (setting(target_size=(4, 9), image_shape=(4, 9, 1), color_mode="grayscale"), "directory"),
+    "interpolation changed": (setting(interpolation="bicubic", keep_aspect_ratio=True), "directory"),
+    "batches by hand": (lambda flow: flow._get_batches_of_transformed_samples(next(flow.index_generator)), "directory"),
+    "examples by hand": (lambda flow: flow._get_batches_of_transformed_samples([3, 3, 0]), "arrays"),
+    "batches replaced": (negate_batches, "directory"),
+    "order replaced": (lambda flow: setattr(flow, "_set_index_array", lambda: None), "arrays"),
+}
 HALF = {"validation_split": 0.45}
 MOVES = {"rotation_range": 40, "shear_range": 15, "zoom_range": (0.7, 1.4), "horizontal_flip": 1, "vertical_flip": 1}
 FIRST = {"data_format": "channels_first"}
@@ -141,6 +196,11 @@ EXACT = {
     "arrays with more inputs": arrays(x=(X, [Y * 2, Y * 3])),
     **{f"arrays {subset}": arrays(HALF, subset=subset) for subset in ("training", "validation")},
     "unseeded": unseeded,
+    "table raw by an Index": table(y_col=TABLE.columns[4:], class_mode="raw"),
+    "table raw by an array": table(y_col=np.array(["legs"]), class_mode="raw"),
+    "unused fill": directory({"fill_mode": None, "horizontal_flip": True, "interpolation_order": 3}),
+    **{f"{name} as classes": directory(folder=name) for name in ("split", "split/train")},
+    **{name: changed(*change) for name, change in CHANGES.items()},
 }
 # Each with the largest difference allowed, in the pixels' own unit.
 CLOSE = {

@@ -56,7 +56,7 @@ def test_a_changed_file_is_read_again_even_with_the_same_size_and_time(tmp_path,
 
 @pytest.mark.parametrize("reader", ["folder", "drop-in"])
 def test_a_prefetched_batch_is_not_stale(tmp_path, reader):
-    numbered(tmp_path, {"a": 6})
+    numbered(tmp_path, {"a": 6, "b": 1})
     if reader == "folder":
         source = plain(tmp_path)
     else:
@@ -78,7 +78,7 @@ def test_a_file_caught_half_written_by_prefetching_is_read_again(tmp_path):
 
 
 def test_a_deleted_file_is_named(tmp_path):
-    folder = plain(numbered(tmp_path, {"a": 2}))
+    folder = plain(numbered(tmp_path, {"a": 2}), labelled=False)
     read(folder)
     (tmp_path / "a/001.png").unlink()
     with pytest.raises(UsageError, match=r"001\.png: No such file"):

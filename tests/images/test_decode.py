@@ -3,7 +3,6 @@
 import struct
 import zlib
 
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -47,13 +46,9 @@ def palette():
         ("one-bit.png", GREY > 127, {}, (GREY[..., None] > 127) * 255, 0),
         ("sixteen.png", GREY * np.uint16(257), {}, GREY[..., None], 0),
         ("sixteen.tif", (GREY * np.uint16(257)).astype(">u2"), {}, GREY[..., None], 0),
-        ("int32.tif", GREY.astype(np.int32), {}, GREY[..., None], 0),
         ("int32-wide.tif", GREY * np.int32(257), {}, GREY[..., None], 0),
         ("float.tif", GREY / np.float32(255), {}, GREY[..., None], 0),
         ("palette.gif", palette(), {}, np.dstack([GREY, 255 - GREY, GREY * 0 + 7]), 0),
-        ("palette.png", palette(), {"transparency": bytes(range(256))}, np.dstack([GREY, 255 - GREY, GREY * 0 + 7]), 0),
-        ("alpha.png", np.dstack([RGB, GREY]), {}, RGB, 0),
-        ("grey-alpha.png", RGB[..., :2], {}, GREY[..., None], 0),
         ("cmyk.tif", CMYK, {}, RGB, 0),
         ("cmyk.jpg", CMYK, {"quality": 100}, RGB, 3),
         ("progressive.jpg", RGB, {"quality": 100, "subsampling": 0, "progressive": True}, RGB, 4),
@@ -69,6 +64,7 @@ def test_pixels(tmp_path, name, image, options, expected, tolerance):
 def test_other_colour_modes(tmp_path):
     path = save(tmp_path / "a.png", np.dstack([RGB, GREY]))
     assert np.array_equal(load(path, color="rgba"), np.dstack([RGB, GREY]))
+    save(path, RGB)
     assert abs(load(path, color="grayscale")[..., 0] - RGB @ (0.299, 0.587, 0.114)).max() < 0.51
 
 
@@ -179,23 +175,6 @@ def test_a_jpeg_with_much_left_over_loads_with_a_warning(tmp_path):
     path.write_bytes(path.read_bytes()[:-2] + b"left over" * 20 + b"\xff\xd9")
     with pytest.warns(UserWarning, match=r"a\.jpg may be damaged"):
         assert np.array_equal(load(path), expected)
-
-
-def test_values_with_no_agreed_white_are_refused(tmp_path):
-    with pytest.raises(UsageError, match=r"depth\.tif: its values run from"):
-        load(save(tmp_path / "depth.tif", GREY * np.float32(10)))
-
-
-@pytest.mark.parametrize("dtype", ["int16", "int32"])
-def test_wide_integers_that_another_library_wrote(tmp_path, dtype):
-    cv2.imwrite(str(tmp_path / "a.tif"), GREY.astype(dtype), [cv2.IMWRITE_TIFF_COMPRESSION, 1])
-    assert np.array_equal(load(tmp_path / "a.tif")[..., 0], GREY)
-
-
-@pytest.mark.parametrize("name", ["a.png", "a.tif"])
-def test_sixteen_bits_that_load_nearly_black_are_reported(tmp_path, name):
-    with pytest.warns(UserWarning, match="nearly black"):
-        assert load(save(tmp_path / name, GREY.astype(np.uint16))).max() == 1
 
 
 def test_a_png_with_other_pixels_than_its_checksum_says_is_damaged(tmp_path, monkeypatch):

@@ -147,6 +147,16 @@ def test_warnings_where_the_original_misleads(tmp_path, extra, options, message)
     assert [warning.filename for warning in caught] == [__file__]
 
 
+@pytest.mark.parametrize(
+    ("folders", "message"), [("w/a w/b", "w counts as the only class"), ("x/a x/b y/a y/b", "the same subfolders")]
+)
+def test_wrappers_and_splits_stay_classes_with_a_warning(tmp_path, folders, message):
+    pictures.numbered(tmp_path, dict.fromkeys(folders.split(), 1))
+    with pytest.warns(UserWarning, match=message):
+        flow = ImageDataGenerator().flow_from_directory(tmp_path)
+    assert set(flow.class_indices) == {folder[0] for folder in folders.split()}
+
+
 def test_clipping_and_missing_statistics_are_reported(tmp_path):
     save(tmp_path / "a/deep.png", smooth()[..., 0] * np.uint16(257))
     with pytest.warns(UserWarning, match=r"deep\.png has more than 8 bits"):
@@ -203,6 +213,7 @@ TABLE = pd.DataFrame({"filename": ["a/000.png"], "class": ["a"], "number": [1]})
         (lambda g, path: g.flow_from_dataframe(TABLE, path, y_col="label"), ValueError, "not 'label'"),
         (lambda g, path: g.flow_from_dataframe(TABLE, path, class_mode="binary"), ValueError, "needs 2 classes"),
         (lambda g, path: g.flow_from_dataframe(TABLE, path / "b"), ValueError, "no row names"),
+        (lambda g, path: ImageDataGenerator(zoom_range=0.1, fill_mode=None).flow(X)[0], ValueError, "fill_mode must"),
         (lambda g, path: g.flow(X[0]), ValueError, "rank 4"),
         (lambda g, path: g.flow(X, [1, 2]), ValueError, "y has 2 rows"),
         (lambda g, path: g.flow(X, np.arange(12), subset="training"), ValueError, "different classes"),

@@ -40,7 +40,7 @@ def folder_of(tmp_path_factory):
 
 
 @given(
-    count=st.integers(1, 40),
+    count=st.integers(2, 40),
     per_core=st.integers(1, 4),
     cores=st.integers(1, 8),
     hosts=st.integers(1, 4),
@@ -133,6 +133,7 @@ def test_fingerprint_follows_files_and_settings_only(numbered, tmp_path):
     changes = {"size": 5, "batch_size": 4, "shuffle": False, "seed": 1, "augment": Augment(5), "color": "rgba"}
     changes |= {"dtype": "uint8", "interpolation": "nearest", "crop": True, "hosts": 2}
     variants = [folder, *folder.split(0.2), *(folder.replace(**{name: value}) for name, value in changes.items())]
+    variants.append(ImageFolder(numbered, 4, white=4095))
     assert len({variant.fingerprint() for variant in variants}) == len(variants)
     moved = shutil.copytree(numbered, tmp_path / "moved")
     assert ImageFolder(moved, 4, np.int64(32), threads=1, cache_bytes=0).fingerprint() == folder.fingerprint()
@@ -182,6 +183,11 @@ def test_preview_shows_the_images(numbered, tmp_path, color):
         (lambda path: ImageFolder(path, color="cmyk"), "'grayscale'"),
         (lambda path: ImageFolder(path, dtype="float64"), "'uint8'"),
         (lambda path: ImageFolder(path, augment={"zoom": 0.2}), "tpuready.Augment"),
+        (lambda path: ImageFolder(path, white=0), "white must be"),
+        (lambda path: ImageFolder(path).labelled_as("abc"), "list of distinct"),
+        (lambda path: ImageFolder(path).to_tf_dataset(last_batch="fill"), "'pad'"),
+        (lambda path: ImageFolder(path).to_tf_dataset(last_batch="drop"), "leaves no batch"),
+        (lambda path: ImageFolder(path, 4, 18, hosts=3).to_tf_dataset(), "2 images, which 3 hosts cannot share"),
         (lambda path: ImageFolder(path, cache_bytes="1GB"), "cache_bytes must be"),
         (lambda path: ImageFolder(path).shard(0, 3), "try 33"),
         (lambda path: ImageFolder(path).shard(2, 2), "below hosts"),

@@ -28,7 +28,7 @@ def test_a_format_that_cannot_be_read_is_named(tmp_path, name, suffix, content):
         (tmp_path / file).write_bytes(content)
     table = pd.DataFrame({"filename": ["a/000.png", f"a/x.{suffix}", "a/bare"], "class": "a"})
     readers = [
-        ImageFolder,
+        lambda root: ImageFolder(root, classes=["a"]),
         ImageDataGenerator().flow_from_directory,
         lambda root: ImageDataGenerator().flow_from_dataframe(table, root),
     ]
@@ -76,7 +76,7 @@ def test_other_empty_values_are_reported(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no control characters in a name")
 def test_no_name_drives_the_terminal(tmp_path):
     name = "\x1b[2J\n\u202e"
-    root = numbered(tmp_path / name, {name: 1, f".{name}": 1})
+    root = numbered(tmp_path / name, {name: 1, f".{name}": 1, f"z{name}": 1})
     save(root / f"{name}.png", flat(0))
     (root / f"empty{name}").mkdir()
     for suffix in ("jpg", "heic"):
@@ -92,4 +92,4 @@ def test_no_name_drives_the_terminal(tmp_path):
     said += [repr(folder), *folder.skipped.values(), *(str(warning.message) for warning in caught)]
     assert len(said) > 10
     assert all(text.isprintable() and "\\x1b[2J\\n\\u202e" in text for text in said)
-    assert folder.class_names == [name]
+    assert folder.class_names == [name, f"z{name}"]

@@ -32,8 +32,20 @@ def test_tensorflow_with_both_kerases_and_tf_data(numbered):
     assert (seen["length"], seen["passes"], seen["no_labels"]) == (3, [True, True], True)
     assert seen["specs"] == [
         [["float32", 8, 4, 4, 3], ["int32", 8], ["bool", 8]],
-        [["uint8", 4, 2, 6, 3], None, ["bool", 4]],
+        [["uint8", 4, 2, 6, 3], None, ["float32", 4]],
     ]
+    assert (seen["dropped"], [host[-1] for host in seen["hosts"]]) == (2, [[16, 17], [18, 19]])
+    assert sorted(number for host in seen["hosts"] for batch in host for number in batch) == list(range(20))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["jax", "tensorflow"])
+def test_keras_gets_from_the_dataset_what_it_gets_from_arrays(numbered, backend):
+    seen = json.loads(run_script("no_padding.py", numbered, KERAS_BACKEND=backend).splitlines()[-1])
+    for cores in ("one core", "two cores"):
+        assert max(seen[cores].values()) < 1e-5, seen
+    if backend == "jax":
+        assert "3 images, which the 2 cores of Keras's distribution cannot share" in seen["uneven"]
 
 
 def test_a_dataset_without_tensorflow_says_what_to_install(numbered, monkeypatch):

@@ -35,7 +35,7 @@ if backend == "tensorflow":
     import tf_keras
 
     source = tpuready.ImageFolder(folder, 4, 8)
-    dataset = source.to_tf_dataset(epoch=2)
+    dataset = source.to_tf_dataset(epoch=2, last_batch="pad")
     seen["passes"] = [
         all(
             np.array_equal(*parts)
@@ -45,7 +45,13 @@ if backend == "tensorflow":
         for epoch in (2, 3)
     ]
     seen["length"] = len(dataset)
-    unlabelled = tpuready.ImageFolder(folder, (2, 6), 8, labelled=False, dtype="uint8", hosts=2).to_tf_dataset()
+    halves = tpuready.ImageFolder(folder, (2, 6), 8, labelled=False, dtype="uint8", hosts=2)
+    unlabelled = halves.to_tf_dataset(last_batch="drop")
+    seen["hosts"] = [
+        [batch[0].numpy()[:, 0, 0, 0].tolist() for batch in halves.replace(shuffle=False, host=host).to_tf_dataset()]
+        for host in range(2)
+    ]
+    seen["dropped"] = len(list(unlabelled))
     seen["specs"] = [
         [spec and [spec.dtype.name, *spec.shape] for spec in (images, labels if each is dataset else None, mask)]
         for each in (dataset, unlabelled)

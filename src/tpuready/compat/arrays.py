@@ -22,11 +22,12 @@ def as_images(x: Any, data_format: str | None, dtype: Any) -> Array:
     return images
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _ArraySource:
     """An (n, height, width, channels) array as a source for the loader."""
 
     images: Array
+    dtype: Any
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -36,7 +37,7 @@ class _ArraySource:
         """An array needs no care after a fork."""
 
     def read(self, index: int) -> tuple[Array, int]:
-        return self.images[index], 0
+        return np.asarray(self.images[index], self.dtype), 0
 
     def is_current(self, index: int, stamp: int | None) -> bool:
         return True
@@ -44,6 +45,8 @@ class _ArraySource:
 
 class NumpyArrayIterator(Iterator):
     """Batches from an array of images, with any further inputs, labels and weights."""
+
+    _looks_ahead = 0  # nothing tells that an array was changed in place
 
     def _load(self, x: Any, y: Any, sample_weight: Any, ignore_class_split: bool) -> Self:
         others = []
@@ -66,9 +69,14 @@ class NumpyArrayIterator(Iterator):
         self.sample_weight = None if sample_weight is None else np.asarray(sample_weight)[part]
         if self.sample_weight is not None and not np.isfinite(self.sample_weight.astype(float)).all():
             raise UsageError("sample_weight holds an empty value, NaN or infinity, but weights must be finite numbers")
-        images = self.x.transpose(0, 2, 3, 1) if self.data_format == "channels_first" else self.x
-        self._read_from(_ArraySource(images), np.arange(len(images)), self.dtype)
+        self._begin(len(self.x), self.dtype)
         return self
+
+    def _images_of(self, rows: Array) -> tuple[_ArraySource, Array]:
+        images = np.asarray(self.x)
+        if self.data_format == "channels_first":
+            images = images.transpose(0, 2, 3, 1)
+        return _ArraySource(images, self.dtype), rows
 
     def _with_targets(self, images: Array, rows: Array) -> Any:
         # A tuple, since Keras 3 on TensorFlow refuses a list.

@@ -1,7 +1,7 @@
 """`flow_from_dataframe`: file names and targets from the columns of a pandas table."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -32,9 +32,11 @@ class DataFrameIterator(FileIterator):
         validate: bool,
     ) -> Self:
         x_col, y_col, weight_col = columns
+        if isinstance(y_col, Iterable) and not isinstance(y_col, str | tuple):  # a tuple names one nested column
+            y_col = list(y_col)
         self.directory, self.class_mode = directory or "", class_mode
         names = [] if classes is None else list(dict.fromkeys(classes))
-        _check(table, columns, names, class_mode)
+        _check(table, (x_col, y_col, weight_col), names, class_mode)
         if validate:
             table = table.iloc[self._existing(table[x_col].tolist())]
         if class_mode in _CLASS_MODES:
@@ -45,16 +47,16 @@ class DataFrameIterator(FileIterator):
 
         found = f"Found {self.samples} {'validated' if validate else 'non-validated'} image filenames"
         if class_mode in _CLASS_MODES:
-            self.classes = self.labels = [labels[part.start + row] for row in kept]
+            self.classes = [labels[part.start + row] for row in kept]
             found += f" belonging to {len(self.class_indices)} classes"
         elif class_mode == "raw":
-            self.labels = table[y_col].to_numpy()
+            self._targets = table[y_col].to_numpy()
         elif class_mode == "multi_output":
-            self.labels = [np.array(table[column].tolist()) for column in y_col]
+            self._targets = [np.array(table[column].tolist()) for column in y_col]
         if class_mode in ("raw", "multi_output"):
             _warn_of_empty_targets(table, x_col, y_col if isinstance(y_col, list) else [y_col])
         if weight_col:
-            self.sample_weight = _weights(table, x_col, weight_col)
+            self._sample_weight = _weights(table, x_col, weight_col)
         print(found + ".")
         return self
 

@@ -11,7 +11,8 @@ from tpuready.compat.files import FileIterator
 from tpuready.records.units import counted
 from tpuready.train.images.arguments import one_of
 from tpuready.train.images.formats import SUFFIXES, foreign_files
-from tpuready.train.images.index import is_litter, layout_error, require_folder, warn_about_splits
+from tpuready.train.images.index import is_litter, layout_error, names_of_a_split, require_folder
+from tpuready.train.images.layout import Tree, why_not_classes
 from tpuready.train.images.messages import FolderError, some, warn
 
 
@@ -37,7 +38,6 @@ class DirectoryIterator(FileIterator):
             raise FolderError(f"{root} has no PNG, JPEG, BMP, PPM or TIFF in a subfolder: {foreign}")
         if not any(images.values()):
             raise layout_error(root, "has no PNG, JPEG, BMP, PPM or TIFF in a subfolder (classes=['.'] reads it flat)")
-        warn_about_splits(root, names)
         if foreign:
             warn(f"{root}: {foreign}", stacklevel=3)
         for message in _doubts(everything, images, chosen, class_mode):
@@ -53,7 +53,7 @@ class DirectoryIterator(FileIterator):
             if not os.path.basename(file).startswith("._")
         ]
         kept = self._open(directory, [file for file, _ in examples])
-        self.classes = self.labels = np.array([label for _, label in examples], np.int32)[kept]
+        self.classes = np.array([label for _, label in examples], np.int32)[kept]
         print(f"Found {self.samples} images belonging to {self.num_classes} classes.")
         return self
 
@@ -75,11 +75,25 @@ def _walk(root: Path, name: str, follow_links: bool) -> list[str]:
     return [os.path.join(name + folder[len(top) :], file) for folder, file in sorted(found)]
 
 
+def _odd_layout(images: dict[str, list[str]], class_mode: str | None) -> str | None:
+    """Say why `ImageFolder` would not take these folders for the classes."""
+    tree = Tree.of(Path(file).as_posix() for name, files in images.items() if not is_litter(name) for file in files)
+    if class_mode in ("input", None):
+        return None
+    if len(tree.levels()) > 1:
+        return f"{some(list(tree.subfolders))} counts as the only class, although it only wraps other folders"
+    if reason := why_not_classes(tree):
+        return f"its subfolders count as classes, although {reason}; you probably meant one of those subfolders"
+    return names_of_a_split(list(images))
+
+
 def _doubts(
     everything: dict[str, list[str]], images: dict[str, list[str]], chosen: bool, class_mode: str | None
 ) -> list[str]:
     """Say where the original's reading of a folder is probably not what its user wants."""
     doubts = []
+    if not chosen and (layout := _odd_layout(images, class_mode)):
+        doubts.append(layout)
     hidden = [] if chosen else [name for name in images if is_litter(name)]
     if hidden:
         doubts.append(f"{some(hidden)} counts as a class and shifts the labels; delete it or pass classes=[...]")

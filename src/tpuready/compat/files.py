@@ -24,8 +24,8 @@ class FileIterator(Iterator):
     class_mode: str | None
     class_indices: dict[str, int]
     classes: Any
-    labels: Any
-    sample_weight: Array | None = None
+    _targets: Any
+    _sample_weight: Array | None = None
 
     def __init__(
         self,
@@ -39,30 +39,59 @@ class FileIterator(Iterator):
         super().__init__(generator, delivery)
         self.target_size = height_and_width("target_size", target_size)
         self.color_mode, self.interpolation, self.keep_aspect_ratio = color_mode, interpolation, keep_aspect_ratio
-        self._decoder = Decoder(
-            self.target_size, color_mode, interpolation, keep_aspect_ratio, generator.max_pixels, like_keras=True
-        )
-        height, width, channels = self._decoder.shape
+        self._start_folder = os.getcwd()  # a later change of directory must not lose the files
+        height, width, channels = self._decoder().shape
         first = self.data_format == "channels_first"
         self.image_shape = (channels, height, width) if first else (height, width, channels)
+
+    @property
+    def filepaths(self) -> list[str]:
+        """The paths of the examples' files."""
+        return self._filepaths
+
+    @property
+    def labels(self) -> Any:
+        """The examples' classes, or their columns of targets."""
+        return self._targets if self.class_mode in ("raw", "multi_output") else self.classes
+
+    @property
+    def sample_weight(self) -> Array | None:
+        """The examples' weights, if they have any."""
+        return self._sample_weight
 
     def _open(self, directory: str | os.PathLike[str], filenames: list[str]) -> Array:
         """Take on the files, and return the positions of those that are kept."""
         generator = self.image_data_generator
-        root = os.path.join(os.getcwd(), directory)  # a later change of directory must not lose the files
-        paths = [os.path.join(root, name) for name in filenames]
-        cache = ImageCache(paths, self._decoder, generator.cache_bytes, generator.cache_dir)
-        damaged = find_damaged(cache, generator.threads) if generator.skip_damaged else {}
+        paths = [os.path.join(directory, name) for name in filenames]
+        self._start_cache(paths)
+        damaged = find_damaged(self._cache, generator.threads) if generator.skip_damaged else {}
         kept = np.delete(np.arange(len(paths)), list(damaged))
         self.skipped = {filenames[index]: reason for index, reason in damaged.items()}
         self.filenames = [filenames[index] for index in kept]
-        self.filepaths = [os.path.join(directory, name) for name in self.filenames]
+        self._filepaths = [paths[index] for index in kept]
         self.samples = len(kept)
         if self.subset and not self.samples:
             message = f"the {self.subset} subset is empty, with validation_split={generator._validation_split}"
             warnings.warn(message, stacklevel=4)
-        self._read_from(cache, kept, np.float32)
+        self._begin(len(kept), np.float32)
         return kept
+
+    def _decoder(self) -> Decoder:
+        size, limit = (self.target_size[0], self.target_size[1]), self.image_data_generator.max_pixels
+        return Decoder(size, self.color_mode, self.interpolation, self.keep_aspect_ratio, limit)
+
+    def _start_cache(self, paths: Sequence[str]) -> None:
+        generator = self.image_data_generator
+        absolute = [os.path.join(self._start_folder, path) for path in paths]
+        self._cache = ImageCache(absolute, self._decoder(), generator.cache_bytes, generator.cache_dir)
+        self._numbers = {path: number for number, path in enumerate(paths)}
+
+    def _images_of(self, rows: Array) -> tuple[ImageCache, Array]:
+        paths = [self._filepaths[row] for row in rows.tolist()]
+        if not all(path in self._numbers for path in paths):
+            self._start_cache(self._filepaths)
+        self._cache = self._cache.with_decoder(self._decoder())
+        return self._cache, np.array([self._numbers[path] for path in paths], np.intp)
 
     def _with_targets(self, images: Array, rows: Array) -> Any:
         targets: Any

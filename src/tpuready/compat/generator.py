@@ -14,7 +14,7 @@ from tpuready.compat.dataframe import DataFrameIterator
 from tpuready.compat.directory import DirectoryIterator
 from tpuready.compat.frameworks import keras_setting
 from tpuready.compat.iterator import LAST_BATCHES, Delivery
-from tpuready.compat.transforms import FILL_MODES, UNCHANGED, draw, transformer
+from tpuready.compat.transforms import UNCHANGED, draw, transformer
 from tpuready.records.errors import UsageError
 from tpuready.train.images.arguments import number, one_of
 from tpuready.train.images.decode import MAX_PIXELS, Array
@@ -74,7 +74,6 @@ class ImageDataGenerator:
         self.data_format = self.data_format or keras_setting("image_data_format", "channels_last")
         self.dtype = keras_setting("floatx", "float32") if self.dtype is None else self.dtype
         one_of("data_format", self.data_format, ("channels_last", "channels_first"))
-        one_of("fill_mode", self.fill_mode, FILL_MODES)
         one_of("interpolation_order", self.interpolation_order, range(6))
         one_of("last_batch", self.last_batch, LAST_BATCHES)
         number("validation_split", self.validation_split or 0, 1)

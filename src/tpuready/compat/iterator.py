@@ -2,7 +2,10 @@
 
 import os
 import threading
+from collections.abc import Generator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import cv2
@@ -44,7 +47,6 @@ class BatchIndexError(IndexError, ValueError):
 class _Job(NamedTuple):
     """A batch in the making, with its random state and with what the threads leave undone."""
 
-    number: int
     rows: Array
     random: np.random.RandomState
     images: PendingImages
@@ -53,10 +55,13 @@ class _Job(NamedTuple):
 
 
 class Iterator(KerasDataset):
-    """Batches by index, as `model.fit` reads them, or without end through `next`."""
+    """Batches by index, as `model.fit` reads them, or without end through `next`.
 
-    _source: ImageSource
-    _members: Array  # each example's number in the source
+    Programs change an iterator's attributes and replace its methods as they go, private ones of the original included.
+    So every batch is made from the attributes as they are when it is asked for.
+    """
+
+    _looks_ahead = PREFETCH
     _working_dtype: Any
 
     def __init__(self, generator: "ImageDataGenerator", delivery: Delivery) -> None:
@@ -81,13 +86,14 @@ class Iterator(KerasDataset):
         self._start_threads()
 
     def _start_threads(self) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self._pool = Workers(self.image_data_generator.threads)
-        self._ahead: dict[tuple[int, bytes, str], _Job] = {}
+        self._ahead: dict[tuple[Any, ...], _Job] = {}
         self._process = os.getpid()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("lock", "_pool", "_ahead")}
+        running = "lock", "_pool", "_ahead", "index_generator"
+        return {name: value for name, value in vars(self).items() if name not in running}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -98,14 +104,17 @@ class Iterator(KerasDataset):
         start, stop = self.split or (0, 1)
         return slice(int(start * count), int(stop * count))
 
-    def _read_from(self, source: ImageSource, members: Array, working_dtype: Any) -> None:
-        self._source, self._members, self._working_dtype = source, members, working_dtype
-        self.n = len(members)
+    def _begin(self, count: int, working_dtype: Any) -> None:
+        self.n, self._working_dtype = count, working_dtype
         if self.last_batch == "drop" and 0 < self.n < self.batch_size:
             raise UsageError(
                 f'last_batch="drop" leaves no batch of {self.batch_size} from {counted(self.n, "image")}; '
                 'use "fill" or a smaller batch_size'
             )
+
+    def _images_of(self, rows: Array) -> tuple[ImageSource, Array]:
+        """Return where the images of these examples come from, and their numbers there."""
+        raise NotImplementedError
 
     def _with_targets(self, images: Array, rows: Array) -> Any:
         """Return what a batch is made of, given its images and the numbers of its examples."""
@@ -117,8 +126,13 @@ class Iterator(KerasDataset):
     def __getitem__(self, index: int) -> Any:
         if not -len(self) <= index < len(self):
             raise BatchIndexError(f"there is no batch {index}: an epoch has {counted(len(self), 'batch', 'batches')}")
+        index %= len(self)
+        if self._has_own("_get_batches_of_transformed_samples"):
+            with self._turn():
+                rows = self._advance(index, reorder=self.index_array is None)
+            return self._get_batches_of_transformed_samples(rows)
         with self._turn():
-            job = self._claim(index % len(self), reorder=self.index_array is None)
+            job = self._claim(index, reorder=self.index_array is None)
         return self._finish(job)
 
     def __iter__(self) -> Self:
@@ -129,9 +143,26 @@ class Iterator(KerasDataset):
 
     def next(self) -> Any:
         """Return the next batch, going on into a new epoch after the last."""
+        if self._has_own("_get_batches_of_transformed_samples") or self._has_own("index_generator"):
+            with self._turn():
+                rows = next(self.index_generator)
+            return self._get_batches_of_transformed_samples(rows)
         with self._turn():
-            job = self._claim(self.batch_index, reorder=self.batch_index == 0 or self.index_array is None)
-            self.batch_index = self.batch_index + 1 if self.batch_index + 1 < len(self) else 0
+            job = self._claim(*self._next_place())
+        return self._finish(job)
+
+    @cached_property
+    def index_generator(self) -> Generator[Array, None, None]:
+        """The example numbers of the batches that `next` would give."""
+        while True:
+            yield self._advance(*self._next_place())
+
+    def _get_batches_of_transformed_samples(self, index_array: Any) -> Any:
+        """Return the batch of any examples."""
+        with self._turn():
+            random = self._last_random = self._last_random or self._random(self.total_batches_seen)
+            rows = np.asarray(index_array, np.intp)
+            job = self._start(rows, *self._images_of(rows), random)
         return self._finish(job)
 
     def reset(self) -> None:
@@ -141,17 +172,47 @@ class Iterator(KerasDataset):
     def on_epoch_end(self) -> None:
         """Shuffle for the next epoch."""
         with self._turn():
-            self._reorder(self._last_random)
+            self._set_index_array()
+            self._last_index = -1
 
-    def _turn(self) -> threading.Lock:
+    def _has_own(self, name: str) -> bool:
+        return name in vars(self) or getattr(type(self), name) is not getattr(Iterator, name)
+
+    def _turn(self) -> AbstractContextManager[Any]:
         if self._process != os.getpid():  # threads do not survive a fork
             self._start_threads()
         return self.lock
 
-    def _reorder(self, random: np.random.RandomState | None) -> None:
-        shuffler = np.random if self.seed is None or random is None else random
+    def _set_index_array(self) -> None:
+        shuffler = np.random if self.seed is None or self._last_random is None else self._last_random
         self.index_array = shuffler.permutation(self.n) if self.shuffle else np.arange(self.n)
-        self._last_index = -1
+
+    def _next_place(self) -> tuple[int, bool]:
+        """Return the index of the batch that `next` gives, and whether it starts a new order; and move on."""
+        index = self.batch_index
+        self.batch_index = index + 1 if index + 1 < len(self) else 0
+        return index, index == 0 or self.index_array is None
+
+    def _count_batch(self, reorder: bool) -> tuple[int, np.random.RandomState | None]:
+        """Return the number of the batch that is asked for, and its random state if a new order has drawn on it."""
+        number, random = self.total_batches_seen, None
+        if reorder:
+            random = self._last_random = None if self.seed is None else self._random(number)
+            self._set_index_array()
+            self._last_index = -1
+        self.total_batches_seen += 1
+        return number, random
+
+    def _advance(self, index: int, reorder: bool) -> Array:
+        """Return the examples of a batch that the program will make itself."""
+        number, random = self._count_batch(reorder)
+        self._last_random = random or self._random(number)
+        self._seed_user_code(number)
+        return self._rows(index)
+
+    def _seed_user_code(self, number: int) -> None:
+        if self.seed is not None and self.image_data_generator._runs_user_code():
+            np.random.seed((self.seed + number) % 2**32)  # keeps a pair for images and masks in step
 
     def _random(self, number: int) -> np.random.RandomState:
         """Return the state for the `number`th batch asked for; the original puts NumPy's global one in that state."""
@@ -161,25 +222,26 @@ class Iterator(KerasDataset):
 
     def _claim(self, index: int, reorder: bool) -> _Job:
         """Return the job for a batch, and start those that follow it if batches are being read in order."""
-        number, random = self.total_batches_seen, None
-        if reorder:
-            random = None if self.seed is None else self._random(number)
-            self._reorder(random)
+        number, random = self._count_batch(reorder)
         # A guess is used only if nothing that it rests on has changed: programs alter both objects as they go.
         settings = repr((self.seed, self.image_data_generator._settings()))
         guessed, self._ahead = self._ahead, {}
         if reorder:
             _cancel(guessed)
-        last = min(index + PREFETCH, len(self) - 1) if index == self._last_index + 1 else index
+        last = min(index + self._looks_ahead, len(self) - 1) if index == self._last_index + 1 else index
         for step in range(max(last - index, 0) + 1):
             rows = self._rows(index + step)
-            key = number + step, rows.tobytes(), settings
-            job = guessed.pop(key) if key in guessed else self._start(number + step, rows, None if step else random)
-            self._ahead[key] = job
+            source, members = self._images_of(rows)
+            key = number + step, rows.tobytes(), source, members.tobytes(), settings
+            if key in guessed:
+                self._ahead[key] = guessed.pop(key)
+            else:
+                self._ahead[key] = self._start(rows, source, members, random or self._random(number + step))
+            random = None
         _cancel(guessed)
         job = self._ahead.pop(next(iter(self._ahead)))
-        self.total_batches_seen += 1
         self._last_index, self._last_random = index, job.random
+        self._seed_user_code(number)
         return job
 
     def _rows(self, index: int) -> Array:
@@ -190,9 +252,8 @@ class Iterator(KerasDataset):
             return np.take(self.index_array, range(start, start + self.batch_size), mode="wrap")
         return np.array(self.index_array[start : start + self.batch_size])
 
-    def _start(self, number: int, rows: Array, random: np.random.RandomState | None) -> _Job:
-        generator, shape = self.image_data_generator, self._source.shape
-        random = random or self._random(number)
+    def _start(self, rows: Array, source: ImageSource, members: Array, random: np.random.RandomState) -> _Job:
+        generator, shape = self.image_data_generator, source.shape
         change = transformer(generator, shape, len(rows), draw(generator, shape, len(rows), random))
         # The user's own code may not be thread-safe, so whatever involves it waits for `_finish`.
         transformed = not generator._overrides("get_random_transform", "apply_transform")
@@ -211,16 +272,14 @@ class Iterator(KerasDataset):
             else:
                 out[...] = image
 
-        images = PendingImages(self._pool, self._source, self._members[rows], paint, self._working_dtype)
-        return _Job(number, rows, random, images, transformed, standardized)
+        images = PendingImages(self._pool, source, members, paint, self._working_dtype)
+        return _Job(rows, random, images, transformed, standardized)
 
     def _finish(self, job: _Job) -> Any:
         generator, images = self.image_data_generator, job.images.result()
         if self.data_format == "channels_first":
             images = np.ascontiguousarray(images.transpose(0, 3, 1, 2))
         if not job.standardized:
-            if self.seed is not None and generator._runs_user_code():
-                np.random.seed((self.seed + job.number) % 2**32)  # keeps a pair for images and masks in step
             for row, image in enumerate(images):
                 if not job.transformed:
                     image = generator.apply_transform(image, generator.get_random_transform(image.shape))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tpuready.train.images.arguments import one_of
 from tpuready.train.images.decode import Array
 from tpuready.train.images.warp import FILLS, warp, warp_matrices
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from tpuready.compat.generator import ImageDataGenerator
 
 # The original hands `fill_mode` to SciPy, so SciPy's other modes work there too.
-FILL_MODES = (*FILLS, "mirror", "grid-constant", "grid-mirror", "grid-wrap")
+_FILL_MODES = (*FILLS, "mirror", "grid-constant", "grid-mirror", "grid-wrap")
 UNCHANGED = {
     **dict.fromkeys(("theta", "tx", "ty", "shear", "flip_horizontal", "flip_vertical"), 0),
     **dict.fromkeys(("zx", "zy"), 1),
@@ -73,6 +74,9 @@ def transformer(
         shape, rotation=table[:, 0], shear=table[:, 1], shift=table[:, 2:4], zoom=table[:, 4:6], flip=table[:, 6:] != 0
     )
     fill, value, order = generator.fill_mode, generator.cval, generator.interpolation_order
+    if (table[:, :6] == [UNCHANGED[name] for name in names[:6]]).all():
+        fill, order = "nearest", 0  # a flip leaves nothing to fill or to interpolate
+    one_of("fill_mode", fill, _FILL_MODES)
     intensities, brightnesses = values.get("channel_shift_intensity"), values.get("brightness")
 
     def change(row: int, image: Array) -> Array:

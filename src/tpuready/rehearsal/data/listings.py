@@ -19,12 +19,13 @@ from tpuready.rehearsal.session import Session
 
 
 def install(session: Session) -> None:
-    """Patch Python's `glob`, `tf.io.gfile.glob`, and the op behind `list_files`."""
+    """Patch Python's `glob`, `tf.io.gfile.glob`, the op behind `list_files`, and the search for copies."""
     session.patcher.around(glob, "iglob")(functools.partial(_iglob, session))
     for method, prefix in (("glob", ""), ("rglob", "*/")):
         session.patcher.around(Path, method)(functools.partial(_path_glob, session, prefix))
     after_import(FILE_SYSTEM, functools.partial(_patch_gfile, session))
     after_import("tensorflow.python.ops.gen_io_ops", functools.partial(_patch_matching_files, session))
+    after_import("tpuready.train.images.copies", functools.partial(_patch_copies, session))
 
 
 def wanted(session: Session, path: str) -> int:
@@ -63,6 +64,13 @@ def _patch_gfile(session: Session, module: Any) -> None:
 
 def _patch_matching_files(session: Session, ops: Any) -> None:
     session.patcher.change_argument(ops, "matching_files", 0, "pattern", functools.partial(_offer_all, session))
+
+
+def _patch_copies(session: Session, copies: Any) -> None:
+    @session.patcher.around(copies, "find_copies")
+    def _(find: Any, *args: Any) -> Any:
+        # Made-up pictures repeat, but stand for pictures that differ.
+        return [] if session.part(Outside).made_up_files else find(*args)
 
 
 def _offer_all(session: Session, patterns: Any) -> Any:

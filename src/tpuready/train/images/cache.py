@@ -39,6 +39,10 @@ class ImageCache:
     def __reduce__(self) -> tuple[Any, ...]:
         return ImageCache, (self.paths, self.decoder, self.budget, self.folder)
 
+    def with_decoder(self, decoder: Decoder) -> "ImageCache":
+        """Return a cache of the same files for a decoder: this one, unless the images must be decoded anew."""
+        return self if decoder == self.decoder else ImageCache(self.paths, decoder, self.budget, self.folder)
+
     def prepare(self) -> None:
         """Start afresh in a forked child, which would otherwise write into its parent's file."""
         if self._process != os.getpid():

@@ -1,19 +1,20 @@
 """Turn an image file into an array of one shape."""
 
-import os
 import struct
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError, features
+from PIL import ExifTags, Image, ImageFile, features
 
+from tpuready.train.images.alpha import blended
 from tpuready.train.images.arguments import one_of, whole
-from tpuready.train.images.formats import READABLE, foreign_format, head_of
+from tpuready.train.images.depth import Scale, png_bits
 from tpuready.train.images.jpeg import checked_jpeg
-from tpuready.train.images.messages import ImageError, warn
+from tpuready.train.images.messages import warn
+from tpuready.train.images.opening import opened
 from tpuready.train.images.png import check_png
 
 Array = NDArray[Any]
@@ -22,9 +23,7 @@ Box = tuple[int, int, int, int]
 MAX_PIXELS = 80_000_000
 MODES = {"rgb": "RGB", "grayscale": "L", "rgba": "RGBA"}
 _FILTERS = {member.name.lower(): member for member in Image.Resampling}
-# Pillow knows formats that start other programs (EPS), which no file in a data set should be able to reach.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
-_PNG_DEPTH_OFFSET = 24
+_DRAFT_MARGIN = 4  # source pixels to one of a thumbnail, below which copies at other sizes would differ
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -38,12 +37,19 @@ _UPRIGHT = {
 _SAME_JPEG_DECODER = features.check_feature("libjpeg_turbo")
 
 
+class Thumbnail(NamedTuple):
+    """(side, side, 3) uint8 pixels, and the shorter side of the picture that they came from."""
+
+    pixels: Array
+    source_side: int
+
+
 @dataclass(frozen=True)
 class Decoder:
     """How files become (height, width, channels) uint8 arrays.
 
-    With `like_keras` the pixels are those of Keras's `load_img`: EXIF is ignored, and 16-bit grey is clipped in colour
-    and kept whole, in a wider dtype, in grayscale.
+    Without a `scale` the pixels are those of Keras's `load_img`: EXIF is ignored, alpha is dropped, and 16-bit grey is
+    clipped in colour and kept whole, in a wider dtype, in grayscale.
     """
 
     size: tuple[int, int]
@@ -51,7 +57,7 @@ class Decoder:
     interpolation: str = "bilinear"
     crop: bool = False
     max_pixels: int = MAX_PIXELS
-    like_keras: bool = False
+    scale: Scale | None = None
 
     def __post_init__(self) -> None:
         one_of("the color mode", self.color, MODES)
@@ -65,52 +71,43 @@ class Decoder:
 
     def load(self, path: str) -> Array:
         """Decode one file, whatever its suffix says, or raise `ImageError`."""
-        try:
-            with open(path, "rb") as file, Image.open(file, formats=_FORMATS) as image:
-                if image.width * image.height > self.max_pixels:
-                    raise ValueError(
-                        f"it has {image.width:,} x {image.height:,} pixels, and max_pixels is {self.max_pixels:,}"
-                    )
-                return self._pixels(image, file).reshape(self.shape)
-        except UnidentifiedImageError as error:
-            raise ImageError(f"cannot read {path}: {_why_unknown(path)}") from error
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
-            limit = f"max_pixels is {self.max_pixels:,} and PIL.Image.MAX_IMAGE_PIXELS is {Image.MAX_IMAGE_PIXELS:,}"
-            raise ImageError(f"cannot read {path}: it has too many pixels; {limit}") from error
-        except (MemoryError, Warning):
-            raise
-        except Exception as error:  # Pillow's plugins answer damage with many types, SyntaxError among them
-            raise ImageError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+        with opened(path, self.max_pixels) as (image, file):
+            return self._pixels(image, file).reshape(self.shape)
+
+    def thumbnail(self, path: str, side: int) -> Thumbnail:
+        """Shrink all of a picture, whatever the settings of size and colour, and without looking for damage."""
+        with opened(path, self.max_pixels) as (image, file):
+            shorter_side = min(image.size)
+            draft = image.draft(None, (_DRAFT_MARGIN * side,) * 2)  # lets a JPEG skip most of its detail
+            image.load()
+            turn = _upright_turn(image)
+            whole_picture = None if draft is None else draft[1]
+            small = self._convert(image, file, "RGB").resize((side, side), Image.Resampling.BILINEAR, whole_picture)
+            return Thumbnail(np.asarray(small if turn is None else small.transpose(turn)), shorter_side)
 
     def _pixels(self, image: Image.Image, file: BinaryIO) -> Array:
         jpeg = _checked_pixels(image, file)
         if jpeg is None:
             image.load()  # before EXIF is read: Pillow turns a TIFF upright itself, and then drops the tag
-            if not self.like_keras:
-                _scale_transparent_grey(image, file)
-        turn = None if self.like_keras else _upright_turn(image)
+        turn = None if self.scale is None else _upright_turn(image)
         if jpeg is not None:
             if self.interpolation == "nearest" and turn is None:
                 jpeg = self._pick_nearest(jpeg)
                 if self.color == "rgb":
                     return jpeg
             image = Image.fromarray(jpeg)
-        image = self._convert(image, file.name)
+        image = self._convert(image, file, MODES[self.color])
         if turn is not None:
             image = image.transpose(turn)
         return np.asarray(image.resize(self.size[::-1], _FILTERS[self.interpolation], self._box(*image.size)))
 
-    def _convert(self, image: Image.Image, path: str) -> Image.Image:
-        mode = MODES[self.color]
-        if mode != "RGBA":
-            image.info.pop("transparency", None)  # alpha is dropped anyway, and Pillow would warn about a palette's
-        if image.mode.startswith(("I", "F")):
-            if not self.like_keras:
-                image = _to_eight_bits(image, path)
-            elif mode == "L" and image.mode in ("I", "I;16"):
-                return image
-            elif np.asarray(image).max() > 255:
-                warn(f"{path} has more than 8 bits and is clipped at 255; ImageFolder scales it")
+    def _convert(self, image: Image.Image, file: BinaryIO, mode: str) -> Image.Image:
+        if self.scale is None:
+            return _convert_like_keras(image, file.name, mode)
+        _scale_transparent_grey(image, file)
+        image = self.scale.to_eight_bits(image, file)
+        if mode != "RGBA" and image.has_transparency_data:
+            image = blended(image)
         return image if image.mode == mode else image.convert(mode)
 
     def _box(self, width: int, height: int) -> Box:
@@ -129,13 +126,14 @@ class Decoder:
         return pixels.take(rows, axis=0).take(_nearest(width, left, right, self.size[1]), axis=1)
 
 
-def _why_unknown(path: str) -> str:
-    head = head_of(path)
-    if not head:
-        return "it is empty"
-    if found := foreign_format(path, head):
-        return f"its format is {found}; convert it to JPEG or PNG"
-    return f"it is damaged, or no {READABLE}"
+def _convert_like_keras(image: Image.Image, path: str, mode: str) -> Image.Image:
+    if mode != "RGBA":
+        image.info.pop("transparency", None)  # alpha is dropped anyway, and Pillow would warn about a palette's
+    if mode == "L" and image.mode in ("I", "I;16"):
+        return image
+    if image.mode.startswith(("I", "F")) and np.asarray(image).max() > 255:
+        warn(f"{path} has more than 8 bits and is clipped at 255; ImageFolder scales it")
+    return image if image.mode == mode else image.convert(mode)
 
 
 @lru_cache(maxsize=512)
@@ -167,39 +165,6 @@ def _upright_turn(image: Image.Image) -> Image.Transpose | None:
 def _scale_transparent_grey(image: Image.Image, file: BinaryIO) -> None:
     """Scale the transparent level of a 2- or 4-bit grey PNG, as Pillow scales its pixels."""
     if image.format == "PNG" and image.mode == "L" and "transparency" in image.info:
-        file.seek(_PNG_DEPTH_OFFSET)
-        white = 2 ** file.read(1)[0] - 1
+        white = 2 ** png_bits(file) - 1
         if image.info["transparency"] <= white:
             image.info["transparency"] *= 255 // white
-
-
-def _white_level(image: Image.Image, brightest: float) -> int:
-    """Return the value that stands for white in grey of more than 8 bits."""
-    if image.mode == "F":
-        return 1
-    if image.format == "TIFF":
-        # Signed and 32-bit integers have no agreed white. Most are 8-bit pixels that were saved from a wider array.
-        if image.mode == "I" and brightest <= 255:
-            return 255
-        if image.getexif().get(ExifTags.Base.BitsPerSample) == 12:
-            return 4095
-    return 65535
-
-
-def _to_eight_bits(image: Image.Image, path: str) -> Image.Image:
-    """Scale integer or floating-point grey to 8 bits, where Pillow's `convert` would clip it."""
-    values = np.asarray(image)
-    darkest, brightest = values.min(), values.max()
-    white = _white_level(image, brightest)
-    if not 0 <= darkest <= brightest <= white:
-        raise ValueError(f"its values run from {darkest} to {brightest}, outside 0 to {white}")
-    if white == 65535 and 0 < brightest < 4096:
-        # Without the file's name, so that Python shows it once for a folder and not once for each image.
-        warn(
-            f"{os.path.dirname(path)} holds 16-bit images whose values stay below 4,096 of 65,535, so they load "
-            "nearly black; if they hold 8 to 12 bits, scale them to the whole range"
-        )
-    grey = np.rint(values * np.float32(255 / white)).astype(np.uint8)
-    if "transparency" in image.info:
-        grey = np.dstack([grey, (values != image.info["transparency"]) * np.uint8(255)])
-    return Image.fromarray(grey)

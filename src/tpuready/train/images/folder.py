@@ -20,13 +20,15 @@ from tpuready.train.images.arguments import height_and_width, number, one_of, wh
 from tpuready.train.images.augment import Augment, augmenter
 from tpuready.train.images.cache import ImageCache
 from tpuready.train.images.decode import MAX_PIXELS, Array, Decoder
+from tpuready.train.images.depth import Scale
 from tpuready.train.images.digests import Digests
-from tpuready.train.images.index import list_folder, require_distinct
+from tpuready.train.images.index import list_folder, require_distinct, require_targets, require_two_classes
 from tpuready.train.images.loader import PREFETCH, PendingImages, Workers, find_damaged
-from tpuready.train.images.messages import FolderError, some
+from tpuready.train.images.messages import FolderError, ImageError, some
 from tpuready.train.images.preview import save_contact_sheet
 from tpuready.train.images.schedule import BatchIndices, Schedule
 from tpuready.train.images.split import hold_out
+from tpuready.train.images.tf_dataset import as_tf_dataset
 
 
 class Batch(NamedTuple):
@@ -103,6 +105,7 @@ class ImageFolder:
         dtype: str = "float32",
         interpolation: str = "bilinear",
         crop: bool = False,
+        white: float | None = None,
         classes: Sequence[str] | None = None,
         labelled: bool = True,
         host: int = 0,
@@ -122,13 +125,19 @@ class ImageFolder:
         self._labels = np.array(labels, np.int32) if self._classes else None
         self._numbered_as: list[str] | None = None
         root = str(self.path.absolute())  # a later change of directory must not lose the files
-        self._cache = ImageCache([os.path.join(root, name) for name in self._names], decoder, cache_bytes, cache_dir)
+        paths = [os.path.join(root, name) for name in self._names]
+        scale = Scale(paths, max_pixels, white)
+        self._cache = ImageCache(paths, replace(decoder, scale=scale), cache_bytes, cache_dir)
         self._digests = Digests(self._threads)
+        if not skip_damaged:
+            require_targets(self.path, self._names, ImageError)
         damaged = find_damaged(self._cache, threads) if skip_damaged else {}
         self.skipped = {self._names[index]: reason for index, reason in damaged.items()}
         # Positions in the whole listing, which the parts of a split share along with the cache.
         self._members = np.delete(np.arange(len(self._names)), list(damaged))
         self._whole = self._members
+        if classes is None and self._labels is not None:
+            require_two_classes(self.path, self._classes_in_use())
         self._splits: tuple[_Split, ...] = ()
         self._copies: list[list[str]] | None = None
         self._lost: _Lost | None = None
@@ -208,9 +217,7 @@ class ImageFolder:
             return replace(part, **{name: value for name, value in changes.items() if hasattr(part, name)})
 
         other._schedule, other._output = changed(self._schedule), changed(self._output)
-        cache = self._cache
-        if (decoder := changed(cache.decoder)) != cache.decoder:
-            other._cache = ImageCache(cache.paths, decoder, cache.budget, cache.folder)
+        other._cache = self._cache.with_decoder(changed(self._cache.decoder))
         return other
 
     def shard(self, host: int, hosts: int) -> Self:
@@ -236,14 +243,19 @@ class ImageFolder:
         require_distinct("class_names", class_names)
         other = self.replace()
         if self._labels is not None:
-            own = [self._classes[label] for label in np.unique(self._labels[self._members])]
-            if unknown := [name for name in own if name not in class_names]:
+            if unknown := [name for name in self._classes_in_use() if name not in class_names]:
                 raise FolderError(
                     f"{self.path} has the class {some(unknown)}, which is not among {some(list(class_names))}; "
                     "rename its folder, or leave it out with classes=[...]"
                 )
             other._numbered_as = list(class_names)
         return other
+
+    def scaled_as(self, other: "ImageFolder") -> Self:
+        """Return the same images, with those of more than 8 bits scaled as in `other`, such as the training set."""
+        scaled = self.replace()
+        scaled._cache = self._cache.with_decoder(replace(self._cache.decoder, scale=other._cache.decoder.scale))
+        return scaled
 
     def inventory(self) -> Inventory:
         """Return the files that this folder, and the other parts of its split, are drawn from."""
@@ -288,32 +300,17 @@ class ImageFolder:
     def fingerprint(self) -> str:
         """Return a digest of the file list and of every setting that affects batches, but not of the folder's place."""
         decoder = self._cache.decoder
-        settings = asdict(self._schedule), asdict(self._output), decoder.shape, decoder.interpolation, decoder.crop
+        settings = [asdict(self._schedule), asdict(self._output), decoder.shape, decoder.interpolation, decoder.crop]
+        if decoder.scale is not None and decoder.scale.given is not None:
+            settings.append(decoder.scale.given)
         return hashlib.sha256(json.dumps([settings, self.class_names, self.filenames]).encode()).hexdigest()
 
-    def to_tf_dataset(self, epoch: int = 0) -> Any:
-        """Return a `tf.data.Dataset` of (images, labels, mask) with static shapes, whose every pass is a new epoch."""
-        try:
-            import tensorflow as tf
-        except ImportError as error:
-            raise UsageError("to_tf_dataset needs TensorFlow: pip install 'tpuready[tensorflow]'") from error
-        rows = self.batch_size // self.hosts
-        signature = Batch(
-            tf.TensorSpec((rows, *self.image_shape), self._output.dtype),
-            tf.TensorSpec((rows,), tf.int32) if self.class_names else None,
-            tf.TensorSpec((rows,), tf.bool),
-        )
-        epochs = itertools.count(whole("epoch", epoch))
+    def to_tf_dataset(self, epoch: int = 0, *, last_batch: str = "short") -> Any:
+        """Return a `tf.data.Dataset` of (images, labels, mask), whose every pass is a new epoch.
 
-        def present(batch: Batch) -> tuple[Any, ...]:
-            return tuple(part for part in batch if part is not None)
-
-        dataset = tf.data.Dataset.from_generator(
-            lambda: map(present, self.batches(next(epochs))), output_signature=present(signature)
-        )
-        if not self.class_names:  # a generator cannot yield None, but a map can
-            dataset = dataset.map(lambda images, mask: (images, None, mask))
-        return dataset.apply(tf.data.experimental.assert_cardinality(len(self)))
+        The last batch is "short", so that Keras counts each image once. "drop" and "pad" give batches of one shape.
+        """
+        return as_tf_dataset(self, self._output.dtype, epoch, last_batch)
 
     def preview(self, path: str | os.PathLike[str], count: int = 32) -> Path:
         """Save a contact sheet of the first `count` images of the first epoch, as a model would get them."""
@@ -326,6 +323,9 @@ class ImageFolder:
         captions = [self._names[file] for file in files] if labels is None else [self.class_names[n] for n in labels]
         return save_contact_sheet(path, images[:count], captions[:count])
 
+    def _classes_in_use(self) -> list[str]:
+        return [] if self._labels is None else [self._classes[n] for n in np.unique(self._labels[self._members])]
+
     def _labels_of(self, files: Array) -> Array | None:
         if self._labels is None or self._numbered_as is None:
             return None if self._labels is None else self._labels[files]
@@ -336,7 +336,13 @@ class ImageFolder:
         return self._whole if self._lost is None else np.setdiff1d(self._whole, self._lost.files)
 
     def _find_copies(self) -> list[list[str]]:
-        return []
+        from tpuready.train.images.copies import find_copies  # SciPy is slow to load
+
+        files = self._readable()
+        paths = [self._cache.paths[index] for index in files]
+        labels = np.zeros(len(files), np.int32) if self._labels is None else self._labels[files]
+        groups = find_copies(paths, self._digests.of(paths), labels, self._cache.decoder, self._threads)
+        return [[self._names[index] for index in files[group]] for group in groups]
 
     def _narrow(self, split: _Split) -> None:
         labels = np.zeros(self.count, np.int32) if self._labels is None else self._labels[self._members]

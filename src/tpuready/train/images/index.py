@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 from tpuready.records.units import counted
 from tpuready.train.images.formats import READABLE, SUFFIXES, foreign_files, head_of, starts_readable
+from tpuready.train.images.layout import Tree, why_not_classes
 from tpuready.train.images.messages import FolderError, some, warn
 
 _LITTER = {"__MACOSX", "__pycache__", "@eaDir"}
 # What Windows, file servers and file systems keep at the top of a drive: deleted files, snapshots and rescued pieces.
+# Some archivers also unpack the headers of a tar file, under the names of its images.
 _SYSTEM_FOLDER = re.compile(
     r"(?i:\$recycle\.bin|system volume information|[#@]recycle|#snapshot|@recently-snapshot|lost\+found)"
-    r"|RECYCLER|FOUND\.\d{3}|Network Trash Folder"
+    r"|RECYCLER|FOUND\.\d{3}|Network Trash Folder|PaxHeaders?(?:\.\w+)?"
 )
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
@@ -57,51 +59,112 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _LITTER
 
 
-def warn_about_splits(root: Path, class_names: Sequence[str]) -> None:
-    """Warn when the classes are really the parts of a data set that is already split."""
+def names_of_a_split(class_names: Sequence[str]) -> str | None:
+    """Advise on classes that are named like the parts of a split. In shape, flat parts are just like classes."""
     if len(class_names) > 1 and {name.lower() for name in class_names} <= _SPLIT_NAMES:
-        warn(f"the classes of {root} are {some(class_names)}; you probably meant one of those subfolders", stacklevel=4)
+        return f"the classes are {some(class_names)}; you probably meant one of those subfolders"
+    return None
 
 
 def list_folder(root: Path, classes: Sequence[str] | None, labelled: bool) -> Listing:
-    """List the images under `root`, labelled by their top subfolder if there are any and `labelled` is set."""
+    """List the images under `root`, labelled by their class folder if there are any and `labelled` is set."""
     require_folder(root)
+    if classes is not None:
+        require_distinct("classes", classes)
     files = sorted(_walk(root, is_litter))
     images = [name for name in files if _is_image(root, name)]
-    foreign = foreign_files(root, sorted(set(files).difference(images)))
+    others = sorted(set(files).difference(images))
+    # Such a link may have led to a whole class, so it cannot be skipped like one image.
+    require_targets(root, [name for name in others if not _is_left_out(name, classes if labelled else None)])
+    foreign = foreign_files(root, others)
     if not images and foreign:
         raise FolderError(f"{root} holds no {READABLE} images: {foreign}")
     if not images:
         raise layout_error(root, f"holds no {READABLE} images")
-    if foreign:
-        warn(f"{root}: {foreign}", stacklevel=3)
+    doubts = [foreign]
+    tree = Tree.of(images)
+    listing = Listing(images, [], [])
+    if labelled and (tree.subfolders or classes is not None):
+        prefix, names = _found_classes(root, tree, doubts) if classes is None else _given_classes(root, tree, classes)
+        listing = _labelled(root, images, prefix, names, doubts)
+    for doubt in filter(None, doubts):
+        warn(f"{root}: {doubt}", stacklevel=3)
+    return listing
+
+
+def require_targets(root: Path, names: Sequence[str], error: type[FolderError] = FolderError) -> None:
+    """Refuse links that lead nowhere."""
+    if dangling := [name for name in names if not os.path.exists(os.path.join(root, name))]:
+        raise error(
+            f"{root} has {counted(len(dangling), 'link')} to nothing ({some(dangling)}); "
+            "restore or mount what is missing, or delete the link"
+        )
+
+
+def require_two_classes(root: Path, class_names: Sequence[str]) -> None:
+    """Refuse a single class, on which any classifier is always right."""
+    if len(class_names) == 1:
+        raise FolderError(
+            f"{root} has only one class, {class_names[0]}, but a classifier needs a subfolder of images for each of at "
+            f"least two classes; pass labelled=False for images without classes, or classes={list(class_names)} to "
+            "validate on this one"
+        )
+
+
+def _is_left_out(name: str, classes: Sequence[str] | None) -> bool:
+    return classes is not None and not set(name.split("/")) & set(classes)
+
+
+def _found_classes(root: Path, tree: Tree, doubts: list[str | None]) -> tuple[str, list[str]]:
+    """Return the path through any wrapper folders, and the classes there."""
+    *_, (prefix, inner) = tree.levels().items()
+    folder, classes = root / prefix, sorted(inner.subfolders)
+    require_two_classes(folder, classes)
+    if reason := why_not_classes(inner):
+        largest = max(
+            classes, key=lambda name: (bool(inner.subfolders[name].class_names()), inner.subfolders[name].total)
+        )
+        raise FolderError(
+            f"the subfolders of {folder} do not look like classes: {reason}. Open one of them, such as "
+            f"{folder / largest}; if they are the classes, name them with classes=[...]"
+        )
+    doubts.append(names_of_a_split(classes))
+    if empty := [name for name in _subfolders(folder) if name not in classes and not (folder / name).is_symlink()]:
+        doubts.append(f"no images in {some(empty)}, so no class was made for it")
+    return prefix, classes
+
+
+def _given_classes(root: Path, tree: Tree, classes: Sequence[str]) -> tuple[str, list[str]]:
+    """Return the path to the first folder, from `root` through its wrappers, that has all of `classes`."""
+    for prefix in tree.levels():
+        subfolders = _subfolders(root / prefix)
+        if not (missing := [str(name) for name in classes if name not in subfolders]):
+            return prefix, list(classes)
+    raise FolderError(
+        f"{root / prefix} has no subfolder {some(missing)}; it has {some(subfolders) or 'none'}. To number its classes "
+        "as another folder does, use labelled_as"
+    )
+
+
+def _labelled(root: Path, images: list[str], prefix: str, classes: list[str], doubts: list[str | None]) -> Listing:
     by_folder: dict[str, list[str]] = {}
     for name in images:
-        by_folder.setdefault(name.partition("/")[0] if "/" in name else "", []).append(name)
-    loose = by_folder.pop("", [])
-    if not labelled or (not by_folder and classes is None):
-        return Listing(images, [], [])
-
-    subfolders = sorted(path.name for path in root.iterdir() if path.is_dir() and not is_litter(path.name))
-    if classes is None:
-        classes = sorted(by_folder)
-        warn_about_splits(root, classes)
-        if empty := [name for name in subfolders if name not in by_folder and not (root / name).is_symlink()]:
-            warn(f"{root}: no images in {some(empty)}, so no class was made for it", stacklevel=3)
-    require_distinct("classes", classes)
-    if missing := [str(name) for name in classes if name not in subfolders]:
-        raise FolderError(f"{root} has no subfolder {some(missing)}; it has {some(subfolders) or 'none'}")
-    if loose:
-        warn(
-            f"{root}: left out {counted(len(loose), 'image')} outside the class subfolders ({some(loose)}); "
-            "labelled=False takes every image",
-            stacklevel=3,
+        folder, slash, _ = name.removeprefix(prefix).partition("/")
+        by_folder.setdefault(folder if slash and name.startswith(prefix) else "", []).append(name)
+    if loose := by_folder.pop("", []):
+        count = counted(len(loose), "image")
+        doubts.append(
+            f"left out {count} outside the class subfolders ({some(loose)}); labelled=False takes every image"
         )
     members = [by_folder.get(name, []) for name in classes]
     if not any(members):
-        raise layout_error(root, f"holds no images in the classes {list(classes)}")
+        raise layout_error(root, f"holds no images in the classes {classes}")
     labels = [label for label, names in enumerate(members) for _ in names]
-    return Listing([name for names in members for name in names], labels, list(classes))
+    return Listing([name for names in members for name in names], labels, classes)
+
+
+def _subfolders(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.iterdir() if path.is_dir() and not is_litter(path.name))
 
 
 def images_with_system_folders(root: Path) -> list[str]:

@@ -38,9 +38,14 @@ def hold_out(
         if sum(abs(owed[label] - count) - abs(owed[label]) for label, count in counts.items()) < 0:
             take(picture, counts)
     # A class whose pictures all have more copies than its quota gives the one with the fewest.
-    for picture, counts in sorted(pictures, key=lambda pair: len(pair[0])):
+    pictures.sort(key=lambda pair: len(pair[0]))
+    for picture, counts in pictures:
         if any(0 < quotas[label] == owed[label] for label in counts):
             take(picture, counts)
+    for picture, counts in pictures:  # failing that, any class gives one
+        if held.any():
+            break
+        take(picture, counts)
     if not held.any():
         raise UsageError(
             f"cannot split {counted(len(names), 'image')}: they are copies of {counted(len(pictures), 'picture')}, "

@@ -1,0 +1,114 @@
+"""Bring images of more than 8 bits down to 8, with one scale for a whole set."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
+
+from tpuready.records.errors import UsageError
+from tpuready.train.images.arguments import number
+from tpuready.train.images.messages import ImageError, warn
+from tpuready.train.images.opening import opened
+
+_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
+_PNG_DEPTH_OFFSET = 24
+
+
+class Scale:
+    """The value that stands for white in the deep images of a set: the one given, or else the one that they imply.
+
+    A 16-bit or 32-bit file often holds fewer bits and does not say so. A dark picture cannot tell how many; the
+    brightest of the set can. The set is searched only when the first such file is decoded.
+    """
+
+    def __init__(self, paths: Sequence[str], max_pixels: int, given: float | None = None) -> None:
+        if given is not None and number("white", given) == 0:
+            raise UsageError("white must be above 0")
+        self.given = None if given is None else float(given)
+        self._paths, self._max_pixels = paths, max_pixels
+        self._implied: int | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Scale, (self._paths, self._max_pixels, self.given), {"_implied": self._implied}
+
+    def to_eight_bits(self, image: Image.Image, file: BinaryIO) -> Image.Image:
+        """Return a loaded image with 8 bits to a channel, where Pillow would clip it or keep only its high bytes."""
+        if not _is_deep(image, file):
+            return image
+        white = self.given or _declared_white(image) or self._implied_white()
+        if len(image.getbands()) > 1 and white == _WHITES[-1]:
+            return image  # the high bytes are all that is needed
+        values = _values(image, file)
+        darkest, brightest = values.min(), values.max()
+        if not 0 <= darkest <= brightest <= white:
+            advice = "; say which value is white with white=" if brightest > white and darkest >= 0 else ""
+            raise ValueError(f"its values run from {darkest} to {brightest}, outside 0 to {white:g}{advice}")
+        pixels = np.rint(values * np.float32(255 / white)).astype(np.uint8)
+        if "transparency" in image.info:
+            is_opaque = (np.atleast_3d(values) != image.info["transparency"]).any(axis=2)
+            pixels = np.dstack([pixels, is_opaque * np.uint8(255)])
+        elif "A" in image.getbands():
+            pixels = np.dstack([pixels, np.asarray(image.getchannel("A"))])
+        return Image.fromarray(pixels)
+
+    def _implied_white(self) -> int:
+        with self._lock:
+            if self._implied is None:
+                self._implied = self._search()
+                if self._implied != _WHITES[-1]:
+                    warn(
+                        f"the images of more than 8 bits stay within 0 to {self._implied:,}, so that is taken for "
+                        f"white; pass white={self._implied} to other folders for the same model"
+                    )
+            return self._implied
+
+    def _search(self) -> int:
+        white = _WHITES[0]
+        for path in self._paths:
+            # A file that cannot be read, or whose values are too high for any white, is named when its batch is.
+            with suppress(ImageError), opened(path, self._max_pixels) as (image, file):
+                if _is_deep(image, file) and _declared_white(image) is None:
+                    brightest = _values(image, file).max()
+                    white = max(white, next((level for level in _WHITES if brightest <= level), white))
+            if white == _WHITES[-1]:
+                break
+        return white
+
+
+def png_bits(file: BinaryIO) -> int:
+    """Return the bits of one channel of a PNG."""
+    file.seek(_PNG_DEPTH_OFFSET)
+    return file.read(1)[0]
+
+
+def _is_deep(image: Image.Image, file: BinaryIO) -> bool:
+    if image.mode in ("RGB", "RGBA") and image.format in ("PNG", "TIFF"):
+        return (png_bits(file) if image.format == "PNG" else _tiff_bits(image)) > 8
+    return image.mode.startswith(("I", "F"))
+
+
+def _tiff_bits(image: Image.Image) -> int:
+    return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)))
+
+
+def _declared_white(image: Image.Image) -> int | None:
+    if image.mode == "F":
+        return 1
+    return 4095 if image.format == "TIFF" and _tiff_bits(image) == 12 else None
+
+
+def _values(image: Image.Image, file: BinaryIO) -> NDArray[Any]:
+    """Return the (height, width) grey or (height, width, 3) colours of a deep image, in full."""
+    if len(image.getbands()) == 1:
+        return np.asarray(image)
+    file.seek(0)
+    colours = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if colours is None:
+        raise ValueError("its 16-bit colours cannot be decoded; convert it to PNG")
+    return colours[..., 2::-1]
