@@ -12,7 +12,9 @@ import pytest
 
 import tpuready
 from tpuready.cli.check import show
-from tpuready.program import load
+from tpuready.program import learn_secrets, load, writing
+from tpuready.program.reading import with_sources
+from tpuready.repair import diffs
 
 CELLS = [
     "import json, os, textwrap, urllib.parse\nTOKEN = os.environ['DATA_TOKEN']",
@@ -78,6 +80,18 @@ def test_no_command_prints_a_secret(words, says):
     done = command(*words)
     assert says in done.stdout + done.stderr
     assert leaks(done.stdout + done.stderr) == []
+
+
+def test_a_patch_keeps_the_programs_own_bytes_and_the_report_beside_it_has_none():
+    source = "!login --token NotReal-typed\nmodel.fit_generator(data, password='NotReal!literal')\n"
+    cell = {"cell_type": "code", "metadata": {}, "source": source, "outputs": []}
+    Path("n.ipynb").write_text(json.dumps({"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [cell]}))
+    old = load("n.ipynb")
+    learn_secrets([old])
+    new = with_sources(old, [source.replace("fit_generator", "fit")])
+    data = Path("n.ipynb").read_bytes()
+    assert len(leaks(diffs.of_file("n.ipynb", data, writing.rendered(data, old, new)).decode())) == 4
+    assert " !login ...\n-model.fit_generator(data, password='<hidden>')" in diffs.of_cells(old, new)
 
 
 def test_the_map_that_a_report_advises_serves_the_url_with_its_password():

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from tpuready.program import Program
+from tpuready.program.quoting import quotable
 
 _NEEDS_QUOTING = re.compile(rb'[\x00-\x1f\x7f"\\]')
 
@@ -18,6 +19,8 @@ def of_file(path: str, old: bytes, new: bytes) -> bytes:
 
 def of_cells(old: Program, new: Program) -> str:
     """Return a diff of the source text; a notebook's has one part for each changed cell."""
+    if old.is_notebook:  # this is then no patch, but a part of the report
+        old, new = quotable(old), quotable(new)
     parts = []
     for before, after in zip(old.cells, new.cells, strict=True):
         name = old.path if before.number is None else f"{old.path}:cell {before.number}"

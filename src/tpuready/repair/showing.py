@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from tpuready.masking import masked
 from tpuready.repair.loop import Outcome, Repair
 from tpuready.report.layout import Line, paint, paragraph
 
@@ -20,9 +21,9 @@ def repairs(outcome: Outcome, colour: bool = False, done: bool = True) -> str:
 
 def _lines(title: str, style: str, repair: Repair) -> Iterator[Line]:
     yield from paragraph(
-        (f"{title} [{repair.finding.code}]: ", style), f"{repair.finding.location}: {repair.summary}", indent=2
+        (f"{title} [{repair.finding.code}]: ", style), masked(f"{repair.finding.location}: {repair.summary}"), indent=2
     )
     if repair.refusal:
-        yield from paragraph(("  because: ", "note"), repair.refusal)
+        yield from paragraph(("  because: ", "note"), masked(repair.refusal))
     elif repair.changes:
-        yield from paragraph(("  changes: ", "note"), repair.changes)
+        yield from paragraph(("  changes: ", "note"), masked(repair.changes))
