@@ -37,7 +37,9 @@ def repaired(name, data, make_finding=None):
         path.write_bytes(data)
         program = load(path)
         found = (
-            finding(program, "removed-api", "fit_generator", facts=RemovedName("fit_generator", "fit"))
+            finding(
+                program, "removed-api", "fit_generator", facts=RemovedName("fit_generator", "fit", "?.fit_generator")
+            )
             if not make_finding
             else make_finding(program)
         )

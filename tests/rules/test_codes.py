@@ -6,7 +6,7 @@ import pytest
 from rules.records import FIT, raised, report_on
 
 from tpuready.catalogue.entries import CODES
-from tpuready.records.codes import Code, RemovedName, Trait, WrongSuffix
+from tpuready.records.codes import Code, Trait, WrongSuffix
 from tpuready.records.findings import Finding
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap
@@ -42,8 +42,3 @@ def test_a_bug_of_tpuready_is_told_from_a_stop_of_the_program(internal, code):
 def test_the_suffix_that_keras_asks_for_is_a_fact(message, suffix):
     failure = raised("ValueError", message)
     assert report_on(failure).findings[0].facts == WrongSuffix(suffix, raised=failure)
-
-
-def test_facts_can_still_be_read_by_name():
-    facts = RemovedName("tf.contrib")
-    assert (facts["name"], facts.get("replacement"), facts.get("other", 1)) == ("tf.contrib", None, 1)

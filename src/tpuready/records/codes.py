@@ -2,7 +2,7 @@
 
 import enum
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import ClassVar, Literal, Self
 
 from tpuready.records.location import Location
 from tpuready.records.observations import Feed, Leaf, Raised, Stack, StepInfo, UnscopedVariable
@@ -108,14 +108,6 @@ class Facts:
         """What tells this finding from another with the same code on the same line."""
         return None
 
-    if not TYPE_CHECKING:  # for programs written when facts were a mapping; tpuready's own code must use the fields
-
-        def __getitem__(self, name: str) -> object:
-            return vars(self)[name]
-
-        def get(self, name: str, default: object = None) -> object:
-            return vars(self).get(name, default)
-
 
 @dataclass(frozen=True)
 class RemovedName(Facts):
@@ -123,6 +115,8 @@ class RemovedName(Facts):
 
     name: str
     replacement: str | None = None
+    used: str = ""
+    """What the scan took the expression for, such as `keras.Model().fit`. For a keyword, that is the function."""
 
     @property
     def subject(self) -> object:
@@ -158,6 +152,7 @@ class OutsideScope(Facts):
     """`variable-outside-scope`. The stack is where the variable is used."""
 
     variable: UnscopedVariable
+    trained_on_host: bool = False
 
     @property
     def subject(self) -> object:

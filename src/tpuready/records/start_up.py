@@ -16,6 +16,8 @@ class TooLate:
     stack: Stack
     started: Stack
     """The first use of the devices."""
+    settings: Stack = ()
+    """The user's lines that were running when the environment or an option of JAX's was set since then."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class LateStart(Facts):
 
     name: str
     started: Stack
+    settings: Stack = ()
 
     @property
     def subject(self) -> object:

@@ -35,7 +35,7 @@ def late_set_up(evidence: Evidence) -> Iterator[Finding]:
             _REMEDY,
             place,
             related=notes(place, (seen.started[-1] if seen.started else None, "the back end starts here")),
-            facts=LateStart(seen.name, seen.started, raised=raised, stack=seen.stack),
+            facts=LateStart(seen.name, seen.started, seen.settings, raised=raised, stack=seen.stack),
         )
 
 

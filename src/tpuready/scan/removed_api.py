@@ -69,5 +69,5 @@ def _finding(use: Use, gone: Gone, ran: bool | None) -> Finding:
         severity, label = "note", "the failure is caught, so the rest of the `try` is skipped"
     elif use.guards.conditional:
         severity, label = "note", "this runs only on some versions, or as a fallback"
-    facts = RemovedName(gone.name, gone.replacement)
+    facts = RemovedName(gone.name, gone.replacement, use.name)
     return Finding(Code.REMOVED_API, severity, gone.message, gone.help, use.location, label, facts=facts)

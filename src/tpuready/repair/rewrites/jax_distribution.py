@@ -5,7 +5,7 @@ import libcst as cst
 from tpuready.records.codes import Code, Facts, HostTraining
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
-from tpuready.repair.source import building, flow, names, strategy
+from tpuready.repair.source import building, flow, names, ordering
 from tpuready.repair.source.code import SourceCode, Statement, Unfit, need, receiver, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.places import places
@@ -48,11 +48,5 @@ def _move_up(draft: Draft, statement: Statement, above: Statement) -> None:
     code, block = draft.code, draft.code.block(above)
     if statement not in block[block.index(above) :]:
         raise Unfit
-    chosen, needed = [statement], strategy.words(code, statement)
-    for other in reversed(block[block.index(above) : block.index(statement)]):
-        if strategy.bound(code, other) & needed:
-            if building.builds(code, other):
-                raise Unfit
-            chosen.insert(0, other)
-            needed |= strategy.words(code, other)
+    chosen = ordering.lifted(code, [statement], above, fixed=[each for each in block if building.builds(code, each)])
     draft.move(chosen, code.rows_with_comments(above).start, code.margin(above))

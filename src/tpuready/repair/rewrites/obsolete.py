@@ -5,7 +5,7 @@ import libcst as cst
 from tpuready.records.codes import Code, Facts, RemovedName
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
-from tpuready.repair.source import names
+from tpuready.repair.source import names, removed
 from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, need, sole
 from tpuready.repair.source.draft import Draft
 
@@ -38,12 +38,11 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
         draft.replace(call.func, draft.name("tensorflow.cast", call))
         draft.set_argument(call, None, "dtype", draft.name(f"tensorflow.{_CASTS[old]}", call))
         yield Patch(draft.done(), "wrote `tf.cast`")
-    elif old:
-        for call in found:
-            if idle := [each for each in call.args if last_name(each.keyword) == old and _is_idle(code, call, each)]:
-                draft.drop_item(idle[0], call.args)
-                yield Patch(draft.done(), f"removed `{old}=`, which has no bearing on the result")
-                return
+    elif isinstance(facts, RemovedName):
+        for given in removed.keywords(code, finding.location, facts):
+            if _is_idle(code, call := need(code.enclosing(given, cst.Call)), given):
+                draft.drop_item(given, call.args)
+        yield Patch(draft.done(), f"removed `{old}=`, which has no bearing on the result")
 
 
 def _is_idle(code: SourceCode, call: cst.Call, given: cst.Arg) -> bool:

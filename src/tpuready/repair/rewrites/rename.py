@@ -8,7 +8,7 @@ from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding
 from tpuready.records.location import Location
 from tpuready.repair.rewrite import Patch, Patches, rewrite
-from tpuready.repair.source import names
+from tpuready.repair.source import names, removed
 from tpuready.repair.source.code import SourceCode, Unfit, need, sole
 from tpuready.repair.source.draft import Draft
 
@@ -38,7 +38,10 @@ def patches(code: SourceCode, finding: Finding, facts: RemovedName) -> Patches:
     if not new or (old.startswith("tensorflow.train.") and old.endswith("Optimizer")):
         return
     draft = Draft(code)
-    (rename_use if "." in old else _rename_member)(draft, finding.location, old, new)
+    if "." in old:
+        rename_use(draft, finding.location, old, new)
+    else:
+        _rename_member(draft, finding.location, facts, new)
     # Keras 2 ignores `lr=`, so the program has been training with the default.
     changes = f"`{old}=` was ignored, and its value now takes effect" if finding.severity == "warning" else ""
     yield Patch(draft.done(), f"wrote `{new.replace('tensorflow.', 'tf.')}`", changes)
@@ -53,11 +56,13 @@ def _known(old: str) -> str | None:
     return None
 
 
-def _rename_member(draft: Draft, place: Location, old: str, new: str) -> None:
-    code = draft.code
-    for name in code.at(place, cst.Name):
-        if name.value == old and not code.is_variable(name):
-            draft.replace(name, new)
+def _rename_member(draft: Draft, place: Location, facts: RemovedName, new: str) -> None:
+    for given in removed.keywords(draft.code, place, facts):
+        draft.replace(need(given.keyword), new)
+    for use in removed.members(draft.code, place, facts):
+        if use.attr.value == facts.name:
+            draft.replace(use.attr, new)
+            removed.keep_arguments(draft, use, facts.name)
 
 
 def rename_use(draft: Draft, place: Location, old: str, new: str) -> None:
@@ -74,6 +79,9 @@ def rename_use(draft: Draft, place: Location, old: str, new: str) -> None:
         else:
             draft.drop_item(alias, line.names)
             draft.after(statement, text)
+        for use in code.variables(code.module):
+            if not code.holds(statement, use) and names.dotted(code, use) == old:
+                removed.keep_arguments(draft, use, old)
     elif isinstance(line, cst.Import):
         renamed = (each for each in line.names if each.evaluated_name == old and each.asname)
         draft.replace(need(next(renamed, None)).name, new)
@@ -84,5 +92,6 @@ def rename_use(draft: Draft, place: Location, old: str, new: str) -> None:
         for use in uses:
             own_root = old.partition(".keras.")[0] + "." if new.startswith("keras.") and ".keras." in old else ""
             draft.replace(use, draft.name(own_root + new, use))
+            removed.keep_arguments(draft, use, old)
             if apart := _IMPORTED_APART.match(new):
                 draft.add_import(f"import {apart[0]}", code.statements(use)[-1])

@@ -1,5 +1,6 @@
 """A call or a setting that came too late moves above the statement that starts JAX's back end."""
 
+import contextlib
 from collections.abc import Iterator
 
 import libcst as cst
@@ -8,8 +9,8 @@ from tpuready.records.codes import Code
 from tpuready.records.findings import Finding
 from tpuready.records.start_up import LateStart
 from tpuready.repair.rewrite import Patch, Patches, rewrite
-from tpuready.repair.source import names
-from tpuready.repair.source.code import SourceCode, Statement, body_of, need, sole
+from tpuready.repair.source import names, ordering
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, body_of, need
 from tpuready.repair.source.draft import Draft
 
 _PLATFORM_OPTIONS = ("jax_platforms", "jax_platform_name")
@@ -21,12 +22,30 @@ def patches(code: SourceCode, finding: Finding, facts: LateStart) -> Patches:
         return
     late = _with_its_guards(code, need(code.statement_at(finding.location)))
     for start in _starts(code, late, facts):
-        needed = _definitions_between(code, start, late)
-        if all(_is_import(each) for each in needed):
-            draft = Draft(code)
-            draft.move([*needed, late], code.rows_with_comments(start).start, code.margin(start))
+        if code.function(late) not in (None, code.function(start)) and _reads_locals(code, late):
+            continue
+        between = code.block(start)
+        settings = [
+            each for place in facts.settings if (inner := code.statement_at(place)) for each in code.statements(inner)
+        ]
+        nested = _earlier_in_main(code, late) if late not in between else []
+        if any(each in settings or not ordering.are_independent(code, each, late) for each in nested):
+            continue
+        with contextlib.suppress(Unfit):
+            moved, draft = ordering.lifted(code, [late], start, settings=settings), Draft(code)
+            draft.move(moved, code.rows_with_comments(start).start, code.margin(start))
             yield Patch(draft.done(), f"moved {facts.name} above the first use of JAX's devices")
             return
+
+
+def _earlier_in_main(code: SourceCode, late: Statement) -> list[Statement]:
+    block = code.block(late)
+    return block[: block.index(late)]
+
+
+def _reads_locals(code: SourceCode, late: Statement) -> bool:
+    found = (each for name in code.variables(late) for each in names.definitions(code, name.value, name))
+    return any(code.function(each) and not code.holds(late, each) for each in found)
 
 
 def _with_its_guards(code: SourceCode, statement: Statement) -> Statement:
@@ -57,19 +76,3 @@ def _is_main(code: SourceCode, statement: Statement) -> bool:
     if isinstance(statement, cst.FunctionDef):
         return statement.name.value == "main"
     return isinstance(statement, cst.If) and "__name__" in code.text(statement.test)
-
-
-def _definitions_between(code: SourceCode, start: Statement, late: Statement) -> list[Statement]:
-    """Return the statements that define what the late one reads, and that would not have run above `start`."""
-    found: dict[Statement, None] = {}
-    for name in code.variables(late):
-        for definition in names.definitions(code, name.value, name):
-            is_local = code.function(definition) not in (None, code.function(start))
-            is_later = code.order(definition) >= code.order(start)
-            if (is_local or is_later) and not code.holds(late, definition):
-                found[code.statement(definition)] = None
-    return sorted(found, key=code.order)
-
-
-def _is_import(statement: Statement) -> bool:
-    return isinstance(sole(statement), cst.Import | cst.ImportFrom)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import libcst as cst
 
-from tpuready.repair.source import flow, names, strategy
+from tpuready.repair.source import flow, names, ordering, strategy
 from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, receiver, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.models import is_built, makes_variables
@@ -129,9 +129,8 @@ def scoped(code: SourceCode, seed: Statement, wanted: Collection[str] = ()) -> S
     late = (
         [] if any(name in strategy.bound(code, each) for each in block[:first]) else _set_up(code, block[first:], name)
     )
-    if set(late) & set(members):
-        raise Unfit
     if late:
+        late = ordering.lifted(code, late, members[0], fixed=members)
         row = code.rows_with_comments(members[0]).start
         draft.move(late, row, code.margin(members[0]))
         draft.insert(row, "\n")
@@ -143,27 +142,23 @@ def _later_scope(code: SourceCode, members: Sequence[Statement]) -> Statement | 
     """Return a scope further down that a few lines can move into without passing anything that concerns them."""
     block = code.block(members[0])
     made = {name for each in members for name in strategy.bound(code, each)}
-    read = {name for each in members for name in strategy.words(code, each)}
     for statement in block[block.index(members[0]) :]:
         if _is_scope_beside(code, statement, members[0]) and code.order(statement) > code.order(members[-1]):
             return statement if sum(len(code.rows(each)) for each in members) <= 3 and made else None
+        earlier = (each for each in members if code.order(each) < code.order(statement))
         if statement not in members and (
-            strategy.words(code, statement) & made or strategy.bound(code, statement) & read
+            builds(code, statement) or not all(ordering.may_follow(code, each, statement) for each in earlier)
         ):
             break
     return None
 
 
 def _set_up(code: SourceCode, statements: Sequence[Statement], name: str) -> list[Statement]:
-    """Return those of some statements that the strategy's making rests on."""
+    """Return those of some statements that connect to the TPU or make the strategy."""
     makers = [each for each in statements if name in strategy.bound(code, each)]
-    chosen, needed = [], {name}
-    for statement in reversed(statements[: statements.index(makers[-1]) + 1] if makers else ()):
-        connects = names.calls(code, *strategy.SET_UP_CALLS, within=statement)
-        if strategy.bound(code, statement) & needed or (connects and not isinstance(statement, cst.FunctionDef)):
-            chosen.append(statement)
-            needed |= strategy.words(code, statement)
-    return chosen[::-1]
+    earlier = statements[: statements.index(makers[-1]) + 1] if makers else ()
+    plain = (each for each in earlier if not isinstance(each, cst.FunctionDef))
+    return [each for each in plain if each in makers or names.calls(code, *strategy.SET_UP_CALLS, within=each)]
 
 
 def with_new_strategy(code: SourceCode, seed: Statement, wanted: Collection[str] = ()) -> SourceCode:

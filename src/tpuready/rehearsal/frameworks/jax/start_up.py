@@ -1,5 +1,6 @@
 """Calls and settings that count only before JAX's back end has started."""
 
+import itertools
 import multiprocessing.process
 import os
 import subprocess
@@ -9,6 +10,7 @@ from typing import Any
 import jax
 from jax._src import xla_bridge
 
+from tpuready.records.location import Location
 from tpuready.records.observations import Stack
 from tpuready.records.start_up import TooLate
 from tpuready.rehearsal import frames
@@ -25,6 +27,7 @@ class StartUp(Part):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._started: Stack = ()
+        self._settings: dict[Location, None] = {}
         self._read: dict[str, str | None] = {}
         self._unread: dict[str, TooLate] = {}
         """The variables that were changed after the start, and that no other process has inherited since."""
@@ -49,6 +52,7 @@ class StartUp(Part):
             if name in _OPTIONS and not asks_for_the_tpu and self._is_late_and_the_users():
                 session.emit_once(self._too_late("option", name))
             update(name, value)
+            self._note_setting()
 
         @around(os, "putenv")
         def _(put: Any, name: Any, value: Any) -> None:
@@ -57,6 +61,7 @@ class StartUp(Part):
                 self._unread.setdefault(text, self._too_late("variable", text))
                 if os.fsdecode(value) == self._read[text]:
                     del self._unread[text]
+            self._note_setting()
 
         def inherit(start: Any, *args: Any, **kwargs: Any) -> Any:
             self._unread.clear()
@@ -64,6 +69,14 @@ class StartUp(Part):
 
         around(subprocess.Popen, "__init__")(inherit)
         around(multiprocessing.process.BaseProcess, "start")(inherit)
+
+    def _note_setting(self) -> None:
+        """A library that sets something as it is imported does that for itself."""
+        callers = itertools.takewhile(
+            lambda frame: not self._session.code.locate(frame), frames.outwards(sys._getframe())
+        )
+        if self._started and not any(frame.f_code.co_name == "<module>" for frame in callers):
+            self._settings.update(dict.fromkeys(self._session.code.stack()))
 
     def _is_late_and_the_users(self) -> bool:
         """What a library sets as it is imported is not the user's to move."""
@@ -73,7 +86,7 @@ class StartUp(Part):
         return xla_bridge.backends_are_initialized() and bool(caller and self._session.code.locate(caller))
 
     def _too_late(self, kind: Any, name: str) -> TooLate:
-        return TooLate(kind, name, self._session.code.stack(), self._started)
+        return TooLate(kind, name, self._session.code.stack(), self._started, tuple(self._settings))
 
     def _report_variables(self) -> None:
         for seen in self._unread.values():
