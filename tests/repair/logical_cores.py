@@ -17,15 +17,15 @@ class Strategy(tf.distribute.MirroredStrategy):
         super().__init__(tf.config.list_logical_devices("CPU"))
 
 
-def main(cores, script):
+def pretend(cores):
     [cpu] = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * cores)
     tf.config.set_soft_device_placement(False)
     tf.distribute.cluster_resolver.TPUClusterResolver = resolver
     tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
     tf.distribute.TPUStrategy = Strategy
-    runpy.run_path(script, run_name="__main__")
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    pretend(int(sys.argv[1]))
+    runpy.run_path(sys.argv[2], run_name="__main__")

@@ -8,6 +8,7 @@ from tpuready.program.reading import with_sources
 from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding, Severity
 from tpuready.records.location import Location
+from tpuready.repair.loop import Repairer
 from tpuready.repair.offers import offers
 from tpuready.repair.rewrite import Patch
 from tpuready.repair.source.code import SourceCode
@@ -35,6 +36,20 @@ def finding(
     program: Program, code: str, piece: str, severity: Severity = "error", facts: Facts | None = None
 ) -> Finding:
     return Finding(Code(code), severity, f"{code} at {piece}", "its help", at(program, piece), facts=facts or Facts())
+
+
+class Checks:
+    """Rehearsals that give reports and run nothing, so that no repair can be measured."""
+
+    def __init__(self, check):
+        self.check = check
+
+    def original(self, program, role):
+        return []
+
+
+def repairer(check, unsafe: bool = False) -> Repairer:
+    return Repairer(Checks(check), 8, unsafe)
 
 
 def patches(program: Program, found: Finding) -> list[Patch]:

@@ -8,7 +8,7 @@ import pytest
 from repair.programs import SET_UP, finding
 from typer.testing import CliRunner
 
-import tpuready.checking
+import tpuready.checking.trials
 from tpuready.checking import Options
 from tpuready.cli import app, hook
 from tpuready.cli.check import check
@@ -24,11 +24,14 @@ def asked(tmp_path, monkeypatch):
 
     def checker(program, options, listener=None, standby=None):
         given.append(options)
-        found = finding(program, "removed-api", "fit_generator", facts=RemovedName("fit_generator", "fit"))
+        found = finding(
+            program, "removed-api", "fit_generator", facts=RemovedName("fit_generator", "fit", "?.fit_generator")
+        )
         return Report("blocked", "v5e-8", None, (found,))
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tpuready.checking, "check_program", checker)
+    for module in (tpuready.checking, tpuready.checking.trials):
+        monkeypatch.setattr(module, "check_program", checker)
     (tmp_path / "train.py").write_text(SET_UP + "model.fit_generator(data)\n")
     return given
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from repair.programs import finding, text
 from typer.testing import CliRunner
 
-import tpuready.checking
+from tpuready.checking import trials
 from tpuready.cli import app
 from tpuready.program import from_cells
 from tpuready.records.codes import RemovedName
@@ -40,14 +40,14 @@ FAULT = "model.fit_generator(x)  # {}"
 
 def check(program, *settings):
     """Stand in for a check, which is not what these tests are about."""
-    facts = RemovedName("fit_generator", "fit")
+    facts = RemovedName("fit_generator", "fit", "?.fit_generator")
     found = (finding(program, "removed-api", "fit_generator", facts=facts),) if "fit_generator" in text(program) else ()
     return Report("blocked" if found else "ready", "v5e-8", None, found)
 
 
 def fix(*arguments):
     with pytest.MonkeyPatch.context() as patcher:
-        patcher.setattr(tpuready.checking, "check_program", check)
+        patcher.setattr(trials, "check_program", check)
         return CliRunner().invoke(app, ["fix", *arguments], catch_exceptions=False)
 
 

@@ -1,10 +1,14 @@
 """Rewrites of scopes, loops and the values that steps return."""
 
+import textwrap
+
 import pytest
-from repair.programs import IMPORTS, SET_UP, at, expect, finding, notebook, patches, script, text
+from repair.measurements import effects, of_a_loop, repaired, revised
+from repair.programs import IMPORTS, SET_UP, at, changed, expect, finding, notebook, patches, script, text
 
 from tpuready.records.codes import Facts, HostTraining, OutsideScope
-from tpuready.records.observations import Raised, StepInfo, UnscopedVariable
+from tpuready.records.observations import Operation, Raised, SameRandomness, StepInfo, UnscopedVariable
+from tpuready.records.trials import Mixing
 
 
 def outside(program, made, used):
@@ -60,6 +64,29 @@ def test_a_late_set_up_moves_above_the_model():
     ]
 
 
+def test_a_late_set_up_takes_its_environment_along():
+    source = """
+        model = keras.Sequential([keras.layers.Dense(1)])
+        os.environ["TPU_NAME"] = "local"
+        strategy = tf.distribute.TPUStrategy(tf.distribute.cluster_resolver.TPUClusterResolver())
+        model.fit(data)
+        """
+    program = script(source, IMPORTS + "import os\n")
+    [patch] = patches(program, outside(program, "Sequential", "fit"))
+    assert [line[:2] for line in text(patch.code.program).splitlines()[3:] if line] == ["os", "st", "wi", "  ", "mo"]
+    program = script(source.replace('"local"', "model.name"), IMPORTS + "import os\n")
+    assert not patches(program, outside(program, "Sequential", "fit"))
+
+
+@pytest.mark.parametrize(
+    "between", ["keras.utils.set_random_seed(1)", "other = keras.layers.Dense(2)", "keras.config.floatx = 'float16'"]
+)
+def test_a_model_does_not_move_below_what_would_give_it_other_weights(between):
+    program = script(f"model = keras.Sequential()\n{between}\nwith strategy.scope():\n    pass\nmodel.fit(data)\n")
+    [patch] = patches(program, outside(program, "Sequential", "fit"))
+    assert text(patch.code.program).index("model =") < text(patch.code.program).index(between)
+
+
 def test_compile_joins_the_scope_above_it():
     program = script('with strategy.scope():\n    model = keras.Sequential()\nmodel.compile("sgd")\nmodel.fit(data)\n')
     expect(program, outside(program, "compile", "fit"), '-model.compile("sgd")\n+    model.compile("sgd")')
@@ -111,9 +138,9 @@ def on_host(program, *pieces):
 
 def test_a_tape_loop_keeps_its_update_and_its_log():
     program = script(PARTS + STEP + "for n, (x, y) in enumerate(data):\n    loss, guess = step(x, y)\n")
-    expect(
-        program,
-        on_host(program, "= step(x", "apply_gradients"),
+    [patch] = patches(program, on_host(program, "= step(x", "apply_gradients"))
+    measured = of_a_loop({(0,): 2.0, (1,): [1.0] * 32}, {(0,): 2.0, (1,): [1.0] * 4})
+    wanted = textwrap.dedent(
         """
         -model = keras.Sequential([keras.layers.Dense(1)])
         -sgd = keras.optimizers.SGD()
@@ -135,8 +162,53 @@ def test_a_tape_loop_keeps_its_update_and_its_log():
         +for n, (x, y) in enumerate(strategy.experimental_distribute_dataset(data)):
         +    loss, guess = distributed_step(x, y)
         +
-        """,
+        """
     )
+    assert changed(program, revised(patch, measured).code.program) == wanted.strip("\n")
+
+
+def tape_loop(step=STEP, parts=PARTS):
+    program = script(parts + step + "for x, y in data:\n    step(x, y)\n")
+    return patches(program, on_host(program, "    step(x", "apply_gradients"))[0]
+
+
+def test_a_short_batch_weighs_each_cores_mean_by_its_rows():
+    assert "mean_over_cores" not in text(revised(tape_loop(), of_a_loop({}, {})).code.program)
+    assert "loss = mean_over_cores(loss, x)" in text(revised(tape_loop(), of_a_loop({}, {}, short=True)).code.program)
+
+
+def mended(patch, *mixings, more=()):
+    """Return the text after a trial that has shown some mixing, each at the last line with a piece of text."""
+    first = of_a_loop({}, {})
+    tried = revised(patch, first).code.program
+    found = [Mixing(kind, "", at(tried, piece), **fields) for kind, piece, fields in mixings]
+    return text(revised(patch, first, repaired(effects("whole", {}), mixings=found, more=more)).code.program)
+
+
+def test_gradients_are_added_up_before_they_are_clipped():
+    clipping = "grads = tape.gradient(loss, model.weights)\n    sgd.apply_gradients(zip(clip(grads), model.weights))"
+    step = STEP.replace("sgd.apply_gradients(zip(tape.gradient(loss, model.weights), model.weights))", clipping)
+    lines = mended(tape_loop(step), ("gradient", "clip(", {})).splitlines()
+    assert '    grads = tf.distribute.get_replica_context().all_reduce("SUM", grads)' in lines
+    assert any("[(gradient / strategy.num_replicas_in_sync, weight) for" in line for line in lines)
+
+
+def test_an_optimizer_that_clips_gets_a_cores_share_of_its_threshold():
+    patch = tape_loop(parts=PARTS.replace("SGD()", "SGD(clipnorm=1.0)"))
+    repaired_text = mended(patch, ("gradient", "apply_gradients", {"in_optimizer": True}))
+    assert "SGD(clipnorm=1.0 / strategy.num_replicas_in_sync)" in repaired_text
+
+
+def test_only_the_batch_norm_of_the_step_is_synchronized():
+    parts = PARTS.replace("Dense(1)", "BatchNormalization()") + "other = keras.layers.BatchNormalization()\n"
+    repaired_text = mended(tape_loop(parts=parts), ("rows", "Sequential", {"layer": "BatchNormalization"}))
+    assert "BatchNormalization(synchronized=True)])" in repaired_text
+    assert "other = keras.layers.BatchNormalization()" in repaired_text
+
+
+def test_each_core_gets_seeds_of_its_own():
+    shared = SameRandomness(None, Operation("StatelessRandomUniformV2", None, "Dropout"))
+    assert "seed_each_core(model)\nfor x, y in" in mended(tape_loop(), more=[shared])
 
 
 def test_batches_that_the_loop_also_reads_are_shared_at_the_call():
@@ -169,6 +241,7 @@ def test_a_step_written_out_in_its_loop_becomes_a_function():
         """,
     )
     [patch] = patches(program, on_host(program, "apply_gradients"))
+    patch = revised(patch, of_a_loop({(): 2.0}, {(): 0.25}, averages=False))
     assert "    mean = keras.metrics.Mean()" in patch.code.program.cells[0].source
     assert patch.code.program.cells[1].source.split("\n") == [
         "def train_step(x, y):",
@@ -219,29 +292,32 @@ def per_replica(program, piece):
 
 
 @pytest.mark.parametrize(
-    ("result", "wanted"),
+    ("whole", "shard", "wanted"),
     [
-        ("tf.reduce_sum(model(x)) / 32", 'reduce("SUM"'),
-        ("tf.nn.compute_average_loss(model(x)) + tf.add_n(model.losses)", 'reduce("SUM"'),
-        ("tf.reduce_mean(model(x)) / strategy.num_replicas_in_sync", 'reduce("SUM"'),
-        ("tf.reduce_mean(model(x)) + 0.1 * sum(model.losses)", 'reduce("MEAN"'),
-        ("tf.reduce_sum(model(x)) / tf.cast(tf.shape(x)[0], tf.float32)", 'reduce("MEAN"'),
-        ("tf.argmax(model(x), -1)", "gather("),
-        ("tf.reduce_sum(model(x), axis=1)", "gather("),
-        ("mystery(x)", None),
+        ({(): 2.0}, {(): 0.25}, 'strategy.reduce("SUM", strategy.run(step, args=(x,)), axis=None)'),
+        ({(): 2.0}, {(): 2.0}, 'strategy.reduce("MEAN", strategy.run(step, args=(x,)), axis=None)'),
+        ({(): [1] * 32}, {(): [1] * 4}, "strategy.gather(strategy.run(step, args=(x,)), axis=0)"),
+        ({(): 7}, {(): 7}, "strategy.experimental_local_results(strategy.run(step, args=(x,)))[0]"),
+        (
+            {("a",): 2.0, ("b",): 2.0},
+            {("a",): 2.0, ("b",): 0.25},
+            '"b": strategy.reduce("SUM", per_core["b"], axis=None)',
+        ),
     ],
 )
-def test_results_are_combined_by_what_they_are(result, wanted):
-    program = script(PARTS + f"def step(x):\n    return {result}\nprint(float(strategy.run(step, args=(x,))))\n")
-    found = [text(patch.code.program) for patch in patches(program, per_replica(program, "print"))]
-    assert [f"print(float(strategy.{wanted}" in each for each in found] == ([True] if wanted else [])
+def test_results_are_combined_as_they_were_measured(whole, shard, wanted):
+    program = script(PARTS + "def step(x):\n    return mystery(x)\nprint(strategy.run(step, args=(x,)))\n")
+    [patch] = patches(program, per_replica(program, "print"))
+    assert wanted in text(revised(patch, of_a_loop(whole, shard)).code.program)
 
 
 def test_a_result_that_is_already_reduced_is_not_summed_again():
     program = script(
         PARTS + STEP + 'loss, guess = strategy.run(step, args=b)\nstrategy.reduce("MEAN", loss, None)\nguess.numpy()\n'
     )
-    expect(program, per_replica(program, "guess.numpy"), "+guess = strategy.gather(guess, axis=0)")
+    [patch] = patches(program, per_replica(program, "guess.numpy"))
+    patch = revised(patch, of_a_loop({(0,): 2.0, (1,): [1.0] * 32}, {(0,): 2.0, (1,): [1.0] * 4}))
+    assert changed(program, patch.code.program) == "+guess = strategy.gather(guess, axis=0)"
 
 
 def test_a_strategy_is_known_by_its_use_whatever_it_is_called():

@@ -12,7 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from tpuready.checking import Options, check_program
+from tpuready.checking import Options
+from tpuready.checking.listener import Listener
+from tpuready.checking.standby import NextCheck, Standby
+from tpuready.checking.trials import Rehearsals
 from tpuready.program import from_cells
 from tpuready.records import tpus
 from tpuready.repair import showing
@@ -43,10 +46,10 @@ def test_the_repaired_program_computes_what_it_should(case, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     cells, rewrites, assertions = read(case)
     tpu = SAFE.get(case, "v5e-4")
-    options, cores = Options(tpu=tpu, cache=False), tpus.find(tpu).cores
-    repairer = Repairer(lambda program: check_program(program, options), cores, unsafe=case not in SAFE)
-
-    outcome = repairer.repair(from_cells("train.ipynb", cells))
+    cores = tpus.find(tpu).cores
+    with Standby(NextCheck.AT_ONCE) as standby:
+        rehearsals = Rehearsals(Options(tpu=tpu, cache=False), Listener(), standby)
+        outcome = Repairer(rehearsals, cores, unsafe=case not in SAFE).repair(from_cells("train.ipynb", cells))
     left = [f"{each.location}: {each.message}" for each in outcome.report.findings if each.severity != "note"]
     assert (outcome.report.verdict, left) == ("ready", []), showing.repairs(outcome)
     assert {each.rewrite for each in outcome.made} == rewrites

@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 import pytest
-from repair.programs import IMPORTS, at, finding, notebook, script, text
+from repair.programs import IMPORTS, at, finding, notebook, repairer, script, text
 
 from tpuready.records.codes import Facts, RemovedName, TooLarge
 from tpuready.records.findings import Related, Report, Step, Unchecked
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Feed, Raised, StepInfo
 from tpuready.repair import porting
-from tpuready.repair.loop import Repairer
 
 TRAIN = Step("train_step", (), True, 1, 2)
 MODEL = "model = keras.Sequential([keras.layers.Dense(1)])\n"
@@ -38,7 +37,7 @@ def renamed(program):
 
 def refusals(program, before, after, unsafe=False):
     """Return why the repair is not kept, if the first check gives `before` and any other gives `after`."""
-    outcome = Repairer(lambda each: before if each == program else after(each), 8, unsafe).repair(program)
+    outcome = repairer(lambda each: before if each == program else after(each), unsafe).repair(program)
     assert bool(outcome.made) != bool(outcome.refused)
     assert (outcome.program == program) == bool(outcome.refused)
     return [each.refusal for each in outcome.refused]
@@ -127,7 +126,7 @@ def test_a_repaired_stop_does_not_cover_for_another_repair():
         found += [renamed(program)] if stops else [finding(program, "partial-batch", "predict")] * on_tpu
         return report(*found, finished=not stops)
 
-    outcome = Repairer(check, 8).repair(script(MODEL + FIT + "tf.log(1)\n" + PREDICT, IMPORTS))
+    outcome = repairer(check).repair(script(MODEL + FIT + "tf.log(1)\n" + PREDICT, IMPORTS))
     assert [each.finding.code for each in outcome.made] == ["removed-api"]
     assert outcome.report.verdict == "suspect"
 
@@ -150,7 +149,7 @@ def test_a_check_that_failed_is_no_proof(failure, failed_before, fault):
 
 @pytest.mark.parametrize("failure", FAILURES, ids=lambda each: each.code)
 def test_a_check_that_failed_does_not_prove_a_move_to_jax(failure):
-    stuck = porting.move(script(MODEL + FIT), Repairer(lambda program: report(unchecked=[failure]), 8), 8)
+    stuck = porting.move(script(MODEL + FIT), repairer(lambda program: report(unchecked=[failure])), 8)
     assert [each.help for each in stuck.findings] == [failure.message]
 
 
@@ -160,8 +159,8 @@ def test_a_moved_program_must_get_as_far_as_the_original():
         return report(finished=False, unchecked=[stop])
 
     program = script(MODEL + FIT + PREDICT)
-    assert porting.move(program, Repairer(missing, 8), 8).program != program
-    only_moved = Repairer(lambda each: report() if each == program else missing(each), 8)
+    assert porting.move(program, repairer(missing), 8).program != program
+    only_moved = repairer(lambda each: report() if each == program else missing(each))
     assert isinstance(porting.move(program, only_moved, 8), porting.Stuck)
 
 

@@ -6,10 +6,10 @@ import sys
 from dataclasses import replace
 
 import pytest
-from repair.programs import IMPORTS, at, finding, script, text
+from repair.programs import IMPORTS, at, finding, repairer, script, text
 from typer.testing import CliRunner
 
-import tpuready.checking
+from tpuready.checking import trials
 from tpuready.cli import app
 from tpuready.records.codes import Code, DataEnds, Facts, RemovedName
 from tpuready.records.errors import UsageError
@@ -17,7 +17,6 @@ from tpuready.records.findings import Report, Step, Unchecked
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Feed, Raised, StepInfo
 from tpuready.repair import offers
-from tpuready.repair.loop import Repairer
 from tpuready.repair.marking import marked
 from tpuready.repair.rewrite import rewrite
 
@@ -31,11 +30,11 @@ model.fit_generator(data, steps_per_epoch=4)
 def renames(program):
     names = {
         "tf.set_random_seed": ("tensorflow.set_random_seed", "tensorflow.random.set_seed"),
-        ".fit_generator": ("fit_generator", "fit"),
+        ".fit_generator": ("fit_generator", "fit", "?.fit_generator"),
     }
     return [
-        finding(program, "removed-api", piece, facts=RemovedName(name, new))
-        for piece, (name, new) in names.items()
+        finding(program, "removed-api", piece, facts=RemovedName(*facts))
+        for piece, facts in names.items()
         if piece in text(program)
     ]
 
@@ -70,7 +69,20 @@ class Checker:
 
 
 def repair(checker, source=SOURCE, unsafe=True):
-    return Repairer(checker, 8, unsafe).repair(script(source, IMPORTS))
+    return repairer(checker, unsafe).repair(script(source, IMPORTS))
+
+
+def test_a_repair_that_could_not_be_measured_needs_unsafe():
+    source = "def step(x):\n    return x\nstrategy = tf.distribute.TPUStrategy()\nprint(strategy.run(step))\n"
+
+    def per_replica(program):
+        facts = Facts(raised=Raised(("TypeError",), "", (at(program, "print"),)))
+        return [] if "reduce" in text(program) else [finding(program, "per-replica-value", "print", facts=facts)]
+
+    said = "the results could not be compared: the original ran no step"
+    safe, unsafe = (repair(Checker(per_replica), source, unsafe) for unsafe in (False, True))
+    assert (safe.made, [each.changes for each in safe.withheld]) == ((), [said])
+    assert [each.changes for each in unsafe.made] == [said]
 
 
 def test_one_fault_hides_the_next_and_independent_ones_share_a_check():
@@ -84,7 +96,7 @@ def test_one_fault_hides_the_next_and_independent_ones_share_a_check():
     ]
     assert len(checker.seen) == 4
     assert checker.seen[-1] == outcome.program
-    assert Repairer(checker, 8, True).repair(outcome.program).program == outcome.program
+    assert repairer(checker, True).repair(outcome.program).program == outcome.program
 
 
 def test_unsafe_repairs_wait_and_say_what_they_change():
@@ -194,7 +206,7 @@ def test_a_clean_check_does_not_load_the_rewrites():
 @pytest.fixture
 def file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(tpuready.checking, "check_program", Checker(renames, batches))
+    monkeypatch.setattr(trials, "check_program", Checker(renames, batches))
     (tmp_path / "train.py").write_text(IMPORTS + SOURCE)
     return tmp_path / "train.py"
 
@@ -226,7 +238,7 @@ def test_an_edit_made_meanwhile_is_not_lost(file, monkeypatch):
         file.write_text("mine = 1\n")
         return renames(program)
 
-    monkeypatch.setattr(tpuready.checking, "check_program", Checker(edits))
+    monkeypatch.setattr(trials, "check_program", Checker(edits))
     with pytest.raises(UsageError, match="was edited while"):
         fix()
     assert (list(file.parent.iterdir()), file.read_text()) == ([file], "mine = 1\n")

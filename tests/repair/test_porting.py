@@ -3,11 +3,10 @@
 from dataclasses import replace
 
 import pytest
-from repair.programs import SET_UP, finding, notebook, script, text
+from repair.programs import SET_UP, finding, notebook, repairer, script, text
 
 from tpuready.records.findings import Report, Step
 from tpuready.repair import porting
-from tpuready.repair.loop import Repairer
 
 TRAINING = """\
 with strategy.scope():
@@ -116,7 +115,7 @@ def test_each_line_that_cannot_move_is_named():
 
 
 def move(check):
-    return porting.move(script(TRAINING + "later()\n", SET_UP), Repairer(check, 8), 8)
+    return porting.move(script(TRAINING + "later()\n", SET_UP), repairer(check), 8)
 
 
 READY = Report("ready", "v5e-8", None, steps=(Step("train_step", (), True, 1, 2),))

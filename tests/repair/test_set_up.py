@@ -1,12 +1,11 @@
 """Rewrites of retired set-up and removed names."""
 
 import pytest
-from repair.programs import IMPORTS, expect, finding, notebook, patches, script, text
+from repair.programs import IMPORTS, expect, finding, notebook, patches, repairer, script, text
 
 from tpuready.records.codes import HostTraining, RemovedName, WrongAddress, WrongSuffix
 from tpuready.records.findings import Report
 from tpuready.records.location import Location
-from tpuready.repair.loop import Repairer
 from tpuready.repair.marking import marked
 from tpuready.scan import removed_api
 
@@ -223,4 +222,4 @@ def test_local_is_written_for_one_host_only(tpu, one_host, line, code, facts):
         return Report("blocked" if found else "ready", tpu, None, found)
 
     assert marked(check(program), program).findings[0].fixable == one_host
-    assert ('"local"' in text(Repairer(check, 8, unsafe=True).repair(program).program)) == one_host
+    assert ('"local"' in text(repairer(check, unsafe=True).repair(program).program)) == one_host

@@ -35,7 +35,7 @@ class GuardedChild:
 
     def suits(self, job: Job, policy: Policy) -> bool:
         """Say whether a spare was started as the child for this job would be."""
-        same = replace(self._job, program=job.program, extra_turns=job.extra_turns)
+        same = replace(self._job, program=job.program, extra_turns=job.extra_turns, role=job.role)
         return (same, self._policy, self._surroundings) == (job, policy, _surroundings())
 
     def hand_over(self, deadline: float) -> Unfit | None:

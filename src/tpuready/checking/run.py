@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+from dataclasses import replace
 from pathlib import Path
 
 from tpuready.checking import scanning
@@ -17,6 +18,7 @@ from tpuready.records import tpus
 from tpuready.records.findings import Report
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Raised
+from tpuready.records.trials import AsRepaired
 from tpuready.rehearsal.job import Job
 from tpuready.rules import packages
 from tpuready.rules.conclusion import conclude
@@ -35,24 +37,34 @@ def check_program(
         return masked(conclude(*gather(program, options, listener or Listener(), standby)), keep=["facts"])
 
 
-def gather(
-    program: Program, options: Options, listener: Listener, standby: Standby, inquiry: Inquiry | None = None
-) -> tuple[Evidence, Scanned, str]:
-    """Return what the rehearsal and the compiler have shown, what the text shows, and the compiler's name."""
-    tpu = tpus.find(options.tpu)
-    backend = choice.choose(options.compiler, options.libtpu)
+def prepared(program: Program, options: Options) -> tuple[Job, Policy]:
+    """Return what a program's rehearsal is asked to do, and what its guard allows."""
     job = Job(
         program=program,
-        tpu=tpu,
+        tpu=tpus.find(options.tpu),
         arguments=options.arguments,
         shapes=options.shapes,
         legacy_keras=options.legacy_keras,
         allow_network=options.allow_network,
         maps=tuple((source, str(folder)) for source, folder in options.mapped.items()),
-        stablehlo=backend.accepts.stablehlo,
+        stablehlo=choice.choose(options.compiler, options.libtpu).accepts.stablehlo,
     )
     folders = {source: folder for source, folder in options.mapped.items() if "://" not in source}
-    policy = Policy(Path.cwd(), Path(program.path).absolute(), options.allow_network, folders)
+    return job, Policy(Path.cwd(), Path(program.path).absolute(), options.allow_network, folders)
+
+
+def gather(
+    program: Program,
+    options: Options,
+    listener: Listener,
+    standby: Standby,
+    inquiry: Inquiry | None = None,
+    role: AsRepaired | None = None,
+) -> tuple[Evidence, Scanned, str]:
+    """Return what the rehearsal and the compiler have shown, what the text shows, and the compiler's name."""
+    backend = choice.choose(options.compiler, options.libtpu)
+    job, policy = prepared(program, options)
+    job = replace(job, role=role)
     programs = [program, *siblings(program)]
     learn_secrets(programs, options.arguments)
     supervisor = Supervisor(job, options, standby.compiler(backend, options.cache), listener, standby)

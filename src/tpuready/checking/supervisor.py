@@ -133,7 +133,7 @@ class Supervisor:
         if not (doubted := second_opinion.doubted(self._evidence_so_far())):
             return
         self._listener.progress(f"rehearsing again with longer loops, to see whose failure {doubted.stack[-1]} is")
-        repetition = Repetition(replace(self._job, extra_turns=_EXTRA_TURNS), self._options, self._standby)
+        repetition = Repetition(replace(self._job, extra_turns=_EXTRA_TURNS, role=None), self._options, self._standby)
         with contextlib.suppress(TimeoutError):  # the failure then stays excused
             observed = list(repetition.observations(policy, self._deadline))
             again = Evidence(self._job.program.path, self._job.tpu, observed).first_failure()

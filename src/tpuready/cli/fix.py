@@ -64,8 +64,8 @@ def fix(
 
     The original stays beside the file, as PROGRAM.orig. Exits as `check` would for the file as it is left.
     """
-    from tpuready.checking import check_program
     from tpuready.checking.standby import NextCheck, Standby
+    from tpuready.checking.trials import Rehearsals
     from tpuready.cli import terminal
     from tpuready.program import load, load_module, writing
     from tpuready.repair import porting
@@ -81,7 +81,7 @@ def fix(
     with terminal.listener() as listener, Standby(NextCheck.AT_ONCE) as standby:
         # Half a check proves nothing, so Ctrl-C ends the command and leaves the file alone.
         listener = replace(listener, reports_interrupt=False)
-        repairer = Repairer(lambda text: check_program(text, options, listener, standby), cores, unsafe)
+        repairer = Repairer(Rehearsals(options, listener, standby), cores, unsafe)
         outcome = porting.move(loaded, repairer, cores) if to else repairer.repair(loaded)
     if isinstance(outcome, porting.Stuck):
         _show_stuck(outcome, loaded, diff)

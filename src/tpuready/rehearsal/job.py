@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tpuready.program import Program
 from tpuready.records.hosts import Itinerary
 from tpuready.records.tpus import Tpu
+from tpuready.records.trials import Role
 
 
 @dataclass(frozen=True)
@@ -27,5 +28,7 @@ class Job:
     """What the first host did, if this is the rehearsal of another."""
     extra_turns: int = 0
     """How many more turns each loop runs, in a second rehearsal that shows whether a failure depends on the cut."""
+    role: Role | None = None
+    """The program's part in a comparison of results."""
     is_provisional: bool = False
-    """The child is a spare. Imports follow, and then a job that differs in its program and its turns alone."""
+    """The child is a spare. Imports follow, and then a job that differs in program, turns and role alone."""

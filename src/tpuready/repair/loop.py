@@ -1,7 +1,7 @@
 """Check, rewrite, and check again, until nothing more can be repaired."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tpuready.program import Program
@@ -11,14 +11,14 @@ from tpuready.records.findings import Finding, Report
 from tpuready.records.location import Location
 from tpuready.repair import judging
 from tpuready.repair.offers import offers, parsed
+from tpuready.repair.proving import Prover, Rehearsals, TooManyChecks
 from tpuready.repair.reached import ends_its_statement
 from tpuready.repair.rewrite import Patch
 from tpuready.repair.source.code import SourceCode
 from tpuready.repair.source.moves import Moves
 
-Checker = Callable[[Program], Report]
-_MOST_CHECKS = 40
 _LONGEST_CHAIN = 4
+_MOST_CHANGES = 3
 
 
 @dataclass(frozen=True)
@@ -55,25 +55,29 @@ class _Choice:
 
     finding: Finding
     rank: int
+    is_measured: bool = False
 
 
 class _Refused(Exception):
     pass
 
 
+class _ChangesResults(Exception):
+    """A repair holds, but its measurement shows that it needs `--unsafe`."""
+
+    def __init__(self, repair: Repair) -> None:
+        self.repair = repair
+
+
 class Repairer:
     """Rewrites go in together, since a check is slow, and one at a time when that fails."""
 
-    def __init__(self, check: Checker, cores: int, unsafe: bool = False) -> None:
-        self._check, self._cores, self._unsafe = check, cores, unsafe
-        self._reports: dict[Program, Report] = {}
+    def __init__(self, rehearsals: Rehearsals, cores: int, unsafe: bool = False) -> None:
+        self._prover, self._cores, self._unsafe = Prover(rehearsals), cores, unsafe
         self._hosts = 1
 
     def report(self, program: Program) -> Report:
-        """Check a program, unless this very text has been checked."""
-        if program not in self._reports:
-            self._reports[program] = self._check(program)
-        return self._reports[program]
+        return self._prover.report(program)
 
     def repair(self, program: Program) -> Outcome:
         """Return the program with every repair that holds."""
@@ -93,7 +97,8 @@ class Repairer:
     def _offers(self, program: Program, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
         code = self._parsed(program)
         ranked = [each for wanted in Code for each in findings if each.code == wanted]
-        return [(_Choice(each, rank), patch) for each in ranked for rank, patch in enumerate(offers(code, each))]
+        numbered = ((each, *offer) for each in ranked for offer in enumerate(offers(code, each)))
+        return [(_Choice(each, rank, patch.proof is not None), patch) for each, rank, patch in numbered]
 
     def _allowed(self, program: Program, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
         return [offer for offer in self._offers(program, findings) if self._unsafe or not offer[1].changes]
@@ -105,42 +110,50 @@ class Repairer:
         stops = [offer for offer in allowed if not state.report.finished and ends_its_statement(offer[0].finding)]
         for group in (stops, [offer for offer in allowed if offer not in stops]):
             if len(together := _best(group)) > 1:
-                with contextlib.suppress(_Refused):
+                with contextlib.suppress(_Refused, _ChangesResults, TooManyChecks):
                     return self._attempt(state, together), []
             for choice, patch in group:
                 try:
                     return self._attempt(state, [choice]), []
-                except _Refused as refusal:
+                except (_Refused, TooManyChecks) as refusal:
                     refused.append(_repair(choice.finding, patch, str(refusal)))
+                except _ChangesResults as measured:
+                    refused.append(replace(_repair(choice.finding, patch), changes=measured.repair.changes))
         return None, refused
 
     def _attempt(self, start: Outcome, choices: Sequence[_Choice]) -> Outcome:
         """Apply some repairs, then those that mend what they brought with them."""
-        state, risks, code = start, set[Code](), self._parsed(start.program)
+        state, made, code = start, list[tuple[Finding, Patch]](), self._parsed(start.program)
         assert code is not None  # a rewrite has been offered for it
         repaired: list[Finding] = []
         harm: list[Finding] = []
         for _ in range(_LONGEST_CHAIN):
             earlier = state
             program, applied = self._applied(earlier.program, choices)
-            if program not in self._reports and len(self._reports) >= _MOST_CHECKS:
-                raise _Refused(f"{_MOST_CHECKS} checks have been made; run fix again to go on")
-            made = tuple(_repair(finding, patch) for finding, patch in applied)
-            state = Outcome(program, self.report(program), earlier.made + made)
+            made += applied
+            state = Outcome(program, self.report(program))
             moves = Moves(earlier.program, program)
-            risks.update(risk for _, patch in applied for risk in patch.risks)
             if not all(judging.has_gone(finding, earlier.report, state.report, moves) for finding, _ in applied):
                 raise _Refused(_brought(harm[0]) if harm else "the finding stayed")
             repaired = repaired or [finding for finding, _ in applied]
             comparison = judging.Comparison(code, start.report, repaired, program, state.report)
-            if not (harm := comparison.harm(risks)):
+            if not (harm := comparison.harm({risk for _, patch in made for risk in patch.risks})):
                 if doubt := comparison.doubt(self._unsafe):
                     raise _Refused(doubt)
-                return state
+                return replace(state, made=start.made + tuple(self._measured(*each, program) for each in made))
             if not (choices := _best(self._allowed(program, harm))):
                 break
         remedy = "; --unsafe repairs that too" if not self._unsafe and self._offers(program, harm) else ""
         raise _Refused(_brought(harm[0]) + remedy)
+
+    def _measured(self, finding: Finding, patch: Patch, program: Program) -> Repair:
+        """Return a repair with what it was measured to change, which only `--unsafe` allows."""
+        if not (changes := self._prover.changes(patch, program)):
+            return _repair(finding, patch)
+        repair = replace(_repair(finding, patch), changes="; ".join(changes[:_MOST_CHANGES]))
+        if not self._unsafe:
+            raise _ChangesResults(repair)
+        return repair
 
     def _applied(self, program: Program, choices: Sequence[_Choice]) -> tuple[Program, list[tuple[Finding, Patch]]]:
         """Apply repairs in turn, each to the text that the one before left."""
@@ -150,6 +163,7 @@ class Repairer:
             finding = Moves(program, code.program).record(choice.finding) if code and applied else choice.finding
             found = (patch for rank, patch in enumerate(offers(code, finding)) if rank == choice.rank)
             if (patch := next(found, None)) and (self._unsafe or not patch.changes):
+                patch = self._prover.revised(patch)
                 code = patch.code
                 applied.append((choice.finding, patch))
         return code.program if code else program, applied
@@ -157,11 +171,11 @@ class Repairer:
     def _closed(self, state: Outcome, refused: Sequence[Repair]) -> Outcome:
         offered = [] if self._unsafe else self._offers(state.program, state.report.findings)
         waiting = {choice.finding: patch for choice, patch in reversed(offered) if patch.changes}
-        withheld = tuple(_repair(each, waiting[each]) for each in reversed(waiting))
+        measured = {each.finding: each for each in reversed(refused) if not each.refusal}
+        withheld = {each: _repair(each, waiting[each]) for each in reversed(waiting)} | measured
         findings = tuple(replace(each, fixable=False) for each in state.report.findings)
-        return replace(
-            state, report=replace(state.report, findings=findings), withheld=withheld, refused=tuple(refused)
-        )
+        report, refused = replace(state.report, findings=findings), [each for each in refused if each.refusal]
+        return replace(state, report=report, withheld=tuple(withheld.values()), refused=tuple(refused))
 
 
 def _brought(finding: Finding) -> str:
@@ -169,7 +183,9 @@ def _brought(finding: Finding) -> str:
 
 
 def _best(allowed: Sequence[tuple[_Choice, Patch]]) -> list[_Choice]:
+    """Return each finding's best offer. One at most is measured, and it goes last: its original has the rest."""
     best: dict[tuple[str, Location], _Choice] = {}
     for choice, _ in allowed:
         best.setdefault((choice.finding.code, choice.finding.location), choice)
-    return list(best.values())
+    measured = [each for each in best.values() if each.is_measured]
+    return [each for each in best.values() if not each.is_measured] + measured[:1]

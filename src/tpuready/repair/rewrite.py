@@ -2,11 +2,38 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+from tpuready.program import Program
 from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
+from tpuready.records.location import Location
+from tpuready.records.trials import AsOriginal, PythonValue
+from tpuready.repair.comparison import Claim, Comparison, Run
 from tpuready.repair.source.code import SourceCode
+
+
+class Measured(NamedTuple):
+    """The original's run and, once a form of the repair has been tried, that one's."""
+
+    original: Run
+    repaired: Run | None = None
+    comparison: Comparison | None = None
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What must be measured before a repair that touches what is computed counts as safe."""
+
+    original: Program
+    role: AsOriginal
+    lines: tuple[Location, ...]
+    """The lines that run the step in the repaired text."""
+    claim: Claim
+    revise: Callable[[Measured], "Patch"] | None = None
+    """Returns the form of the repair that some measurements call for."""
+    frozen: tuple[PythonValue, ...] = ()
+    """What the text shows to change, in turns that a rehearsal may not run."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +46,7 @@ class Patch:
     """How the repair changes what is learned. If it does, it needs `--unsafe`."""
     risks: tuple[Code, ...] = ()
     """The codes of warnings that would be this repair's doing, should they follow it."""
+    proof: Proof | None = None
     rewrite: str = ""
     """The name of the rewrite that offers it."""
 

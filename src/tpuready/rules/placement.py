@@ -1,6 +1,7 @@
 """Training that misses the TPU, and variables that the cores do not share."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, Facts, HostTraining, OutsideScope
@@ -83,7 +84,8 @@ def _on_host(evidence: Evidence, seen: TrainedOnHost, connected: bool, trains_on
             facts=HostTraining(stack=seen.stack),
         )
     if seen.through_fit and unscoped:
-        return outside_scope(unscoped, seen.stack, "so this trains it on the CPU, and the TPU stays idle", error=False)
+        found = outside_scope(unscoped, seen.stack, "so this trains it on the CPU, and the TPU stays idle", error=False)
+        return replace(found, facts=OutsideScope(unscoped, trained_on_host=True, stack=seen.stack))
     return Finding(
         Code.STEP_OUTSIDE_STRATEGY,
         "warning",

@@ -4,6 +4,7 @@ import libcst as cst
 
 from tpuready.records.codes import Code, Facts, GlobalBatch
 from tpuready.records.findings import Finding
+from tpuready.repair import proofs
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import feeding, flow, models, names, strategy
 from tpuready.repair.source.code import SourceCode, argument, last_name, parameters, sole
@@ -44,7 +45,10 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
                 draft.replace(size, f"{_shape_of(draft, size)}({batch})[0]")
             else:
                 draft.extend(size, f" // {strategy.replicas(draft, size)}")
-        yield Patch(draft.done(), _SUMMARY if from_tensor else "divided the batch size by the number of cores")
+        edited = draft.done()
+        # In a full batch, a core's own rows are the number that stood there.
+        proof = proofs.as_on_one_core(code, edited, finding) if finding.code == Code.SHAPE_MISMATCH else None
+        yield Patch(edited, _SUMMARY if from_tensor else "divided the batch size by the number of cores", proof=proof)
 
 
 def _shape_of(draft: Draft, at: cst.CSTNode) -> str:

@@ -1,11 +1,16 @@
 """`strategy.run` gets the `tf.function` that a TPU needs."""
 
+from dataclasses import replace
+
 import libcst as cst
 
 from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
-from tpuready.repair.rewrite import Patch, Patches, rewrite
+from tpuready.repair import proofs
+from tpuready.repair.comparison import Claim
+from tpuready.repair.rewrite import Patch, Patches, Proof, rewrite
 from tpuready.repair.source import flow, names, strategy
+from tpuready.repair.source.changing import Changes
 from tpuready.repair.source.code import SourceCode, argument, last_name, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.places import places
@@ -13,13 +18,13 @@ from tpuready.repair.source.places import places
 
 @rewrite(Facts, Code.RUN_OUTSIDE_FUNCTION)
 def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
-    yield from _not_eager(code)
+    yield from _not_eager(code, finding)
     runs = strategy.runs(code)
     for run in [call for place in places(finding) for call in code.at(place, cst.Call) if call in runs][:1]:
         caller = code.function(run)
         if caller and not flow.loops_around(code, run) and _only_steps(code, caller):
-            yield from _decorated(code, [caller])
-        yield from _decorated(code, strategy.steps(code, run))
+            yield from _decorated(code, finding, [caller], run)
+        yield from _decorated(code, finding, strategy.steps(code, run), run)
 
 
 def _only_steps(code: SourceCode, function: cst.FunctionDef) -> bool:
@@ -27,17 +32,25 @@ def _only_steps(code: SourceCode, function: cst.FunctionDef) -> bool:
     return not names.calls(code, "scope", "iter", "experimental_distribute_dataset", within=function)
 
 
-def _decorated(code: SourceCode, functions: list[names.Function]) -> Patches:
+def _decorated(code: SourceCode, finding: Finding, functions: list[names.Function], run: cst.Call) -> Patches:
     draft = Draft(code)
     plain = [each for each in functions if isinstance(each, cst.FunctionDef) and not strategy.is_graph(each)]
     if plain and all(strategy.can_be_traced(code, each) for each in plain):
         for function in plain:
             row = code.rows(function.name).start
             draft.insert(row, f"{code.margin(function)}@{draft.name('tensorflow.function', function)}\n")
-        yield Patch(draft.done(), f"made `{plain[0].name.value}` a tf.function", risks=(Code.RECOMPILATION,))
+        edited, frozen = draft.done(), (value for each in plain for value in Changes(code, each, run).frozen())
+        proof = replace(_as_when_eager(code, edited, finding), frozen=tuple(frozen))
+        yield Patch(edited, f"made `{plain[0].name.value}` a tf.function", risks=(Code.RECOMPILATION,), proof=proof)
 
 
-def _not_eager(code: SourceCode) -> Patches:
+def _as_when_eager(code: SourceCode, edited: SourceCode, finding: Finding) -> Proof:
+    """No operation of the step is edited, so it can differ only by what the graph takes from Python."""
+    proof = proofs.as_on_one_core(code, edited, finding)
+    return replace(proof, role=replace(proof.role, watches_python=True), claim=Claim(weights=False))
+
+
+def _not_eager(code: SourceCode, finding: Finding) -> Patches:
     draft = Draft(code)
     flags = [
         (call, each)
@@ -53,4 +66,5 @@ def _not_eager(code: SourceCode) -> Patches:
     for call in switches:
         draft.remove(code.statement(call))
     if flags or switches:
-        yield Patch(draft.done(), "turned eager execution off")
+        edited = draft.done()
+        yield Patch(edited, "turned eager execution off", proof=_as_when_eager(code, edited, finding))

@@ -5,8 +5,8 @@ import libcst as cst
 from tpuready.records.codes import Code, WrongScale
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
-from tpuready.repair.source import names, strategy
-from tpuready.repair.source.code import SourceCode, Unfit, argument, body_of, last_name, receiver
+from tpuready.repair.source import names, strategy, whole_batch
+from tpuready.repair.source.code import SourceCode, Unfit, last_name
 from tpuready.repair.source.draft import Draft
 
 
@@ -22,7 +22,7 @@ def patches(code: SourceCode, finding: Finding, facts: WrongScale) -> Patches:
         _drop_division(draft, losses)
     elif gradients:
         for call in gradients:
-            divide_for_gradient(draft, call)
+            whole_batch.divide_for_gradient(draft, call)
     else:
         _divide_result(draft, code.function(statement))
     size = f"{code.cores} times {'smaller' if factor > 1 else 'larger'}"
@@ -44,23 +44,6 @@ def _gradients_in(code: SourceCode, update: cst.CSTNode) -> list[cst.Call]:
         if found := names.calls(code, "gradient", within=part):
             return found
     return []
-
-
-def divide_for_gradient(draft: Draft, gradient: cst.Call) -> None:
-    """Differentiate one core's share of a mean loss. The loss itself, which the program may log, stays as it is."""
-    code, loss, tape = draft.code, argument(gradient, 0, "target"), receiver(gradient)
-    bound = names.bindings(code, tape) if isinstance(tape, cst.Name) else []
-    block = code.enclosing(bound[0], cst.With) if bound else None
-    if block is None or not body_of(block) or loss is None or isinstance(loss, cst.List | cst.Tuple):
-        raise Unfit
-    if code.holds(block, gradient):
-        draft.extend(loss, f" / {strategy.replicas(draft, loss)}")
-    elif isinstance(loss, cst.Name):
-        share = code.fresh(f"{loss.value}_share")
-        draft.after(body_of(block)[-1], f"{share} = {loss.value} / {strategy.replicas(draft, loss)}")
-        draft.replace(loss, share)
-    else:
-        raise Unfit
 
 
 def _divide_result(draft: Draft, function: cst.FunctionDef | None) -> None:

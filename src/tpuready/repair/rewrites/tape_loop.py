@@ -1,19 +1,44 @@
 """A plain `GradientTape` step goes through `strategy.run` inside a `tf.function`, on shared batches."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import libcst as cst
 
 from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
 from tpuready.records.location import Location
-from tpuready.repair.rewrite import Patch, Patches, rewrite
-from tpuready.repair.rewrites import loss_scale, shared_batches
-from tpuready.repair.source import building, extraction, flow, models, names, per_core, strategy
-from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, need, parameters
+from tpuready.records.trials import MARK, ArgumentKind, AsOriginal, Start
+from tpuready.repair import comparison
+from tpuready.repair.comparison import Claim
+from tpuready.repair.rewrite import Measured, Patch, Patches, Proof, rewrite
+from tpuready.repair.rewrites import shared_batches
+from tpuready.repair.source import building, extraction, flow, models, names, reductions, strategy, whole_batch
+from tpuready.repair.source.changing import Changes
+from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, parameters
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.moves import Moves
+from tpuready.repair.source.passing_in import with_values_passed
 from tpuready.repair.source.places import frames
+
+_SUMMARY = "ran the step on all cores, with the model in the strategy's scope"
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """The choices that measurements decide."""
+
+    arguments: Mapping[str, ArgumentKind]
+    results: reductions.Reductions
+    averages: bool = False
+    """The loss is an average over whatever rows the step is given."""
+    whole_loss: bool = False
+    """Every core gets the whole batch's loss, for a short batch or for a metric."""
+    sums_first: bool = False
+    shares_thresholds: bool = False
+    seeds_each_core: bool = False
+    batch_norms: frozenset[Location] = frozenset()
 
 
 @rewrite(Facts, Code.STEP_OUTSIDE_STRATEGY)
@@ -24,14 +49,11 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     for place in found:
         if region := extraction.inline_step(code, need(code.statement_at(place))):
             code, place = extraction.extracted(code, region)
-        if _step_call(code, place):
-            code, place = _scoped(code, place)
-            summary = "ran the step on all cores, with the model in the strategy's scope"
-            yield Patch(
-                _distributed(code, need(_step_call(code, place))),
-                summary,
-                risks=(Code.LOSS_SCALING, Code.RECOMPILATION),
-            )
+        if call := _step_call(code, place):
+            passing = with_values_passed(code, _step_of(code, call), call)
+            place = Moves(code.program, passing.program).record(place)
+            loop = _Loop(passing, place)
+            yield loop.patch(_Plan(dict.fromkeys(loop.varying, "rows"), reductions.UNMEASURED))
             return
 
 
@@ -45,115 +67,214 @@ def _step_call(code: SourceCode, place: Location) -> cst.Call | None:
     return None
 
 
+def _step_of(code: SourceCode, call: cst.Call) -> cst.FunctionDef:
+    step = names.functions(code, call.func)[0]
+    if not isinstance(step, cst.FunctionDef) or not strategy.can_be_traced(code, step):
+        raise Unfit
+    if step.params.kwonly_params or step.params.star_kwarg or isinstance(step.params.star_arg, cst.Param):
+        raise Unfit
+    return step
+
+
 def _scoped(code: SourceCode, place: Location) -> tuple[SourceCode, Location]:
     """Put everything that the step uses under the scope."""
     while True:
-        call = need(_step_call(code, place))
-        used = (part for part in names.reach(code, call) if isinstance(part, cst.Name) and code.is_variable(part))
-        makers = (building.maker_of(code, name) for name in used)
-        outside = [each for each in makers if each and not _is_in_step(code, call, each)]
+        reached = list(names.reach(code, need(_step_call(code, place))))
+        used = (part for part in reached if isinstance(part, cst.Name) and code.is_variable(part))
+        outside = [each for name in used if (each := building.maker_of(code, name)) and each not in reached]
         if not outside:
             return code, place
         scoped = building.scoped(code, outside[0], {name for each in outside for name in strategy.bound(code, each)})
         code, place = scoped, Moves(code.program, scoped.program).record(place)
 
 
-def _is_in_step(code: SourceCode, call: cst.Call, statement: Statement) -> bool:
-    return statement in set(names.reach(code, call))
+class _Loop:
+    """The call of a step, in the program whose models are under the scope."""
 
+    def __init__(self, unscoped: SourceCode, place: Location) -> None:
+        self._code, scoped_place = _scoped(unscoped, place)
+        code = self._code
+        self._call = call = need(_step_call(code, scoped_place))
+        self._step = _step_of(code, call)
+        self._strategy = code.text(need(strategy.visible(code, call)))
+        given = {each: argument(call, at, each.name.value) for at, each in enumerate(parameters(self._step))}
+        self._starred = [each.value for each in call.args if each.star]
+        self.varying = {each.name.value: value for each, value in given.items() if self._may_vary(each, value)}
+        """The arguments that may be tensors or numbers, by their parameters."""
+        if not self.varying:
+            raise Unfit
+        changes, self._is_graph = Changes(code, self._step, call), strategy.is_graph(self._step)
+        self._frozen = () if self._is_graph else tuple(changes.frozen())
+        changing = [name for name, value in self.varying.items() if value is None or changes.affect(value)]
+        self._original, self._role = self._marked(unscoped, need(_step_call(unscoped, place)), changing)
 
-def _distributed(code: SourceCode, call: cst.Call) -> SourceCode:
-    step, draft = names.functions(code, call.func)[0], Draft(code)
-    name = code.text(need(strategy.visible(code, call)))
-    if not isinstance(step, cst.FunctionDef) or not strategy.can_be_traced(code, step):
-        raise Unfit
-    if step.params.kwonly_params or step.params.star_kwarg or isinstance(step.params.star_arg, cst.Param):
-        raise Unfit
-    given = {each: argument(call, at, each.name.value) for at, each in enumerate(parameters(step))}
-    starred = [each.value for each in call.args if each.star]
-    batch = {each.name.value: value for each, value in given.items() if _is_batch(code, each, value, bool(starred))}
-    if not batch:
-        raise Unfit
-    for gradient in _mean_gradients(code, step):
-        loss_scale.divide_for_gradient(draft, gradient)
-    wrapper = code.fresh(f"distributed_{step.name.value.lstrip('_')}")
-    text = _wrapper(draft, step, code.text(call.func), wrapper, list(batch), name, call)
-    loops = flow.loops_around(code, call)
-    anchor = code.statement(loops[-1] if loops else call)
-    beside_step = isinstance(call.func, cst.Name) and strategy.visible(code, step) is not None
-    shared = _share(draft, call, [*filter(None, batch.values()), *starred], name)
-    gap = "\n" * _blank_lines_below(code, step)
-    text = (gap + "\n").join(filter(None, (text, shared)))
-    if beside_step:
-        draft.after(step, gap + text)
-    else:
-        draft.before(anchor, text + "\n")
-    draft.replace(call.func, wrapper)
-    return draft.done()
+    def _may_vary(self, parameter: cst.Param, value: cst.BaseExpression | None) -> bool:
+        code = self._code
+        if value is None:
+            return bool(self._starred) and parameter.default is None
+        return not models.is_built(code, value) and not names.functions(code, value)
+
+    def _marked(self, code: SourceCode, call: cst.Call, changing: list[str]) -> tuple[SourceCode, AsOriginal]:
+        """Return the original with a mark around its step, which tells a rehearsal what to compare."""
+        draft = Draft(code)
+        draft.wrap(call.func, f"{MARK}(", f", {list(self.varying)}, {changing})")
+        return draft.done(), AsOriginal((), watches_python=not self._is_graph)
+
+    def patch(self, plan: _Plan) -> Patch:
+        wrapper = self._code.fresh(f"distributed_{self._step.name.value.lstrip('_')}")
+        code = self._distributed(plan, wrapper)
+        definition = next(each for each in code.all(cst.FunctionDef) if each.name.value == wrapper)
+        claim = Claim(spreads=True, reductions={} if self._is_unread else plan.results)
+
+        def revise(measured: Measured) -> Patch:
+            for revised in self._revisions(plan, code, measured):
+                with contextlib.suppress(Unfit):
+                    return self.patch(revised)
+            return self.patch(plan)
+
+        proof = Proof(self._original.program, self._role, code.lines_of(definition), claim, revise, self._frozen)
+        return Patch(code, _SUMMARY, risks=(Code.RECOMPILATION,), proof=proof)
+
+    @property
+    def _is_unread(self) -> bool:
+        return isinstance(self._code.parent(self._call), cst.Expr)
+
+    def _revisions(self, plan: _Plan, tried: SourceCode, measured: Measured) -> list[_Plan]:
+        """Return the plans to try next, the best first."""
+        original, repaired = measured.original, measured.repaired
+        if repaired is None or measured.comparison is None:
+            averages = comparison.averages_over_rows(original)
+            first = _Plan(original.of(Start)[0].arguments, comparison.expected_reductions(original), averages)
+            return [
+                replace(first, whole_loss=averages and original.may_have_short_batch),
+                first,
+                replace(first, averages=False),
+            ]
+        if not repaired.effects or not measured.comparison.changes():
+            return []
+        back = Moves(tried.program, self._code.program)
+        clips = [each for each in repaired.mixings if each.kind == "gradient"]
+        layers = {back.record(each.location) for each in repaired.mixings if each.layer and each.location}
+        mended = replace(
+            plan,
+            sums_first=plan.sums_first or bool(clips),
+            shares_thresholds=plan.shares_thresholds or any(each.in_optimizer for each in clips),
+            seeds_each_core=plan.seeds_each_core or bool(repaired.shared_draws),
+            batch_norms=plan.batch_norms | layers,
+        )
+        if mended != plan:
+            return [mended]
+        measured_results = replace(plan, results=measured.comparison.reductions())
+        if not plan.whole_loss and measured.comparison.has_other_metrics():
+            return [replace(plan, whole_loss=True), measured_results]
+        return [measured_results]
+
+    def _distributed(self, plan: _Plan, wrapper: str) -> SourceCode:
+        code, call, step, draft = self._code, self._call, self._step, Draft(self._code)
+        rows = [name for name, kind in plan.arguments.items() if kind == "rows"]
+        if not rows:
+            raise Unfit
+        helpers = [self._edit_step(draft, plan, rows[0]), self._wrapper(draft, plan, wrapper)]
+        batch = [*filter(None, (self.varying[name] for name in rows)), *self._starred]
+        helpers.append(self._share(draft, batch))
+        for name in (name for name, kind in plan.arguments.items() if kind == "number"):
+            constant, dtype = (draft.name(f"tensorflow.{each}", call) for each in ("constant", "float32"))
+            draft.wrap(need(self.varying[name]), f"{constant}(", f", {dtype})")
+        gap = "\n" * _blank_lines_below(code, step)
+        text = (gap + "\n").join(helper.rstrip("\n") for helper in helpers if helper)
+        loops = flow.loops_around(code, call)
+        anchor = code.statement(loops[-1] if loops else call)
+        if isinstance(call.func, cst.Name) and strategy.visible(code, step) is not None:
+            draft.after(step, gap + text)
+        else:
+            draft.before(anchor, text + "\n")
+        if plan.seeds_each_core:
+            whole_batch.seed_each_core(draft, self._models(), self._strategy, anchor)
+        whole_batch.synchronize(draft, plan.batch_norms)
+        draft.replace(call.func, wrapper)
+        return draft.done()
+
+    def _models(self) -> list[str]:
+        """Return the models that the step uses, as its caller would name them."""
+        code = self._code
+        used = (part for part in names.reach(code, self._call) if isinstance(part, cst.Name) and code.is_variable(part))
+        built = (name for name in used if not flow.is_target(code, name) and models.is_built(code, name))
+        updated = {code.plain(each.func).partition(".")[0] for each in code.all(cst.Call) if flow.is_update(each)}
+        return [
+            name.value
+            for name in built
+            if name.value not in updated
+            and names.definitions(code, name.value, name) == names.definitions(code, name.value, self._call)
+        ]
+
+    def _edit_step(self, draft: Draft, plan: _Plan, rows: str) -> str:
+        """Make the update that of the whole batch, and return a helper's definition if that takes one."""
+        code, helper, whole = self._code, "", None
+        taken = (part for part in names.reach(code, self._step) if isinstance(part, cst.Call))
+        gradients = [each for each in taken if last_name(each) == "gradient" and whole_batch.updates_of(code, each)]
+        if plan.whole_loss and plan.averages:
+            if not all(code.function(each) is self._step for each in gradients):
+                raise Unfit
+            name = code.fresh("mean_over_cores")
+            helper = whole_batch.MEAN_OVER_CORES.format(name=name, tf=draft.name("tensorflow", self._step))
+            whole = f"{name}(", f", {rows})"
+        elif plan.whole_loss:
+            whole = whole_batch.all_reduce(draft, self._step), ")"
+        for gradient in gradients:
+            if plan.averages or whole:
+                whole_batch.divide_for_gradient(draft, gradient, whole)
+            if plan.sums_first:
+                whole_batch.sum_gradients_first(draft, gradient)
+        if plan.shares_thresholds:
+            whole_batch.share_thresholds(
+                draft, (each for one in gradients for each in whole_batch.updates_of(code, one))
+            )
+        return helper
+
+    def _wrapper(self, draft: Draft, plan: _Plan, wrapper: str) -> str:
+        code, callee = self._code, self._code.text(self._call.func)
+        every = [each.name.value for each in parameters(self._step)]
+        passed = [name for name in every if plan.arguments.get(name, "fixed") != "fixed"]
+        # A TPU takes only tensors as arguments, so anything else reaches the step through a closure.
+        function = callee if passed == every else f"lambda {', '.join(passed)}: {callee}({', '.join(every)})"
+        run = f"{self._strategy}.run({function}, args=({', '.join(passed)}{',' * (len(passed) == 1)}))"
+        if self._is_unread or not plan.results:
+            body = run
+        elif () in plan.results:
+            body = "return " + reductions.combined(draft, plan.results, self._strategy, run, self._call)
+        else:
+            body = f"results = {run}\nreturn "
+            body += reductions.combined(draft, plan.results, self._strategy, "results", self._call)
+        signature = ", ".join(
+            each.name.value + (f"={code.text(each.default)}" if each.default else "") for each in parameters(self._step)
+        )
+        decorator = draft.name("tensorflow.function", self._step)
+        return f"@{decorator}\ndef {wrapper}({signature}):\n\t" + body.replace("\n", "\n\t")
+
+    def _share(self, draft: Draft, batch: Sequence[cst.BaseExpression]) -> str:
+        """Have the call's batch shared among the cores, and return a helper's definition if that takes one."""
+        code, call = self._code, self._call
+        loops = [loop for loop in flow.loops_around(code, call) if isinstance(loop, cst.For)]
+        for loop in loops:
+            if (data := shared_batches.dataset_in(code, loop.iter)) and _only_feeds(code, loop, batch):
+                shared_batches.distribute(draft, data)
+                return ""
+        if any(
+            last_name(each) == "experimental_distribute_dataset"
+            for loop in loops
+            for each in names.chain(code, loop.iter)
+        ):
+            return ""
+        helper = code.fresh("shared_among_cores")
+        for each in batch:
+            draft.wrap(each, f"{helper}(", ")")
+        whole = f"{draft.name('tensorflow.data.Dataset', call)}.from_tensors(batch)"
+        return f"def {helper}(batch):\n\treturn next(iter({self._strategy}.experimental_distribute_dataset({whole})))"
 
 
 def _blank_lines_below(code: SourceCode, step: cst.FunctionDef) -> int:
     below = code.lines[code.rows(step).stop :]
     return 2 if not code.margin(step) and not code.program.is_notebook and not "".join(below[:2]).strip() else 1
-
-
-def _is_batch(code: SourceCode, parameter: cst.Param, value: cst.BaseExpression | None, starred: bool) -> bool:
-    if value is None:
-        return starred and parameter.default is None
-    if names.constant(code, value) is not None or models.is_built(code, value) or names.functions(code, value):
-        return False
-    made = names.origins(code, value)
-    return not any(
-        last_name(each) in ("True", "False", "None") or "keras.losses" in names.api(code, each) for each in made
-    )
-
-
-def _mean_gradients(code: SourceCode, step: cst.FunctionDef) -> list[cst.Call]:
-    """Return the gradients of losses that are averaged over whatever rows the step is given."""
-    found = [part for part in names.reach(code, step) if isinstance(part, cst.Call) and last_name(part) == "gradient"]
-    of_weights = [call for call in found if any(map(flow.is_update, flow.onwards(code, call)))]
-    return [call for call in of_weights if call.args and per_core.kind(code, call.args[0].value) == "mean"]
-
-
-def _wrapper(
-    draft: Draft, step: cst.FunctionDef, callee: str, wrapper: str, batch: list[str], name: str, at: cst.CSTNode
-) -> str:
-    code, every = draft.code, [each.name.value for each in parameters(step)]
-    # A TPU takes only tensors as arguments, so anything else reaches the step through a closure.
-    function = callee if batch == every else f"lambda {', '.join(batch)}: {callee}({', '.join(every)})"
-    run = f"{name}.run({function}, args=({', '.join(batch)}{',' * (len(batch) == 1)}))"
-    kinds = None if isinstance(code.parent(at), cst.Expr) else per_core.result_layout(code, [step])
-    if kinds is None:
-        body = run
-    elif isinstance(kinds, str):
-        body = "return " + per_core.combined(draft, kinds, name, run, at)
-    else:
-        body = f"results = {run}\nreturn {per_core.combined(draft, kinds, name, 'results', at)}"
-    signature = ", ".join(
-        each.name.value + (f"={code.text(each.default)}" if each.default else "") for each in parameters(step)
-    )
-    return f"@{draft.name('tensorflow.function', step)}\ndef {wrapper}({signature}):\n\t" + body.replace("\n", "\n\t")
-
-
-def _share(draft: Draft, call: cst.Call, batch: Sequence[cst.BaseExpression], name: str) -> str:
-    """Have the call's batch shared among the cores, and return a helper's definition if that takes one."""
-    code = draft.code
-    for loop in flow.loops_around(code, call):
-        data = shared_batches.dataset_in(code, loop.iter) if isinstance(loop, cst.For) else None
-        if data and isinstance(loop, cst.For) and _only_feeds(code, loop, batch):
-            shared_batches.distribute(draft, data)
-            return ""
-    if any(
-        "experimental_distribute_dataset" in code.plain(loop.iter)
-        for loop in code.all(cst.For)
-        if code.holds(loop, call)
-    ):
-        return ""
-    helper = code.fresh("shared_among_cores")
-    for each in batch:
-        draft.wrap(each, f"{helper}(", ")")
-    whole = f"{draft.name('tensorflow.data.Dataset', call)}.from_tensors(batch)"
-    return f"def {helper}(batch):\n\treturn next(iter({name}.experimental_distribute_dataset({whole})))"
 
 
 def _only_feeds(code: SourceCode, loop: cst.For, batch: Sequence[cst.BaseExpression]) -> bool:

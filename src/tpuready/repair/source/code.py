@@ -154,6 +154,11 @@ class SourceCode:
         line = self.rows(node).start - self.cell_rows[cell] + 1
         return Location(self.program.path, line, self.program.cells[cell].number)
 
+    def lines_of(self, node: cst.CSTNode) -> tuple[Location, ...]:
+        """Return every line that a node is on."""
+        first = self.location(node)
+        return tuple(Location(first.path, first.line + at, first.cell) for at in range(len(self.rows(node))))
+
     def row(self, location: Location | None) -> int:
         """Return a location's row, or -1 for one in another file."""
         if location and location.path == self.program.path:

@@ -116,7 +116,7 @@ def can_be_traced(code: SourceCode, node: cst.CSTNode) -> bool:
             return False
         if isinstance(part, cst.Call):
             name = names.dotted(code, part)
-            if name.startswith(("numpy.random", "random.", "time.", "logging.", "wandb.", "tensorflow.summary")):
+            if name.startswith(("time.", "logging.", "wandb.", "tensorflow.summary")):
                 return False
             if not name and last_name(part) in _IMPURE and not _is_local_list(code, part):
                 return False

@@ -31,8 +31,9 @@ def _install(session: Session, tf: Any) -> None:
         replicate,
         sites,
     )
+    from tpuready.rehearsal.frameworks.tensorflow.trials import original
 
-    for part in (sites, devices, feeds, iterators, replicate, host, graph_loops, errors, reads):
+    for part in (sites, devices, feeds, iterators, replicate, host, graph_loops, errors, reads, original):
         part.install(session)
 
 

@@ -9,6 +9,7 @@ from tpuready.rehearsal.frameworks.keras import abridging, updates
 from tpuready.rehearsal.frameworks.keras.abridging import Data
 from tpuready.rehearsal.frameworks.keras.calls import Call
 from tpuready.rehearsal.frameworks.tensorflow import batches, feeds, hollow
+from tpuready.rehearsal.frameworks.tensorflow.trials.effects import Metrics
 from tpuready.rehearsal.frameworks.tfdata import extent
 from tpuready.rehearsal.session import Part, Session
 
@@ -32,6 +33,7 @@ class Keras3(Part):
 
         self._session.patcher.expect(keras.Model, "_maybe_symbolic_build", optional=True)
         self._session.part(updates.Updates).watch_keras_3(keras)
+        self._session.part(Metrics).watch(keras.metrics.Metric)
         hollow.install(self._session, keras)
         return trainer.TFEpochIterator
 
@@ -47,6 +49,7 @@ class Keras2(Part):
         from tf_keras.src.engine import data_adapter
 
         self._session.part(updates.Updates).watch_keras_2(keras)
+        self._session.part(Metrics).watch(keras.metrics.Metric)
         hollow.install(self._session, keras)
         hollow.watch_slots(self._session, keras)
         return data_adapter.DataHandler

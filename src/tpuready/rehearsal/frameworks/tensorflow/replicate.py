@@ -22,6 +22,7 @@ from tpuready.rehearsal.frameworks.tensorflow import NAME, graph_loops, tracing,
 from tpuready.rehearsal.frameworks.tensorflow.devices import CPU
 from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe
 from tpuready.rehearsal.frameworks.tensorflow.steps import Step
+from tpuready.rehearsal.frameworks.tensorflow.trials.repaired import Repaired
 from tpuready.rehearsal.frameworks.tfdata.feeds import Feeds
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.steps.cost import MOST_EXECUTED_CORES
@@ -119,6 +120,7 @@ def _replicate(
         outer_graph=tf.compat.v1.get_default_graph(),
     )
     info, trace = _trace(session, recipe, len(inputs))
+    session.part(Repaired).traced(info, recipe)
     graph_loops.mark_step()
     outputs = _call_back(Step(session, info, recipe, trace), trace, tensors)
     return [_packed(trace.outputs, values) for values in outputs]

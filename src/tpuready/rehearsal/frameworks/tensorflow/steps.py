@@ -16,6 +16,7 @@ from tpuready.rehearsal.frameworks.tensorflow import hlo, lowering, numerics, pr
 from tpuready.rehearsal.frameworks.tensorflow.execution import Cores
 from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe, Shapes
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
+from tpuready.rehearsal.frameworks.tensorflow.trials.repaired import Repaired
 from tpuready.rehearsal.frameworks.tfdata.feeds import Feeds
 from tpuready.rehearsal.hollow.weights import Weights
 from tpuready.rehearsal.session import Session
@@ -52,6 +53,7 @@ class Step:
             self.session.emit_once(Split(info, call.rows))
         elif info.trains and info.cores > 1 and any(len(each.shape or ()) > 1 for each in info.inputs):
             self.session.emit_once(Unsharded(info))
+        self.session.part(Repaired).called(info, self.trace, call.rows, captures)
         return self.session.part(Pipeline).run(call)
 
     def _follow_keras(self) -> None:

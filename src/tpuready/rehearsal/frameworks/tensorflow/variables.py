@@ -1,10 +1,11 @@
 """The variables that a step writes, and those that were made outside the strategy's scope."""
 
+import collections
 import itertools
 import sys
 import weakref
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import tensorflow as tf
 from tensorflow.python.distribute import tpu_strategy
@@ -27,8 +28,13 @@ class Known:
     dtype: Any
     trainable: bool
     unscoped: UnscopedVariable | None
+    key: str
+    """Its shape, its type, and how many like it were made before. Another rehearsal of the program gives the same."""
+    on_read: Literal["sum", "mean"] | None
+    """How the cores' copies are combined when it is read, if they are allowed to differ."""
 
 
+_ON_READ: dict[Any, Any] = {tf.VariableAggregation.SUM: "sum", tf.VariableAggregation.MEAN: "mean"}
 _KNOWN = "_tpuready_variable"
 
 
@@ -44,6 +50,29 @@ class Unscoped(Part):
         return tuple(unscoped for variable, unscoped in self.made if variable() is not None and unscoped.stack)
 
 
+class Register(Part):
+    """Every variable by its key. The further cores' copies share the key of the first."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._made: dict[str, weakref.ref[Any]] = {}
+
+    def add(self, variable: Any) -> str:
+        """Return the key of a new variable."""
+        kind = f"{variable.dtype.name}{variable.shape}{'t' if variable.trainable else ''}"
+        if "/replica_" not in variable.name:
+            self._counts[kind] += 1
+        key = f"{kind}#{self._counts[kind]}"
+        self._made.setdefault(key, weakref.ref(variable))
+        return key
+
+    def living(self) -> dict[str, Any]:
+        """Return those that hold numbers, and that the program still has."""
+        found = ((key, reference()) for key, reference in self._made.items())
+        return {key: each for key, each in found if each is not None and each.dtype != tf.string}
+
+
 def install(session: Session) -> None:
     """Describe each new variable on its handle, which is all that a trace holds of it."""
 
@@ -53,7 +82,9 @@ def install(session: Session) -> None:
         if not isinstance(tf.distribute.get_strategy().extended, tpu_strategy.TPUExtended):
             unscoped = UnscopedVariable(name, _owner(session), session.code.stack())
             session.part(Unscoped).made.append((weakref.ref(variable), unscoped))
-        setattr(variable.handle, _KNOWN, Known(name, variable.dtype, variable.trainable, unscoped))
+        may_differ = variable.synchronization == tf.VariableSynchronization.ON_READ
+        key, on_read = session.part(Register).add(variable), _ON_READ.get(variable.aggregation) if may_differ else None
+        setattr(variable.handle, _KNOWN, Known(name, variable.dtype, variable.trainable, unscoped, key, on_read))
 
     session.patcher.around(resource_variable_ops.ResourceVariable, "__init__")(initialize)
     session.patcher.around(resource_variable_ops.UninitializedVariable, "__init__")(initialize)
@@ -85,6 +116,13 @@ def unscoped_of(variable: Any) -> UnscopedVariable | None:
     return found.unscoped if found else None
 
 
+def key_of(variable: Any) -> str | None:
+    """Return the key of a variable of Keras's or TensorFlow's, distributed or not."""
+    variable = variable if isinstance(variable, tf.Variable) else variable.value
+    found = known(getattr(variable, "_primary", variable).handle)
+    return found.key if found else None
+
+
 def eager(tensor: Any) -> Any:
     """Return the eager tensor behind one that graphs have captured, or the tensor itself if there is none."""
     while not hasattr(tensor, "numpy") and hasattr(tensor.graph, "captures"):
@@ -95,13 +133,18 @@ def eager(tensor: Any) -> Any:
     return tensor
 
 
+def held(trace: Trace) -> list[tuple[int, Known]]:
+    """Return the variables that a trace reads or writes, each with its position among the captures."""
+    handles = ((at, handle) for at, handle in enumerate(trace.graph.external_captures) if handle.dtype == tf.resource)
+    return [(at, found) for at, handle in handles if (found := known(eager(handle)))]
+
+
 def written(trace: Trace) -> dict[int, Known]:
     """Return the variables that a trace writes, by their position among its captures."""
     graph = trace.graph
     read_only = set(auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph))
     first = len(graph.inputs) - len(graph.internal_captures) - len(graph.deferred_internal_captures)
-    handles = ((at, handle) for at, handle in enumerate(graph.external_captures) if handle.dtype == tf.resource)
-    return {at: found for at, handle in handles if first + at not in read_only and (found := known(eager(handle)))}
+    return {at: found for at, found in held(trace) if first + at not in read_only}
 
 
 def read(handle: Any, variable: Known) -> Any:

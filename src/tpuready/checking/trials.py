@@ -1,0 +1,50 @@
+"""The two rehearsals of a comparison: the original's, and the repaired program's, which is a whole check as well."""
+
+import time
+from dataclasses import replace
+
+from tpuready.checking.listener import Listener
+from tpuready.checking.options import Options
+from tpuready.checking.repetition import Repetition
+from tpuready.checking.run import check_program, gather, prepared
+from tpuready.checking.standby import Standby
+from tpuready.program import Program
+from tpuready.records import tpus
+from tpuready.records.findings import Report
+from tpuready.records.trials import AsOriginal, AsRepaired, NotTried
+from tpuready.rehearsal.steps.cost import MOST_EXECUTED_CORES
+from tpuready.rules.conclusion import conclude
+
+
+class Rehearsals:
+    """Runs one program after another for `fix`, with the same options and a warm child."""
+
+    def __init__(self, options: Options, listener: Listener, standby: Standby) -> None:
+        self._options, self._listener, self._standby = options, listener, standby
+        is_executed = tpus.find(options.tpu).cores <= MOST_EXECUTED_CORES
+        self._for_trials = options if is_executed else replace(options, tpu=tpus.DEFAULT)
+
+    def check(self, program: Program) -> Report:
+        return check_program(program, self._options, self._listener, self._standby)
+
+    def original(self, program: Program, role: AsOriginal) -> list[object]:
+        """Return what is seen when a program makes the trials. No compiler is asked."""
+        job, policy = prepared(program, self._for_trials)
+        self._listener.progress("running the original, to compare results")
+        repetition = Repetition(replace(job, role=role), self._options, self._standby)
+        observed: list[object] = []
+        try:
+            for seen in repetition.observations(policy, time.monotonic() + self._options.timeout):
+                observed.append(seen)
+        except TimeoutError:
+            observed.append(NotTried("the original ran into the time limit; raise --timeout"))
+        if repetition.excess or repetition.death:
+            problem = repetition.excess.problem if repetition.excess else f"it {repetition.death}"
+            observed.append(NotTried(f"the original was stopped, as {problem}"))
+        return observed
+
+    def repaired(self, program: Program, role: AsRepaired) -> tuple[Report, list[object]]:
+        """Check a program, and return what its steps made of the trials too. A pod's run on eight cores."""
+        evidence, *rest = gather(program, self._for_trials, self._listener, self._standby, role=role)
+        is_the_check = self._for_trials is self._options
+        return conclude(evidence, *rest) if is_the_check else self.check(program), list(evidence.observations)

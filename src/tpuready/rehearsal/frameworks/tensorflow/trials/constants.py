@@ -1,0 +1,66 @@
+"""What one eager call of a step would leave in a graph: its operations, and the values that come in from Python."""
+
+import contextlib
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import op_callbacks
+
+from tpuready.records.location import Location
+from tpuready.rehearsal.frames import UserCode
+
+_SEEDS = ("seed", "seed2")
+"""An eager draw gets new ones each time, and one in a graph goes on from its first."""
+
+
+class EagerTrace:
+    """Two calls with equal traces would be served by one graph."""
+
+    def __init__(self, code: UserCode, inputs: Iterable[Any]) -> None:
+        self._code = code
+        self._computed = {tensor._id for tensor in inputs if hasattr(tensor, "_id")}
+        self._operations: list[tuple[object, ...]] = []
+        self._lines: list[Location | None] = []
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        callback = self._add
+        op_callbacks.add_op_callback(callback)
+        try:
+            yield
+        finally:
+            op_callbacks.remove_op_callback(callback)
+
+    def differs_from(self, other: "EagerTrace") -> bool:
+        return self._operations != other._operations
+
+    def first_difference(self, other: "EagerTrace") -> Location | None:
+        """Return the user's line of the first operation that is not the other call's."""
+        pairs = zip(self._operations, other._operations, self._lines, strict=False)
+        return next((line for own, others, line in pairs if own != others), None)
+
+    def _add(
+        self, kind: Any, inputs: Any, attributes: Any, outputs: Any, op_name: Any = None, graph: Any = None
+    ) -> None:
+        if graph is not None:
+            return
+        pairs = zip((attributes or ())[::2], (attributes or ())[1::2], strict=True)
+        settings = repr([pair for pair in pairs if pair[0] not in _SEEDS])
+        self._operations.append((kind, settings, *map(self._described, inputs)))
+        self._lines.append(self._code.here())
+        self._computed.update(output._id for output in outputs or ())
+
+    def _described(self, value: Any) -> object:
+        if isinstance(value, list | tuple):
+            return tuple(map(self._described, value))
+        if isinstance(value, tf.Variable):
+            return id(value)
+        if getattr(value, "_id", None) in self._computed:
+            return None
+        if getattr(value, "dtype", None) in (tf.resource, tf.variant):
+            return value._id if value.dtype == tf.resource else None
+        array = np.asarray(value._numpy() if hasattr(value, "_numpy") else value)
+        return array.shape, zlib.crc32(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())

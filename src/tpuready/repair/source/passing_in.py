@@ -1,0 +1,55 @@
+"""What a step takes from Python anew in each call becomes one of its arguments, so that a graph cannot freeze it."""
+
+import libcst as cst
+
+from tpuready.repair.source import flow, names
+from tpuready.repair.source.changing import Changes
+from tpuready.repair.source.code import SourceCode, Statement, body_of, receiver, sole
+from tpuready.repair.source.draft import Draft
+
+_GENERATORS = ("numpy.random.", "random.")
+
+
+def with_values_passed(code: SourceCode, step: cst.FunctionDef, call: cst.Call) -> SourceCode:
+    """Return the program in which the one call of a step hands it the changing names and the host's draws."""
+    is_plain = bool(step.params.params) and all(each.default is None for each in step.params.params)
+    if not is_plain or names.references(code, step) != [call.func]:
+        return code
+    draft, passed = Draft(code), {}
+    reads = Changes(code, step, call).read()
+    for name in (each for each in reads if isinstance(each, cst.Name)):
+        alike = [each for each in reads if isinstance(each, cst.Name) and each.value == name.value]
+        if all(code.holds(step, each) and _means_the_same(code, each, call) for each in alike):
+            passed[name.value] = name.value
+    for statement in body_of(step):
+        if drawn := _drawn(code, statement, call):
+            passed[drawn[0].value] = code.text(drawn[1], parentheses=True)
+            draft.remove(statement)
+    for name, value in passed.items():
+        end = code.span(step.params.params[-1])[1]
+        draft.splice(end, end, f", {name}")
+        draft.set_argument(call, None, name, value)
+    return draft.result()
+
+
+def _drawn(code: SourceCode, statement: Statement, call: cst.Call) -> tuple[cst.Name, cst.BaseExpression] | None:
+    """Return the target and value of an assignment that draws on the host, if the caller could make it as well."""
+    line = sole(statement)
+    if not isinstance(line, cst.Assign) or len(line.targets) > 1 or len(code.rows(line)) > 1:
+        return None
+    target = line.targets[0].target
+    if not isinstance(target, cst.Name) or len(names.definitions(code, target.value, target)) > 1:
+        return None
+    draws = any(_draws(code, each) for each in code.all(cst.Call, line))
+    is_free = all(_means_the_same(code, name, call) for name in code.variables(line.value))
+    return (target, line.value) if draws and is_free else None
+
+
+def _draws(code: SourceCode, call: cst.Call) -> bool:
+    made = names.origins(code, owner) if (owner := receiver(call)) else []
+    return any(names.dotted(code, each).startswith(_GENERATORS) for each in (call, *made))
+
+
+def _means_the_same(code: SourceCode, name: cst.Name, elsewhere: cst.CSTNode) -> bool:
+    own = names.definitions(code, name.value, name)
+    return not flow.is_target(code, name) and own == names.definitions(code, name.value, elsewhere)

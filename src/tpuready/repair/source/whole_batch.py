@@ -1,0 +1,103 @@
+"""Edits after which a step on several cores does what it did on the whole batch."""
+
+from collections.abc import Iterable
+
+import libcst as cst
+
+from tpuready.records.location import Location
+from tpuready.repair.source import flow, names, strategy
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, need, receiver, sole
+from tpuready.repair.source.draft import Draft
+
+_THRESHOLDS = ("clipnorm", "global_clipnorm", "clipvalue")
+MEAN_OVER_CORES = '''\
+def {name}(mean, batch):
+\t"""Average the cores' means by their numbers of rows, which differ in a short batch."""
+\tcores = {tf}.distribute.get_replica_context()
+\trows = {tf}.cast({tf}.shape({tf}.nest.flatten(batch)[0])[0], mean.dtype)
+\treturn cores.all_reduce("SUM", {tf}.math.multiply_no_nan(mean, rows)) / cores.all_reduce("SUM", rows)
+'''
+_SEED_EACH_CORE = '''\
+def {name}(*models):
+\t"""Keras gives every core the same seeds, and so the same dropout masks. Let them differ."""
+\tfor variable in (variable for model in models for variable in model.variables):
+\t\tif variable.name == "seed_generator_state":
+\t\t\tfor core, copy in enumerate({strategy}.experimental_local_results(variable.value)):
+\t\t\t\tcopy.assign_add([core, 0])
+'''
+
+
+def all_reduce(draft: Draft, at: cst.CSTNode) -> str:
+    """Spell the start of a sum over the cores."""
+    return f"{draft.name('tensorflow.distribute.get_replica_context', at)}().all_reduce({draft.code.quoted('SUM')}, "
+
+
+def divide_for_gradient(draft: Draft, gradient: cst.Call, whole: tuple[str, str] | None = None) -> None:
+    """Differentiate one core's share of a loss. The loss itself, which the program may log, stays as it is.
+
+    With `whole`, the text to put around the loss, that first becomes the whole batch's.
+    """
+    code, loss, tape = draft.code, argument(gradient, 0, "target"), receiver(gradient)
+    bound = names.bindings(code, tape) if isinstance(tape, cst.Name) else []
+    block = code.enclosing(bound[0], cst.With) if bound else None
+    if block is None or not body_of(block) or loss is None or isinstance(loss, cst.List | cst.Tuple):
+        raise Unfit
+    is_inside = code.holds(block, gradient)
+    if not isinstance(loss, cst.Name) and (whole or not is_inside):
+        raise Unfit
+    name, cores = code.text(loss), strategy.replicas(draft, loss)
+    lines = [f"{name} = {name.join(whole)}"] if whole else []
+    if is_inside:
+        draft.extend(loss, f" / {cores}")
+        for line in lines:
+            draft.before(code.statement(gradient), line)
+    else:
+        share = code.fresh(f"{name}_share")
+        draft.after(body_of(block)[-1], "\n".join([*lines, f"{share} = {name} / {cores}"]))
+        draft.replace(loss, share)
+
+
+def sum_gradients_first(draft: Draft, gradient: cst.Call) -> None:
+    """Give every core the whole batch's gradients, and let it hand the optimizer its share of what it makes of them."""
+    code, statement = draft.code, draft.code.statement(gradient)
+    line = sole(statement)
+    if isinstance(line, cst.Assign) and line.value is gradient and isinstance(line.targets[0].target, cst.Name):
+        name = line.targets[0].target.value
+        draft.after(statement, f"{name} = {all_reduce(draft, gradient)}{name})")
+    else:
+        draft.wrap(gradient, all_reduce(draft, gradient), ")")
+    for update in updates_of(code, gradient):
+        given, cores = need(argument(update, 0, "grads_and_vars", "grads")), strategy.replicas(draft, update)
+        each, weight = code.fresh("gradient"), code.fresh("weight")
+        if last_name(update) == "apply":
+            draft.wrap(given, f"[{each} / {cores} for {each} in ", "]")
+        else:
+            draft.wrap(given, f"[({each} / {cores}, {weight}) for {each}, {weight} in ", "]")
+
+
+def updates_of(code: SourceCode, gradient: cst.Call) -> list[cst.Call]:
+    found = (node for node in flow.onwards(code, gradient) if flow.is_update(node))
+    return [node for node in dict.fromkeys(found) if isinstance(node, cst.Call)]
+
+
+def share_thresholds(draft: Draft, updates: Iterable[cst.Call]) -> None:
+    """An optimizer that clips its core's share of a gradient needs that share of the threshold."""
+    code = draft.code
+    made = (each for update in updates for each in names.origins(code, need(receiver(update))))
+    for optimizer in dict.fromkeys(each for each in made if isinstance(each, cst.Call)):
+        for threshold in filter(None, (argument(optimizer, None, keyword) for keyword in _THRESHOLDS)):
+            draft.extend(threshold, f" / {strategy.replicas(draft, threshold)}")
+
+
+def synchronize(draft: Draft, lines: Iterable[Location]) -> None:
+    """Let the BatchNorm layers that some lines make take their statistics over all cores."""
+    code = draft.code
+    made = (call for line in lines for call in code.at(line, cst.Call))
+    for call in dict.fromkeys(each for each in made if names.api(code, each) == "keras.layers.BatchNormalization"):
+        draft.set_argument(call, None, "synchronized", "True")
+
+
+def seed_each_core(draft: Draft, models: Iterable[str], strategy_name: str, before: Statement) -> None:
+    if given := ", ".join(dict.fromkeys(models)):
+        name = draft.code.fresh("seed_each_core")
+        draft.before(before, _SEED_EACH_CORE.format(name=name, strategy=strategy_name) + f"\n{name}({given})")
