@@ -8,9 +8,11 @@ from PIL import Image
 
 from tpuready import ImageFolder
 from tpuready.records.errors import UsageError
+from tpuready.train.training.checksums import checksum
 from tpuready.train.training.hardware import Hardware
-from tpuready.train.training.rows import as_rows, stack, with_class_weights
-from tpuready.train.training.sources import Reading, open_source
+from tpuready.train.training.reading import Reading
+from tpuready.train.training.rows import as_rows, class_weights, narrowed, stack, with_class_weights
+from tpuready.train.training.sources import open_source
 
 ONE_CORE = Hardware("cpu", "jax", 1)
 counts, batch_sizes = st.integers(1, 70), st.integers(1, 20)
@@ -58,7 +60,7 @@ def test_a_folder_gives_one_shape_and_every_image_once(tmp_path, hosts, cores):
         Image.new("L", (2, 2), shade).save(tmp_path / f"{shade:02}.png")
     sources = on_each_host(ImageFolder(tmp_path, size=2, batch_size=6, dtype="uint8"), hosts, cores)
     assert list(real_rows(sources, cores)[:, 0, 0, 0]) == list(range(13))
-    assert len({source.fingerprint() for source in sources}) == 1
+    assert len({source.fingerprint_of_format_1() for source in sources}) == 1
 
 
 @given(counts, batch_sizes, st.none() | st.integers(1, 12), st.integers(0, 3), st.data())
@@ -102,9 +104,31 @@ def test_a_boolean_third_part_is_a_mask_and_a_number_is_a_weight():
     assert (numbers([weighted]), weighted.weight[:4].tolist()) == ([[0, 1, 2, 3]], [1, 1, 1, 0])
 
 
-def test_other_data_has_another_fingerprint():
-    arrays = np.zeros(4), np.zeros(4), np.zeros(5), np.arange(4.0)
-    assert len({on_each_host(x, 1, 1)[0].fingerprint() for x in arrays}) == 3
+def test_any_changed_value_of_an_array_changes_its_checksum():
+    array = np.zeros((3000, 2000), "float32")  # more than one block
+    found = {checksum(array), checksum(array.T), checksum(array.astype("int32"))}
+    for place in [(0, 0), (1, 7), (2999, 1999)]:
+        array[place] = 1
+        found.add(checksum(array))
+    assert len(found) == 6
+    assert checksum(np.asfortranarray(array)) == checksum(array)
+
+
+def test_no_integer_changes_its_value():
+    small, large = np.array([1, 2]), np.array([1, 5_000_000_123])
+    assert [array.dtype for array in narrowed(as_rows(small, small), False)[:2]] == [np.int32, np.int32]
+    assert [array.dtype for array in narrowed(as_rows(small, small), True)[:2]] == [np.int64, np.int32]
+    assert narrowed(as_rows(small, large), True).y.tolist() == large.tolist()
+    for wide in (large, -large, large.astype("uint64")):
+        with pytest.raises(UsageError, match=r"y holds -?5000000123, which does not fit"):
+            narrowed(as_rows(small, {"id": wide}), False)
+
+
+def test_class_weights_may_come_from_json():
+    assert class_weights({"0": 5, np.int64(1): np.float32(0.5), 2.0: "2"}) == {0: 5, 1: 0.5, 2: 2}
+    for wrong in ({"cat": 1}, {0.5: 1}, {0: None}, {0: 1, "0": 2}, [1.0, 2.0]):
+        with pytest.raises(UsageError, match="class_weight"):
+            class_weights(wrong)
 
 
 @pytest.mark.parametrize("labels", [np.array([2, 0]), np.array([[2], [0]]), np.eye(3)[[2, 0]]])

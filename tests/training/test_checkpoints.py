@@ -10,7 +10,7 @@ import pytest
 from tpuready.records.errors import UsageError
 from tpuready.train.training import checkpoints
 from tpuready.train.training.checkpoints import Checkpoint, Checkpoints, Position
-from tpuready.train.training.settings import require_same
+from tpuready.train.training.differences import require_same
 
 
 def checkpoint(step):

@@ -33,4 +33,5 @@ def test_two_hosts_train_resume_and_predict_as_one(tmp_path):
     for ours, stock in zip(first["weights"], first["stock weights"], strict=True):
         np.testing.assert_allclose(ours, stock, atol=1e-4)
     np.testing.assert_allclose(first["predictions"], first["stock predictions"], atol=1e-5)
+    np.testing.assert_allclose(first["centred"], first["stock centred"], atol=1e-6)
     assert not (tmp_path / "1" / "checkpoints").exists()

@@ -7,6 +7,7 @@ from images.pictures import flat, numbered, numbers, save
 
 from tpuready import ImageFolder
 from tpuready.records.errors import UsageError
+from tpuready.train.images.messages import ImageError
 from tpuready.train.training import lost_images
 from tpuready.train.training.checkpoints import Checkpoint, Checkpoints, Position
 
@@ -24,15 +25,16 @@ def opened(root, fraction=0.25, batch_size=5, **options):
 
 def begin(root, keeps_list=True, **options):
     training, validation = opened(root, **options)
-    checkpoints = Checkpoints(root.parent)
-    checkpoints.save(Checkpoint({"data": training.fingerprint()}, Position(), {}))
     if keeps_list:
-        lost_images.record(checkpoints, training.inventory())
+        data = {"fingerprint": training.fingerprint(), "inventory": training.inventory()._asdict()}
+        Checkpoints(root.parent).save(Checkpoint({"data": data}, Position(), {}))
+    else:
+        Checkpoints(root.parent).save(Checkpoint({"data": training.fingerprint()}, Position(), {}, format=1))
     return training, validation
 
 
 def resume(root, **options):
-    return lost_images.as_begun(*opened(root, **options), lost_images.stored_images(Checkpoints(root.parent)))
+    return lost_images.as_begun(*opened(root, **options), Checkpoints(root.parent).manifest(), root.parent)
 
 
 def epoch(folder, without=()):
@@ -90,7 +92,7 @@ def test_a_run_that_took_the_recycle_bin_for_a_class_goes_on_without_its_images(
     save(root / "$RECYCLE.BIN/old.png", flat(99))
     # Release 0.1.0 gave this folder this fingerprint.
     fingerprint = "9b81cd345ab26512fde3d854faeaf49517e467111066c440a97471e9f6c5e93d"
-    Checkpoints(root.parent).save(Checkpoint({"data": fingerprint}, Position(), {}))
+    Checkpoints(root.parent).save(Checkpoint({"data": fingerprint}, Position(), {}, format=1))
     with pytest.warns(UserWarning, match="without 1 image"):
         training, _ = resume(root)
     assert training.class_names == ["$RECYCLE.BIN", "a", "b", "c"]
@@ -101,6 +103,7 @@ def test_a_run_that_took_the_recycle_bin_for_a_class_goes_on_without_its_images(
     ("change", "message"),
     [
         (lambda root: [save(root / f"a/new{n}.png", flat(0)) for n in range(2)], "2 images added: a/new0.png"),
+        (lambda root: save(root / "b/003.png", flat(200)), "1 image changed: b/003.png"),
         (lambda root: shutil.rmtree(root / "c"), "the class c is gone"),
         (lambda root: [path.unlink() for path in list(root.rglob("00[01].png"))], "6 of 21 images are gone"),
     ],
@@ -117,3 +120,22 @@ def test_a_lost_image_does_not_let_other_settings_pass(root, options):
     before, _ = begin(root)
     (root / "a/000.png").unlink()
     assert resume(root, **options)[0].fingerprint() != before.fingerprint()
+
+
+def test_classes_in_another_order_are_refused(root):
+    begin(root)
+    with pytest.raises(UsageError, match="its classes were a, b, c, now b, a, c"):
+        resume(root, classes=["b", "a", "c"])
+
+
+def test_only_an_image_that_stopped_the_run_may_be_replaced(root):
+    before, _ = begin(root)
+    (root / "a/002.png").write_bytes(b"damaged")
+    with pytest.raises(ImageError) as stop:
+        [epoch(part) for part in resume(root)]
+    lost_images.release_unreadable(Checkpoints(root.parent), stop.value)
+    save(root / "a/002.png", flat(200))
+    assert resume(root)[0].filenames == before.filenames
+    save(root / "b/002.png", flat(201))
+    with pytest.raises(UsageError, match=r"1 image changed: b/002\.png"):
+        resume(root)

@@ -24,15 +24,17 @@ def build(seed):
 
 
 # The hosts start from different weights, and share no checkpoint folder; the second round resumes the first.
-for epochs in (1, 2):
+# Between the rounds they swap their disks, as when a pod numbers its hosts anew.
+for epochs, disk in ((1, out), (2, out.with_name(str(1 - hardware.host)))):
     model = build(seed=hardware.host + 10 * (epochs - 1))
     trainer = tpuready.Trainer(model, loss, keras.optimizers.SGD(0.1), metrics=["accuracy"])
-    history = trainer.fit(images, epochs=epochs, checkpoints=out / "checkpoints", verbose=0)
+    history = trainer.fit(images, epochs=epochs, checkpoints=disk / "checkpoints", verbose=0)
 x = np.random.default_rng(0).random((7, 4, 4, 3))
 found = {
     "cores": hardware.cores,
     "history": history.history,
     "weights": [weight.tolist() for weight in model.get_weights()],
+    "centred": tpuready.Trainer(keras.layers.Lambda(lambda z: z - keras.ops.mean(z))).predict(x[:, 0, 0, 0]).tolist(),
     "predictions": trainer.predict(x, batch_size=6).tolist(),
 }
 if hardware.host == 0:  # alone: this may not wait for the other host
@@ -41,5 +43,6 @@ if hardware.host == 0:  # alone: this may not wait for the other host
     for batch in (batch for epoch in range(2) for batch in images.batches(epoch)):
         stock.train_on_batch(batch.images[batch.mask], batch.labels[batch.mask])
     found["stock weights"] = [weight.tolist() for weight in stock.get_weights()]
+    found["stock centred"] = (x[:, 0, 0, 0] - x[:, 0, 0, 0].mean()).tolist()
     found["stock predictions"] = np.asarray(model(x)).tolist()
 (out / "found.json").write_text(json.dumps(found))

@@ -1,6 +1,7 @@
 """Every kind of input gives the same numbers, and wrong input gives a message that names the cause."""
 
 import keras
+import numpy as np
 import pytest
 from keras import layers, ops
 from PIL import Image
@@ -104,6 +105,45 @@ def test_wrong_labels_and_arguments_are_refused():
         tpuready.Trainer(model, CROSSENTROPY, {"generator": "adam"})
     with pytest.raises(UsageError, match="which of the trainer's models"):
         tpuready.Trainer([model, dense()]).predict(x)
+
+
+def test_wide_integers_are_kept_or_refused():
+    inputs = keras.Input((1,), dtype="int64")
+    trainer, wide = tpuready.Trainer(keras.Model(inputs, ops.mod(inputs, 1000))), np.array([[5_000_000_123]])
+    if ON_TENSORFLOW:
+        assert trainer.predict(wide).tolist() == [[123]]
+    else:
+        with pytest.raises(UsageError, match="x holds 5000000123, which does not fit"):
+            trainer.predict(wide)
+
+
+@pytest.mark.parametrize("method", ["train_step", "test_step", "compute_loss", "predict_step"])
+def test_a_method_of_the_models_own_is_not_passed_over(method):
+    model = type("Own", (keras.Sequential,), {method: lambda *_: None})([layers.Dense(3)])
+    with pytest.raises(UsageError, match=f"has a {method} of its own"):
+        tpuready.Trainer(model, CROSSENTROPY).predict(data(8)[0])
+
+
+@pytest.mark.parametrize(
+    ("compiled", "message", "given"),
+    [
+        ({"optimizer": "sgd"}, "an optimizer", {"optimizer": "rmsprop"}),
+        ({"optimizer": "adam", "metrics": ["accuracy"]}, "metrics", {"metrics": []}),
+        ({"optimizer": "adam", "weighted_metrics": ["accuracy"]}, "metrics", {"metrics": ["accuracy"]}),
+        (
+            {"optimizer": "adam", "loss_weights": 2.0},
+            "loss_weights",
+            {"loss": None, "objective": lambda batch: batch.x},
+        ),
+    ],
+)
+def test_a_compiled_setting_is_refused_unless_another_takes_its_place(compiled, message, given):
+    model = dense()
+    model.compile(loss=CROSSENTROPY, **compiled)
+    with pytest.raises(UsageError, match=f"was compiled with {message}"):
+        tpuready.Trainer(model, CROSSENTROPY)
+    tpuready.Trainer(model, **{"loss": CROSSENTROPY} | given)
+    tpuready.Trainer(model)
 
 
 def test_connect_says_what_it_found_and_never_falls_back(capsys):

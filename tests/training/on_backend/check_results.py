@@ -50,7 +50,7 @@ def test_sgd_with_a_last_batch_of_three():
 
 
 def test_adam_with_class_weights_and_three_steps_for_each_dispatch():
-    options = {"steps_per_execution": 3, "class_weight": {0: 3.0, 1: 1.0, 2: 0.5}}
+    options = {"steps_per_execution": 3, "class_weight": {"0": 3.0, 1: 1.0, "2": 0.5}}
     apart, history, stock = against_stock_keras(dense, lambda: keras.optimizers.Adam(0.01), *data(67), **options)
     assert apart < 1e-3
     assert history["loss"] == pytest.approx(stock["loss"], abs=1e-4)
@@ -217,3 +217,23 @@ def test_half_precision_learns(policy):
     losses = trainer.fit(x, y, batch_size=16, epochs=5, verbose=0).history["loss"]
     assert losses[-1] < 0.6 * losses[0]
     assert trainer.predict(x).dtype == np.float32
+
+
+def test_an_overflow_on_any_core_skips_the_step():
+    use(2)
+    model = keras.Sequential([keras.Input((1,)), layers.Dense(1, use_bias=False, kernel_initializer="ones")])
+    model.layers[0].dtype_policy = "mixed_float16"
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.1), initial_scale=1024.0)
+    x = np.ones((8, 1), "float32")
+    x[7] = 2000
+    tpuready.Trainer(model, objective=lambda batch: model(batch.x), optimizer=optimizer).step(x)
+    assert (model.get_weights()[0].item(), float(optimizer.dynamic_scale.numpy())) == (1, 512)
+
+
+def test_optimizers_within_an_optimizer_clip_the_whole_gradient():
+    def optimizer():
+        first, rest = (keras.optimizers.SGD(1.0, clipnorm=norm) for norm in (0.1, 0.05))
+        return keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(rest, {".*kernel": first}))
+
+    use(2)
+    assert against_stock_keras(dense, optimizer, *data(67))[0] < 1e-5

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import pytest
 from keras import callbacks, layers, ops
-from training.on_backend.small import CROSSENTROPY, data, dense, distance, use
+from training.on_backend.small import CROSSENTROPY, contents, data, dense, distance, use
 
 import tpuready
 from tpuready.records.errors import UsageError
@@ -26,10 +26,6 @@ def interrupt_at(step):
             raise Interrupted
 
     return callbacks.LambdaCallback(on_train_batch_end=count)
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def test_stock_callbacks(tmp_path, capsys):
@@ -119,3 +115,111 @@ def test_a_run_of_format_1_goes_on(tmp_path):
     assert history.epoch == [0, 1]
     assert history.history["loss"][0] == Checkpoints(tmp_path / "run").latest().position.history[0]["loss"]
     assert sorted(contents(tmp_path / "run")) == ["step-000000003.npz", "step-000000004.npz"]
+
+
+class Averaging(callbacks.Callback):
+    """State of several kinds, some of it changed in place."""
+
+    def on_train_begin(self, logs=None):
+        self.total, self.losses, self.begun = np.zeros(3), {}, 0
+
+    def on_epoch_begin(self, epoch, logs=None):
+        self.begun += 1
+
+    def on_epoch_end(self, epoch, logs=None):
+        self.total += self.model.get_weights()[-1]
+        self.losses[epoch] = (logs["loss"], np.float32(epoch))
+
+
+@pytest.mark.parametrize("append", [False, True])
+def test_callbacks_go_on_after_a_stop_and_into_more_epochs(tmp_path, append):
+    use(1)
+    x, y = data(16)
+    model, optimizer = dense(), keras.optimizers.SGD(0.5, use_ema=True, ema_momentum=0.8)
+    trainer = tpuready.Trainer(model, CROSSENTROPY, optimizer)
+
+    def run(name, *more, epochs=4):
+        own, log = Averaging(), tmp_path / f"{name}.csv"
+        listed = [callbacks.SwapEMAWeights(swap_on_epoch=True), own, callbacks.CSVLogger(log, append=append), *more]
+        options = {"batch_size": 4, "checkpoints": tmp_path / name, "checkpoint_every": 3, "verbose": 0}
+        try:
+            history = trainer.fit(x, y, epochs=epochs, callbacks=listed, **options).history
+        finally:
+            listed[2].csv_file.close()  # which Keras leaves open after an exception
+        weights = [weight.tolist() for weight in model.get_weights()]
+        return weights, history, own.total.tolist(), own.losses, own.begun, log.read_text()
+
+    def fail_after_logging(epoch, logs):
+        raise Interrupted
+
+    expected = run("unbroken")
+    model, optimizer = dense(), keras.optimizers.SGD(0.5, use_ema=True, ema_momentum=0.8)
+    trainer = tpuready.Trainer(model, CROSSENTROPY, optimizer)
+    run("broken", epochs=1)
+    for stop in (interrupt_at(3), callbacks.LambdaCallback(on_epoch_end=fail_after_logging)):
+        with pytest.raises(Interrupted):
+            run("broken", stop)
+    assert run("broken") == expected
+    assert run("broken") == expected
+    assert len(expected[-1].splitlines()) == 5
+
+
+def test_a_stopped_run_says_so_and_goes_on_once_its_callback_changes(tmp_path, capsys):
+    use(1)
+    trainer = tpuready.Trainer(dense(), CROSSENTROPY, "sgd")
+
+    def epochs_after(epochs, *patience):
+        listed = [callbacks.EarlyStopping("loss", min_delta=9, patience=each) for each in patience]
+        return len(trainer.fit(*data(8), epochs=epochs, callbacks=listed, checkpoints=tmp_path, verbose=0).epoch)
+
+    assert (epochs_after(5, 1), capsys.readouterr().err) == (2, "")
+    assert epochs_after(9, 1) == 2
+    assert "nothing is left to train: EarlyStopping stopped the run" in capsys.readouterr().err
+    assert epochs_after(9, 3) == 4
+    assert epochs_after(6) == 6
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="it would only load TensorFlow a second time")
+def test_tf_data_resumes_at_its_batch_and_another_fold_does_not(tmp_path):
+    import tensorflow as tf
+
+    use(1)
+    x, y = data(48)
+
+    def run(folder, rows, *more):
+        model = dense()
+        dataset = tf.data.Dataset.from_tensor_slices((x[rows], y[rows])).shuffle(24, seed=1).batch(8)
+        options = {"epochs": 4, "checkpoints": tmp_path / folder, "checkpoint_every": 1, "verbose": 0}
+        tpuready.Trainer(model, CROSSENTROPY, "sgd").fit(dataset, callbacks=list(more), **options)
+        return model.get_weights()
+
+    with pytest.raises(Interrupted):
+        run("broken", slice(24), interrupt_at(8))
+    assert distance(run("unbroken", slice(24)), run("broken", slice(24))) == 0
+    with pytest.raises(UsageError, match="data gives other rows"):
+        run("broken", slice(24, 48))
+
+
+def test_learning_rate_callbacks_reach_every_optimizer():
+    use(1)
+    models = {name: dense() for name in "ab"}
+    optimizers = {"a": keras.optimizers.SGD(0.4), "b": keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD(0.8))}
+    trainer = tpuready.Trainer(
+        models, objective=lambda batch: {name: model(batch.x) for name, model in models.items()}, optimizer=optimizers
+    )
+
+    def rates_after(*listed, epochs=1):
+        history = trainer.fit(data(8)[0], epochs=epochs, callbacks=list(listed), verbose=0).history
+        return [float(optimizer.learning_rate.numpy()) for optimizer in optimizers.values()], history
+
+    class Halving(callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            self.model.optimizer.learning_rate.assign(self.model.optimizer.learning_rate / 2)
+
+    rates, history = rates_after(callbacks.LearningRateScheduler(lambda _, rate: rate / 2))
+    assert rates == history["learning_rate_a"] + history["learning_rate_b"] == pytest.approx([0.2, 0.4])
+    plateau = callbacks.ReduceLROnPlateau("loss", factor=0.5, patience=1, min_delta=99)
+    assert rates_after(plateau, epochs=2)[0] == pytest.approx([0.1, 0.2])
+    with pytest.raises(UsageError, match="the optimizers have different ones"):
+        rates_after(Halving())
+    assert rates_after(callbacks.LearningRateScheduler(lambda _: 0.1), Halving())[0] == pytest.approx([0.05, 0.05])

@@ -31,3 +31,7 @@ def distance(first, second):
 def crossentropy(labels, logits):
     shifted = logits - logits.max(axis=-1, keepdims=True)
     return np.log(np.exp(shifted).sum(axis=-1)) - shifted[np.arange(len(labels)), labels]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}

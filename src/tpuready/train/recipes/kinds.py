@@ -17,11 +17,11 @@ _VAE_CODE, _GAN_CODE = 32, 64
 
 
 class Recipe(NamedTuple):
-    """A trainer, the models to save by file name, and a picture."""
+    """A trainer, the models to save, and how to draw what they learned."""
 
     trainer: Trainer
-    saved: dict[str, Any]
-    picture: str
+    saved: list[Any]
+    """In the order of their names in `outputs.RESULTS`."""
     draw: Callable[[Any, Any], tuple[Any, list[str]]]
     """From some images and their labels to the picture's images in [0, 1] and their captions."""
 
@@ -47,7 +47,7 @@ def classifier(folder: ImageFolder, seed: int) -> Recipe:
         ]
 
     model = keras.Model(images, layers.Softmax()(logits), name="classifier")
-    return Recipe(trainer, {"model.keras": model}, "predictions.png", draw)
+    return Recipe(trainer, [model], draw)
 
 
 def autoencoder(folder: ImageFolder, seed: int) -> Recipe:
@@ -67,7 +67,7 @@ def autoencoder(folder: ImageFolder, seed: int) -> Recipe:
         pairs = np.stack([shown, trainer.predict(shown, batch_size=folder.batch_size)], axis=1)
         return pairs.reshape(-1, *folder.image_shape), ["original", "reconstruction"] * len(shown)
 
-    return Recipe(trainer, {"model.keras": model}, "reconstructions.png", draw)
+    return Recipe(trainer, [model], draw)
 
 
 def vae(folder: ImageFolder, seed: int) -> Recipe:
@@ -88,8 +88,7 @@ def vae(folder: ImageFolder, seed: int) -> Recipe:
         return {"loss": reconstruction + divergence, "reconstruction": reconstruction, "divergence": divergence}
 
     trainer = Trainer([encoder, decoder], objective=evidence_bound, optimizer=_adam(folder), seed=seed)
-    saved = {"model.keras": decoder, "encoder.keras": encoder}
-    return Recipe(trainer, saved, "samples.png", lambda *_: _samples(trainer, decoder, folder, seed))
+    return Recipe(trainer, [decoder, encoder], lambda *_: _samples(trainer, decoder, folder, seed))
 
 
 def gan(folder: ImageFolder, seed: int) -> Recipe:
@@ -107,8 +106,7 @@ def gan(folder: ImageFolder, seed: int) -> Recipe:
     models = {"generator": generator, "discriminator": discriminator}
     optimizers = {name: keras.optimizers.Adam(5e-4, beta_1=0.5) for name in models}
     trainer = Trainer(models, objective=game, optimizer=optimizers, seed=seed)
-    saved = {"model.keras": generator, "discriminator.keras": discriminator}
-    return Recipe(trainer, saved, "samples.png", lambda *_: _samples(trainer, generator, folder, seed))
+    return Recipe(trainer, [generator, discriminator], lambda *_: _samples(trainer, generator, folder, seed))
 
 
 RECIPES = {recipe.__name__: recipe for recipe in (classifier, autoencoder, vae, gan)}

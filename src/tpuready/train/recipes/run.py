@@ -11,14 +11,14 @@ from tpuready.report.layout import visible
 from tpuready.train.images import Augment, ImageFolder
 from tpuready.train.images.arguments import number, one_of, whole
 from tpuready.train.images.messages import warn
-from tpuready.train.recipes.outputs import RunFolder, ordered
-from tpuready.train.recipes.resuming import StoredRun, resumed, stored_run
+from tpuready.train.recipes.outputs import RESULTS, RunFolder, ordered
+from tpuready.train.recipes.resuming import resumed
 from tpuready.train.recipes.samples import sample_images
+from tpuready.train.training.checkpoints import Checkpoint
 from tpuready.train.training.files import locked
 from tpuready.train.training.hardware import BACKENDS, cluster_options, connect
-from tpuready.train.training.hosts import on_first_host
+from tpuready.train.training.hosts import keeper_of, on_host
 
-KINDS = ("classifier", "autoencoder", "vae", "gan")
 _SHOWN_REASONS = 20
 
 
@@ -36,7 +36,7 @@ class Settings:
     augment: Augment
 
     def __post_init__(self) -> None:
-        one_of("KIND", self.kind, KINDS)
+        one_of("KIND", self.kind, list(RESULTS))
         one_of("--backend", self.backend, BACKENDS)
         whole("--size", self.size, 8)
         whole("--batch-size", self.batch_size, 1)
@@ -56,27 +56,31 @@ def train(
     require: str | None = None,
     skip_damaged: bool = False,
 ) -> str | None:
-    """Train, or go on training, and write the results; return a line about them, or None on any host but the first."""
+    """Train, or go on training, and write the results; return a line about them, or None on a host that does not."""
     whole("--epochs", epochs, 1)
     whole("--checkpoint-every", checkpoint_every, 1)
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is not a folder")
     if images is not None and out.resolve().is_relative_to(images.resolve()):
         raise UsageError("--out must lie outside the image folder, or its pictures would become training data")
-    run = RunFolder(out)
+    run = RunFolder(out, asdict(settings))
     start = cache(lambda: connect(require, devices=devices, backend=settings.backend))
     with ExitStack() as stack:
 
-        def claim() -> StoredRun | None:
+        def claim() -> Checkpoint | None:
             stack.enter_context(locked(out))
-            return stored_run(run)
+            return run.stored_run()
 
         # Which of several hosts writes is known only once they have connected. A single one locks before all else.
-        stored = claim() if cluster_options(None, None, None) is None else on_first_host(start(), claim)
+        if cluster_options(None, None, None) is None:
+            keeper, stored = 0, claim()
+        else:
+            keeper = keeper_of(start(), run.checkpoints.newest_step())
+            stored = on_host(start(), keeper, claim)
         training, validation = _open(settings, images, skip_damaged)
         if stored is not None:
-            training, validation = resumed(stored, asdict(settings), training, validation)
-        return _fit(settings, run, training, validation, epochs, checkpoint_every, writes=start().host == 0)
+            training, validation = resumed(run, stored, asdict(settings), training, validation)
+        return _fit(settings, run, training, validation, epochs, checkpoint_every, writes=start().host == keeper)
 
 
 def _fit(
@@ -92,22 +96,16 @@ def _fit(
     import keras  # Only now: `connect` has chosen the backend, and wrong usage has been refused without the wait.
 
     from tpuready.train.recipes.kinds import RECIPES, SHOWN
+    from tpuready.train.recipes.recording import Recorder
 
     keras.utils.set_random_seed(settings.seed)
     recipe = RECIPES[settings.kind](training, settings.seed)
-    record = keras.callbacks.History()
-    callbacks = [record]
-    if writes:
-        writer = keras.callbacks.LambdaCallback(
-            on_train_begin=lambda *_: run.begin(asdict(settings)),
-            on_epoch_end=lambda *_: run.write_metrics(record.history),
-        )
-        callbacks.append(writer)
+    record = Recorder(run if writes else None)
     recipe.trainer.fit(
         training,
         epochs=epochs,
         validation_data=validation,
-        callbacks=callbacks,
+        callbacks=[record],
         checkpoints=run.checkpoints,
         checkpoint_every=checkpoint_every,
     )
@@ -117,13 +115,11 @@ def _fit(
         return None
     run.write_metrics(record.history)
     run.write_curves(record.history)
-    run.write_picture(recipe.picture, *picture)
-    if training.class_names:
-        run.write_classes(training.class_names)
-    for name, model in recipe.saved.items():
-        run.write_model(name, model)
+    run.write_picture(*picture)
+    run.write_classes(training.class_names)
+    run.write_models(recipe.saved)
     last = ", ".join(f"{name} {record.history[name][-1]:.4g}" for name in ordered(record.history))
-    written = f"{', '.join(recipe.saved)}, metrics.jsonl, curves.png and {recipe.picture}"
+    written = f"{', '.join(run.results.models)}, metrics.jsonl, curves.png and {run.results.picture}"
     return f"{last}\nwrote {written} to {visible(str(run.path))}"
 
 
@@ -142,6 +138,6 @@ def _open(settings: Settings, images: Path | None, skip_damaged: bool) -> tuple[
     )
     for reason in list(folder.skipped.values())[:_SHOWN_REASONS]:
         warn(reason)
-    if classifies and len(folder.class_names) < 2:
+    if classifies and len(set(() if folder.labels is None else folder.labels.tolist())) < 2:
         raise UsageError(f"a classifier needs a subfolder of images for each of at least two classes in {images}")
     return folder.split(settings.validation, seed=settings.seed) if settings.validation else (folder, None)

@@ -2,17 +2,17 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from tpuready.records.errors import UsageError
+from tpuready.train.training.callback_state import CallbackStates
 from tpuready.train.training.computation import Computation
+from tpuready.train.training.optimizers import for_callbacks, rate_variables
 
-# What EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember between epochs.
-_REMEMBERED = ("wait", "best", "best_epoch", "stopped_epoch", "cooldown_counter")
 _RISING = re.compile("Accuracy|AUC|Precision|Recall|Sensitivity|Score|IoU|Similarity|Correlation|True")
 _FALLING = re.compile("Error|Crossentropy|Hinge|Divergence|Poisson|False")
 
@@ -20,16 +20,22 @@ _FALLING = re.compile("Error|Crossentropy|Hinge|Divergence|Poisson|False")
 class Callbacks:
     """The user's callbacks and the progress bar, for one phase: "train", "test" or "predict"."""
 
-    def __init__(self, computation: Computation, listed: Sequence[Any] | None, verbose: Any, **params: Any) -> None:
-        self._listed = list(listed or ())
+    def __init__(
+        self, computation: Computation, listed: Sequence[Any] | None, verbose: Any, saved: bool = False, **params: Any
+    ) -> None:
+        """If they are to be `saved` in checkpoints, `states` watches them."""
+        self._listed = keras.tree.flatten(listed) if listed else []
         if any(isinstance(callback, keras.callbacks.BackupAndRestore) for callback in self._listed):
             raise UsageError("pass checkpoints=FOLDER to fit in place of BackupAndRestore")
         params["verbose"] = (1 if sys.stdout.isatty() else 2) if verbose == "auto" else verbose
         for callback in self._listed:
-            if getattr(callback, "mode", None) == "auto" and isinstance(getattr(callback, "monitor", None), str):
-                callback.mode = _direction(callback.monitor.removeprefix("val_"), computation)
+            _settle_direction(callback, computation)
+        rates = list(rate_variables(computation.models.optimizers).values())
+        self.states = CallbackStates(self._listed if saved else [], rates)
         self.model = _ModelView(computation)
-        self.hooks = keras.callbacks.CallbackList(self._listed, add_history=True, model=self.model, **params)
+        self.last = _LastLogs()
+        called = [*(self.states.witnessed() if saved else self._listed), self.last]
+        self.hooks = keras.callbacks.CallbackList(called, add_history=True, model=self.model, **params)
         # Apart from the others, because it can show a step late and so never makes the device wait.
         self.bar = keras.callbacks.ProgbarLogger() if params["verbose"] else keras.callbacks.Callback()
         self.bar.set_params(params)
@@ -45,33 +51,25 @@ class Callbacks:
             for hook in hooks
         )
 
-    def state(self) -> tuple[dict[str, dict[str, Any]], dict[str, list[Any]]]:
-        """Return the callbacks' counters, and the best weights of those that keep them."""
-        counters, weights = {}, {}
-        for key, callback in self._keyed().items():
-            found = {name: getattr(callback, name, None) for name in _REMEMBERED}
-            counters[key] = {name: plain(value) for name, value in found.items() if np.isscalar(value)}
-            if getattr(callback, "best_weights", None) is not None:
-                weights[f"best_weights/{key}"] = list(callback.best_weights)
-        return counters, weights
 
-    def restore(self, counters: Mapping[str, Mapping[str, Any]], arrays: Mapping[str, list[Any]]) -> None:
-        """Give the callbacks back what `state` returned."""
-        for key, callback in self._keyed().items():
-            for name, value in counters.get(key, {}).items():
-                setattr(callback, name, value)
-            if f"best_weights/{key}" in arrays:
-                callback.best_weights = arrays[f"best_weights/{key}"]
+class _LastLogs(keras.callbacks.Callback):
+    """The logs of the latest epoch, with what the callbacks added to their copy of them."""
 
-    def _keyed(self) -> dict[str, Any]:
-        """Key each callback by its class, so that adding a logger does not move the others."""
-        kinds = [type(callback).__name__ for callback in self._listed]
-        return {f"{kind}-{kinds[:at].count(kind)}": self._listed[at] for at, kind in enumerate(kinds)}
+    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self.logs = {name: plain(value) for name, value in logs.items()}
 
 
 def plain(value: Any) -> Any:
     """Return a tensor as a Python number, or as a list of them."""
     return np.asarray(value).tolist()
+
+
+def _settle_direction(callback: Any, computation: Computation) -> None:
+    if getattr(callback, "mode", None) == "auto" and isinstance(getattr(callback, "monitor", None), str):
+        callback.mode = _direction(callback.monitor.removeprefix("val_"), computation)
+    # Left to the first epoch's end, this would turn `min_delta` round again in every process that resumes.
+    if hasattr(callback, "_set_monitor_op") and callback.monitor_op is None and callback.mode != "auto":
+        callback._set_monitor_op()
 
 
 def _direction(name: str, computation: Computation) -> str:
@@ -86,7 +84,7 @@ class _ModelView:
     def __init__(self, computation: Computation) -> None:
         members = computation.models.members
         self._model = members[0] if len(members) == 1 else _Together(members)
-        self.optimizer = next(iter(computation.models.optimizers.values()))
+        self.optimizer = for_callbacks(computation.models.optimizers)
         self.stop_training = False
         self.history: Any = None
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import zipfile
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field
@@ -14,9 +15,10 @@ from tpuready.records.errors import UsageError
 from tpuready.train.images.messages import warn
 from tpuready.train.training.files import locked, replacing
 
-FORMAT = 1
+FORMAT = 2
 _KEPT = 2
 _MANIFEST = "manifest.json"
+_NAME = re.compile(r"step-[0-9]{9,}\.npz")
 
 
 @dataclass
@@ -37,16 +39,20 @@ class Checkpoint:
     """Everything that a run needs to go on."""
 
     settings: dict[str, Any]
+    """The run's identity."""
     position: Position
     arrays: dict[str, list[Any]]
     """Lists of arrays by the name of their group."""
     callbacks: dict[str, dict[str, Any]] = field(default_factory=dict)
+    format: int = FORMAT
 
 
 class Checkpoints:
     """The checkpoints of one run, in one folder."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], command: dict[str, Any] | None = None) -> None:
+        """`command` holds the settings of `tpuready train`, to be kept with the rest."""
+        self.command = command
         self.folder = Path(folder).expanduser()
         if "://" in os.fspath(folder):
             raise UsageError(f"checkpoints need a local or mounted folder, not {os.fspath(folder)}")
@@ -56,12 +62,15 @@ class Checkpoints:
         """Create the folder, and keep other runs out of it until the block ends or this process dies."""
         return locked(self.folder)
 
-    def settings(self) -> dict[str, Any] | None:
-        """Return the run's settings without reading its arrays, or None; `latest` says what is wrong with a file."""
+    def newest_step(self) -> int:
+        """Return the step of the newest file, whole or not, or -1."""
+        return max(map(_step_of, self._paths()), default=-1)
+
+    def manifest(self) -> Checkpoint | None:
+        """Return the newest checkpoint without its arrays, or None; `latest` says what is wrong with a file."""
         for path in reversed(self._paths()):
-            with suppress(Exception), zipfile.ZipFile(path) as archive:
-                manifest = json.loads(archive.read(_MANIFEST))
-                return dict(manifest["settings"]) if manifest["format"] <= FORMAT else None
+            with suppress(Exception):
+                return read(path, with_arrays=False)
         return None
 
     def latest(self) -> Checkpoint | None:
@@ -88,7 +97,7 @@ class Checkpoints:
             partial.unlink()
         path = self.folder / f"step-{checkpoint.position.step:09d}.npz"
         manifest = {
-            "format": FORMAT,
+            "format": checkpoint.format,
             "settings": checkpoint.settings,
             "position": asdict(checkpoint.position),
             "arrays": {group: len(arrays) for group, arrays in checkpoint.arrays.items()},
@@ -105,10 +114,15 @@ class Checkpoints:
         return path
 
     def _paths(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*.npz"))
+        """List the checkpoints, and no copy that the user keeps beside them."""
+        return sorted((path for path in self.folder.glob("step-*.npz") if _NAME.fullmatch(path.name)), key=_step_of)
 
 
-def read(path: Path) -> Checkpoint:
+def _step_of(path: Path) -> int:
+    return int(path.stem.removeprefix("step-"))
+
+
+def read(path: Path, *, with_arrays: bool = True) -> Checkpoint:
     """Read one checkpoint; the archive's checksums make damage raise."""
     with zipfile.ZipFile(path) as archive:
         manifest = json.loads(archive.read(_MANIFEST))
@@ -125,8 +139,21 @@ def read(path: Path) -> Checkpoint:
         arrays = {
             group: [load(f"{group}/{index}.npy") for index in range(count)]
             for group, count in manifest["arrays"].items()
+            if with_arrays
         }
-    return Checkpoint(manifest["settings"], Position(**manifest["position"]), arrays, manifest["callbacks"])
+    settings, position = manifest["settings"], Position(**manifest["position"])
+    if manifest["format"] == 1:
+        settings["images"] = _images_of_format_1(path.parent)
+    return Checkpoint(settings, position, arrays, manifest["callbacks"], manifest["format"])
+
+
+def _images_of_format_1(folder: Path) -> Any:
+    """Return the list of images that lies beside checkpoints of format 1, if there is one."""
+    try:
+        found = json.loads((folder / "images.json").read_text())
+        return {name: list(found[name]) for name in ("class_names", "filenames", "skipped")}
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
 
 
 def _storable(array: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import keras
 import numpy as np
@@ -12,12 +12,16 @@ from tpuready.records.errors import UsageError
 from tpuready.train.training.metrics import Metrics
 from tpuready.train.training.models import Models
 from tpuready.train.training.objective import Examples, Objective, Terms, read_terms
-from tpuready.train.training.real_rows import over_real_rows
-from tpuready.train.training.rows import Rows, map_arrays
+from tpuready.train.training.real_rows import LeftOut, OverRealRows, replaced
+from tpuready.train.training.rows import Rows, arrays_in, map_arrays
 from tpuready.train.training.runner import Cores
 
 # Layers are often seeded 1, 2, 3: the streams of cores and batches must lie far from those.
 _SEED_STRIDE = 1_000_003
+
+
+Task = Literal["train", "test"] | int
+"""What a step is for; a number stands for the predictions of that model."""
 
 
 class Outcome(NamedTuple):
@@ -82,6 +86,30 @@ class Computation:
             outputs = self.models.members[model](rows.x, training=False)
         return map_arrays(lambda output: ops.cast(output, "float32") if _is_half(output) else output, outputs)
 
+    def outline(self, task: Task, values: Sequence[Any], rows: Rows) -> tuple[list[Any], bool]:
+        """Return all that the user's code computes in a step, and whether padding would count besides.
+
+        This is only ever traced. It holds nothing that depends on the cores.
+        """
+        variables = self.models.variables
+        scope = keras.StatelessScope(list(zip(variables, values, strict=True)), True, initialize_variables=False)
+        left_out = LeftOut(int(rows.mask.shape[0]), scope.losses)
+        with scope, replaced(self.models.layers(), left_out):
+            if isinstance(task, int):
+                return arrays_in(self.models.members[task](rows.x, training=False)), False
+            terms = self._terms(rows, training=task == "train")
+        added = [loss for index, loss in enumerate(scope.losses) if index not in left_out.blanks]
+        of_weights = [
+            function(value)
+            for variable, value in zip(variables, values, strict=True)
+            for function in (variable.regularizer, getattr(variable, "constraint", None))
+            if function is not None and variable.trainable
+        ]
+        assigned = [scope.get_current_value(variable) for variable in variables]
+        of_metrics = self.metrics.outline(rows.y, terms.predictions)
+        results = [*terms.values.values(), *added, *of_weights, *assigned, *of_metrics]
+        return list(map(ops.convert_to_tensor, results)), left_out.sees_padding or self.metrics.are_opaque()
+
     def logs(self, totals: Sequence[Any]) -> dict[str, Any]:
         """Return the means and metrics of everything added to `totals`."""
         means = ops.divide_no_nan(totals[0][:-1], totals[0][-1])
@@ -116,7 +144,7 @@ class Computation:
         scope = keras.StatelessScope(list(zip(variables, shifted, strict=True)), True, initialize_variables=False)
         before = [scope.get_current_value(variable) for variable in variables]
         updates: dict[int, Any] = {}
-        with scope, over_real_rows(self.models.layers(), rows.mask, cores):
+        with scope, replaced(self.models.layers(), OverRealRows(rows.mask, cores)):
             yield scope, updates
         if number is None and set(scope.state_mapping) - self.models.known_ids():
             raise UsageError(

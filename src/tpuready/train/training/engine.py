@@ -14,9 +14,10 @@ from tpuready.train.training.computation import Computation
 from tpuready.train.training.hardware import Hardware
 from tpuready.train.training.hosts import share
 from tpuready.train.training.objective import Supervised
+from tpuready.train.training.padding import Padding
+from tpuready.train.training.reading import Source
 from tpuready.train.training.rows import Rows, arrays_in, map_arrays
 from tpuready.train.training.runner import Result, Runner
-from tpuready.train.training.sources import Source
 
 
 class Engine:
@@ -30,6 +31,7 @@ class Engine:
         self.steps = 0
         """The training steps taken, those of a restored checkpoint included."""
         self._trains = False
+        self.padding = Padding(computation, self.runner, hardware)
 
     def prepare(self, sample: Callable[[], Rows], training: bool) -> None:
         """Build what the objective needs, if this is the first time, and take up the variables' values."""
@@ -43,12 +45,13 @@ class Engine:
             self._trains = True
         self.runner.read_variables()
 
-    def train(self, group: Sequence[Rows], length: int, totals: Any) -> Result:
-        """Start a step for each batch of `group`, without waiting for them."""
+    def train(self, group: Sequence[Rows], length: int, totals: Any, real: int | None) -> Result:
+        """Start a step for each batch of `group`, without waiting; `padding.real_rows` gave `real` for all of them."""
         for rows in group:
             self._check_labels(rows)
         self.steps += len(group)
-        return self.runner.train(group, length, totals)
+        with self.padding.explained(real):
+            return self.runner.train(group, length, totals, real)
 
     def require_finite(self, result: Result, group: Sequence[Rows], before: int) -> None:
         """Wait for the steps that followed step `before`, and raise if one left a NaN or an infinity."""
@@ -85,7 +88,8 @@ class Engine:
             self._check_labels(rows)
             if watched:
                 hooks.on_test_batch_begin(number)
-            earlier, (totals, logs) = logs, self.runner.evaluate(rows, number, totals)
+            with self.padding.explained(real := self.padding.real_rows("test", rows)):
+                earlier, (totals, logs) = logs, self.runner.evaluate(rows, number, totals, real)
             # Waiting for the batch before keeps the device busy, yet lets no batches pile up on it.
             callbacks.bar.on_test_batch_end(number, self.logs(earlier) if earlier else {})
             if watched:
@@ -106,7 +110,9 @@ class Engine:
 
         def outputs_for(number: int, rows: Rows) -> Any:
             callbacks.hooks.on_predict_batch_begin(number)
-            outputs, mask = self.runner.predict(model, Rows(rows.x, None, None, rows.mask), number)
+            rows = Rows(rows.x, None, None, rows.mask)
+            with self.padding.explained(real := self.padding.real_rows(model, rows)):
+                outputs, mask = self.runner.predict(model, rows, number, real)
             if any(not output.shape or output.shape[0] != len(mask) for output in arrays_in(outputs)):
                 raise UsageError("predict needs outputs with one row for each example")
             outputs = map_arrays(lambda output: np.asarray(output)[np.asarray(mask)], outputs)
@@ -133,6 +139,7 @@ class Engine:
         if self._trains:
             raise UsageError("the trainable weights changed after training began; make a new Trainer and optimizer")
         self.runner = _runner(self.computation, self.hardware)  # Steps compiled so far know the old variables.
+        self.padding = Padding(self.computation, self.runner, self.hardware)
         if self.hardware.hosts > 1:  # Unless the user set a seed, each host drew initial weights of its own.
             variables = self.models.variables
             for variable, value in zip(variables, share(self.hardware, [v.numpy() for v in variables]), strict=True):

@@ -32,6 +32,10 @@ class Hardware:
     """JAX's devices, host by host."""
     strategy: Any = field(default=None, repr=False)
     """TensorFlow's distribution strategy."""
+    worker: int = field(default=0, repr=False)
+    """This machine's number in the launch, which a pod need not keep as the number of its host."""
+    wide_integers: bool = field(default=False, repr=False)
+    """Whether the backend has integers of 64 bits."""
 
     def __str__(self) -> str:
         noun = {"tpu": "TPU core", "gpu": "GPU", "cpu": "virtual CPU core"}[self.kind]
@@ -150,6 +154,7 @@ def _refuse_pod() -> None:
 
 def _connect_jax(kind: str | None, wanted: int | None, cluster: dict[str, Any] | None) -> Hardware:
     import jax
+    from jax._src import distributed
 
     if wanted is not None:
         with contextlib.suppress(RuntimeError):  # Too late once JAX runs; the count below shows whether that matters.
@@ -169,7 +174,8 @@ def _connect_jax(kind: str | None, wanted: int | None, cluster: dict[str, Any] |
     kind, count = choose_devices(kind, wanted, {platform: len(found[platform]) // hosts for platform in KINDS})
     by_host = [[device for device in found[kind] if device.process_index == index] for index in range(hosts)]
     devices = tuple(device for own in by_host for device in own[:count])
-    return Hardware(kind, "jax", len(devices), host, hosts, devices=devices)
+    worker = distributed.global_state.process_id
+    return Hardware(kind, "jax", len(devices), host, hosts, devices, None, worker, jax.config.jax_enable_x64)
 
 
 def _connect_tensorflow(kind: str | None, wanted: int | None) -> Hardware:
@@ -189,11 +195,11 @@ def _connect_tensorflow(kind: str | None, wanted: int | None) -> Hardware:
         raise UsageError(f"TensorFlow uses all {found['tpu']} cores of a TPU, not {count}")
     tf.distribute.experimental_set_strategy(None)
     if count == 1 and kind == ("gpu" if found["gpu"] else "cpu"):  # where TensorFlow computes anyway
-        return Hardware(kind, "tensorflow", 1, strategy=tf.distribute.get_strategy())
+        return Hardware(kind, "tensorflow", 1, strategy=tf.distribute.get_strategy(), wide_integers=True)
     strategy = _strategy(kind, count)
     # Entered for good, so that models and optimizers need no `with strategy.scope()`.
     tf.distribute.experimental_set_strategy(strategy)
-    return Hardware(kind, "tensorflow", strategy.num_replicas_in_sync, strategy=strategy)
+    return Hardware(kind, "tensorflow", strategy.num_replicas_in_sync, strategy=strategy, wide_integers=True)
 
 
 @cache  # A notebook cell that runs twice must not reset the TPU, or orphan the models built so far.

@@ -12,8 +12,10 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from tpuready.train.training.computation import Computation, Outcome
+from tpuready.train.training.graph import Graph
 from tpuready.train.training.hardware import Hardware
-from tpuready.train.training.rows import Rows, map_arrays, stack
+from tpuready.train.training.jax_graph import graph_of
+from tpuready.train.training.rows import Rows, map_arrays, stack, take
 from tpuready.train.training.runner import Cores, Result
 
 
@@ -32,14 +34,15 @@ class JaxRunner:
         self._last_seen: list[Any] = []
         self._unwritten = False
 
-        def train_step(state: Any, totals: Any, rows: Rows) -> Any:
-            state, totals, faults = self._step(state, totals, rows)
+        def train_step(state: Any, totals: Any, rows: Rows, real: int | None) -> Any:
+            state, totals, faults = self._step(state, totals, _only(real, rows))
             return state, Result(totals, computation.logs(totals), jnp.append(1, faults))
 
-        def train_steps(state: Any, totals: Any, group: Rows, count: Any) -> Any:
+        def train_steps(state: Any, totals: Any, group: Rows, count: Any, real: int | None) -> Any:
             def advance(carry: Any) -> Any:
                 done, state, totals, _ = carry
-                return done + 1, *self._step(state, totals, map_arrays(lambda array: array[done], group))
+                rows = map_arrays(lambda array: array[done], group)
+                return done + 1, *self._step(state, totals, _only(real, rows))
 
             healthy = jnp.zeros(len(computation.names) + len(self._models.variables), "int32")
             done, state, totals, faults = jax.lax.while_loop(
@@ -47,21 +50,26 @@ class JaxRunner:
             )
             return state, Result(totals, computation.logs(totals), jnp.append(done, faults))
 
-        def test_step(values: Any, totals: Any, rows: Rows, number: Any) -> Any:
-            totals = computation.forward(values, totals, rows, Cores(), number).totals
+        def test_step(values: Any, totals: Any, rows: Rows, number: Any, real: int | None) -> Any:
+            totals = computation.forward(values, totals, _only(real, rows), Cores(), number).totals
             return totals, computation.logs(totals)
 
-        def predict_step(model: int, values: Any, rows: Rows, number: Any) -> Any:
-            return computation.predict(model, values, rows, Cores(), number)
+        def predict_step(model: int, values: Any, rows: Rows, number: Any, real: int | None) -> Any:
+            return computation.predict(model, values, _only(real, rows), Cores(), number)
 
         jit = partial(jax.jit, out_shardings=whole)
-        self._train_step = jit(train_step, in_shardings=(whole, whole, split), donate_argnums=0)
-        self._train_steps = jit(train_steps, in_shardings=(whole, whole, stacked, whole), donate_argnums=0)
-        self._test_step = jit(test_step, in_shardings=(whole, whole, split, whole))
-        self._predict_step = jit(predict_step, in_shardings=(whole, split, whole), static_argnums=0)
+        self._train_step = jit(train_step, in_shardings=(whole, whole, split), donate_argnums=0, static_argnums=3)
+        self._train_steps = jit(
+            train_steps, in_shardings=(whole, whole, stacked, whole), donate_argnums=0, static_argnums=4
+        )
+        self._test_step = jit(test_step, in_shardings=(whole, whole, split, whole), static_argnums=4)
+        self._predict_step = jit(predict_step, in_shardings=(whole, split, whole), static_argnums=(0, 4))
 
     def trace(self, function: Callable[[Rows], None], rows: Rows) -> None:
         jax.eval_shape(function, rows)
+
+    def graph(self, function: Callable[..., list[Any]], *arguments: Any) -> Graph:
+        return graph_of(function, *arguments)
 
     def read_variables(self) -> None:
         seen = [variable.value for variable in (*self._models.variables, *self._models.slots())]
@@ -89,22 +97,25 @@ class JaxRunner:
         # Never an alias: a step gives its inputs' memory away.
         return jax.device_put([np.array(array) for array in arrays], self._whole)
 
-    def train(self, group: Sequence[Rows], length: int, totals: Any) -> Result:
+    def train(self, group: Sequence[Rows], length: int, totals: Any, real: int | None) -> Result:
         if length == 1:
-            self._values, result = self._train_step(self._values, totals, self._from_hosts(group[0], self._split))
+            rows = self._from_hosts(group[0], self._split)
+            self._values, result = self._train_step(self._values, totals, rows, real)
         else:
             stacked = self._from_hosts(stack(group, length), self._stacked)
-            self._values, result = self._train_steps(self._values, totals, stacked, np.int32(len(group)))
+            self._values, result = self._train_steps(self._values, totals, stacked, np.int32(len(group)), real)
         self._unwritten = True
         return result
 
-    def evaluate(self, rows: Rows, number: int, totals: Any) -> tuple[Any, Any]:
+    def evaluate(self, rows: Rows, number: int, totals: Any, real: int | None) -> tuple[Any, Any]:
         values = self._values[: len(self._models.variables)]
-        return self._test_step(values, totals, self._from_hosts(rows, self._split), np.int32(number))
+        return self._test_step(values, totals, self._from_hosts(rows, self._split), np.int32(number), real)
 
-    def predict(self, model: int, rows: Rows, number: int) -> tuple[Any, Any]:
+    def predict(self, model: int, rows: Rows, number: int, real: int | None) -> tuple[Any, Any]:
         values = self._values[: len(self._models.variables)]
-        outputs = self._predict_step(model, values, self._from_hosts(rows, self._split), np.int32(number))
+        outputs = self._predict_step(model, values, self._from_hosts(rows, self._split), np.int32(number), real)
+        if real is not None:
+            return outputs, np.ones(real, bool)
         return outputs, multihost_utils.process_allgather(rows.mask, tiled=True) if self._several_hosts else rows.mask
 
     def _from_hosts(self, nest: Any, sharding: Any) -> Any:
@@ -138,3 +149,7 @@ class JaxRunner:
         optimizer = self._models.optimizers[name]
         with keras.StatelessScope(list(zip(optimizer.variables, slots, strict=True))):
             return optimizer.scale_loss(outcome.losses[name]), outcome
+
+
+def _only(real: int | None, rows: Rows) -> Rows:
+    return rows if real is None else take(rows, jnp.flatnonzero(rows.mask, size=real))

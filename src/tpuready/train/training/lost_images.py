@@ -5,75 +5,117 @@ that it began with, and the rows of lost images become filling.
 """
 
 import itertools
-import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tpuready.records.units import counted
+from tpuready.report.layout import visible
 from tpuready.train.images import ImageFolder
+from tpuready.train.images.decode import MAX_PIXELS, Decoder
+from tpuready.train.images.depth import Scale
 from tpuready.train.images.folder import Inventory
 from tpuready.train.images.index import images_with_system_folders
-from tpuready.train.images.messages import FolderError, some, warn
-from tpuready.train.training.checkpoints import Checkpoints
-from tpuready.train.training.files import replacing
+from tpuready.train.images.messages import FolderError, ImageError, some, warn
+from tpuready.train.training.checkpoints import Checkpoint, Checkpoints
 
-_FILE = "images.json"
 _MOST_GUESSES = 256  # each takes a pass over the file names
 
 
 class StoredImages(NamedTuple):
-    """What a run's checkpoints say of its images."""
+    """What a checkpoint says of one ImageFolder."""
 
-    folder: Path
-    fingerprint: str | None
+    fingerprint: str
     inventory: Inventory | None
 
 
-def record(checkpoints: Checkpoints, inventory: Inventory) -> None:
-    """Keep the list of images beside the checkpoints."""
-    if _recorded(checkpoints) != inventory:
-        with replacing(checkpoints.folder / _FILE) as partial:
-            partial.write_text(json.dumps(inventory._asdict()) + "\n")
+def stored_images(checkpoint: Checkpoint, name: str = "data") -> StoredImages | None:
+    """Return what a checkpoint holds of its `data` or its `validation_data`, if that was an ImageFolder."""
+    stored = checkpoint.settings.get(name)
+    if isinstance(stored, str):
+        listed = checkpoint.settings["images"]
+        return StoredImages(stored, listed and Inventory(**listed))
+    if stored is None or "inventory" not in stored:
+        return None
+    return StoredImages(stored["fingerprint"], Inventory(**stored["inventory"]))
 
 
-def stored_images(checkpoints: Checkpoints) -> StoredImages | None:
-    """Return what the run has stored, or None if it has no checkpoint."""
-    settings = checkpoints.settings()
-    return None if settings is None else StoredImages(checkpoints.folder, settings.get("data"), _recorded(checkpoints))
+def as_begun(training: Any, validation: Any, checkpoint: Checkpoint | None, place: Path) -> tuple[Any, Any]:
+    """Return the training and validation data with the files that the run in `place` began with, or refuse.
 
-
-def as_begun(training: ImageFolder, validation: Any, stored: StoredImages | None) -> tuple[ImageFolder, Any]:
-    """Return the training and validation data with the files that the run began with.
-
-    Data with other settings is returned as it is, for the comparison of settings to refuse.
+    Data of another kind or with other settings is returned as it is, for the comparison of identities to refuse.
     """
+    if checkpoint is None:
+        return training, validation
+    is_part = all(isinstance(part, ImageFolder) for part in (training, validation))
+    is_part = is_part and validation.inventory() == training.inventory()
+    if isinstance(training, ImageFolder) and (earlier := _earlier(training, stored_images(checkpoint), place)):
+        training = training.restored(earlier, allows_empty=False)
+        validation = validation.restored(earlier) if is_part else validation
+    stored = stored_images(checkpoint, "validation_data")
+    if isinstance(validation, ImageFolder) and not is_part and stored is not None and stored.inventory is not None:
+        validation = validation.restored(_checked(validation, stored.inventory, place))
+    return training, validation
+
+
+def release_unreadable(checkpoints: Checkpoints, error: ImageError) -> None:
+    """Forget the contents of the image that `error` names, so that the user may put another in its place."""
+    checkpoint = checkpoints.latest()
+    if checkpoint is None or checkpoint.format == 1:
+        return
+    for stored in filter(None, (stored_images(checkpoint, name) for name in ("data", "validation_data"))):
+        digests = stored.inventory.digests if stored.inventory else {}
+        digests |= {name: "" for name in digests if visible(name) in str(error)}
+    checkpoints.save(checkpoint)
+
+
+def _earlier(folder: ImageFolder, stored: StoredImages | None, place: Path) -> Inventory | None:
+    """Return the inventory to restore, or None if the folder is as it was or has other settings."""
     if stored is None:
-        return training, validation
-    current = training.inventory()
-    unchanged = training.fingerprint() == stored.fingerprint
-    if unchanged and stored.inventory in (None, current):
-        return training, validation
+        return None
+    if folder.fingerprint() == stored.fingerprint and stored.inventory in (None, folder.inventory()):
+        return None
     candidates: Iterable[Inventory]
     if stored.inventory is None:
-        candidates = itertools.islice(_guesses(training), _MOST_GUESSES)
-    elif change := _other_data(stored.inventory, current):
-        if unchanged:
-            return training, validation
-        raise FolderError(
-            f"{stored.folder} holds a run on other data ({change}); undo that change, or use another folder"
-        )
+        candidates = (guess for guess in itertools.islice(_guesses(folder), _MOST_GUESSES) if guess.filenames)
     else:
+        _require_same_images(folder, stored.inventory, place)
         candidates = [stored.inventory]
-    for earlier in candidates:
-        restored = training.restored(earlier, allows_empty=False)
-        if restored.fingerprint() == stored.fingerprint:
-            if lost := sorted(set(earlier.filenames).difference(current.filenames)):
-                warn(f"the run goes on without {counted(len(lost), 'image')} that it began with ({some(lost)})", 3)
-            is_part = isinstance(validation, ImageFolder) and validation.inventory() == current
-            return restored, validation.restored(earlier) if is_part else validation
-    return training, validation
+    fitting = (earlier for earlier in candidates if folder.restored(earlier).fingerprint() == stored.fingerprint)
+    return next((_without_lost(folder, earlier) for earlier in fitting), None)
+
+
+def _checked(folder: ImageFolder, earlier: Inventory, place: Path) -> Inventory:
+    _require_same_images(folder, earlier, place)
+    return _without_lost(folder, earlier)
+
+
+def _without_lost(folder: ImageFolder, earlier: Inventory) -> Inventory:
+    """Warn of the images that are lost, and forget their contents."""
+    if lost := sorted(set(earlier.filenames).difference(folder.inventory().filenames)):
+        warn(f"the run goes on without {counted(len(lost), 'image')} that it began with ({some(lost)})", 3)
+    return earlier._replace(digests=earlier.digests | dict.fromkeys(lost, "")) if earlier.digests else earlier
+
+
+def _require_same_images(folder: ImageFolder, earlier: Inventory, place: Path) -> None:
+    current = folder.inventory()
+    if change := _other_data(earlier, current) or _other_pictures(earlier.digests, current.digests, folder.path):
+        raise FolderError(f"{place} holds a run on other data ({change}); undo that change, or use another folder")
+
+
+def _other_pictures(earlier: Mapping[str, str], current: Mapping[str, str], root: Path) -> str | None:
+    """Name the files that hold another picture. One that has been damaged says so itself when it is read."""
+
+    def is_readable(name: str) -> bool:
+        try:
+            Decoder((1, 1), scale=Scale([str(root / name)], MAX_PIXELS, None)).load(str(root / name))
+        except ImageError:
+            return False
+        return True
+
+    changed = [name for name, digest in current.items() if digest and earlier.get(name) not in (None, "", digest)]
+    return f"{counted(len(changed), 'image')} changed: {some(changed)}" if any(map(is_readable, changed)) else None
 
 
 def _other_data(earlier: Inventory, current: Inventory) -> str | None:
@@ -83,9 +125,12 @@ def _other_data(earlier: Inventory, current: Inventory) -> str | None:
         return f"{counted(len(added), 'image')} added: {some(added)}"
     present = {*current.filenames, *current.skipped}
     deleted = [name for name in earlier.filenames if name not in present]
-    sizes = Counter(name.partition("/")[0] for name in earlier.filenames)
+    by_folder = (name.partition("/")[0] for name in earlier.filenames)
+    sizes = Counter([earlier.class_names[label] for label in earlier.labels] or by_folder)
     if gone := [name for name in earlier.class_names if name not in current.class_names and sizes[name] > 1]:
         return f"the class {some(gone)} is gone"
+    if [name for name in earlier.class_names if name in current.class_names] != current.class_names:
+        return f"its classes were {some(earlier.class_names) or 'none'}, now {some(current.class_names)}"
     if len(deleted) > max(1, len(earlier.filenames) // 4):
         return f"{len(deleted):,} of {len(earlier.filenames):,} images are gone: {some(deleted)}"
     return None
@@ -118,10 +163,3 @@ def _in_order(names: set[str], classes: list[str]) -> Inventory:
     for name in sorted(names):
         by_class.get(name.partition("/")[0], []).append(name)
     return Inventory(classes, list(itertools.chain(*by_class.values())), [])
-
-
-def _recorded(checkpoints: Checkpoints) -> Inventory | None:
-    try:
-        return Inventory(**json.loads((checkpoints.folder / _FILE).read_text()))
-    except (OSError, ValueError, TypeError):
-        return None

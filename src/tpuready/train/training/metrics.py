@@ -1,13 +1,16 @@
 """Keras metrics as plain tensors that go in and out of a step, and in which filled rows have no weight."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import keras
 from keras import ops
 
 from tpuready.records.errors import UsageError
+from tpuready.train.training.models import is_stock
 from tpuready.train.training.objective import function_name, same_rank
+from tpuready.train.training.rows import arrays_in
 from tpuready.train.training.runner import Cores
 
 
@@ -52,6 +55,21 @@ class Metrics:
             results |= result if isinstance(result, Mapping) else {metric.name: result}
         return results
 
+    def outline(self, y: Any, predictions: Any) -> list[Any]:
+        """Return the values of the metrics that were given as the user's own functions."""
+        functions = (each for each in self._identifiers if callable(each) and not isinstance(each, keras.Metric | type))
+        return [function(*same_rank(y, predictions)) for function in functions if not is_stock(function)]
+
+    def given(self) -> list[Any]:
+        """Return the metrics as they were given."""
+        return list(self._identifiers)
+
+    def are_opaque(self) -> bool:
+        """Say whether a metric is an object with code of the user's, which need not heed the weights of its rows."""
+        pairs = zip(self._identifiers, self.objects, strict=True)
+        wrapper = keras.metrics.MeanMetricWrapper
+        return any(not is_stock(metric) or type(given) is wrapper for given, metric in pairs)
+
     def _split(self, state: Sequence[Any]) -> Iterator[tuple[Any, list[Any]]]:
         values = iter(state)
         return ((metric, [next(values) for _ in metric.variables]) for metric in self.objects)
@@ -66,11 +84,18 @@ def _resolve(identifier: Any, y: Any, predictions: Any) -> Any:
         return keras.metrics.CategoricalAccuracy(name=identifier)
     metric = keras.metrics.get(identifier)
     if not isinstance(metric, keras.metrics.Metric):
-        function = metric
-        metric = keras.metrics.MeanMetricWrapper(lambda *pair: function(*same_rank(*pair)), function_name(function))
+        metric = keras.metrics.MeanMetricWrapper(partial(_for_each_row, metric), function_name(metric))
     if isinstance(identifier, str):
         metric.name = identifier
     return metric
+
+
+def _for_each_row(function: Any, y: Any, predictions: Any) -> Any:
+    """Call a metric's function; one value for the whole batch counts for each of its rows."""
+    values = function(*same_rank(y, predictions))
+    return (
+        values if len(getattr(values, "shape", ())) else ops.broadcast_to(values, arrays_in(predictions)[0].shape[:1])
+    )
 
 
 def _weights(metric: Any, y: Any, predictions: Any, mask: Any) -> Any:

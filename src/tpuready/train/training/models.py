@@ -62,9 +62,13 @@ class Models:
             if not optimizer.built:
                 optimizer.build(self.trained_by(name))
 
+    def trainable_members(self) -> list[Any]:
+        """Return the models that an optimizer is in charge of, and that are not frozen."""
+        return [member for owned in self._owned.values() for member in owned if member.trainable]
+
     def layers(self) -> list[Any]:
-        """Return the layers of all models, with those of inner models in their place."""
-        return [layer for member in self.members for layer in _layers(member)]
+        """Return the models and every layer within them."""
+        return _unique(layer for member in self.members for layer in member._flatten_layers())
 
     def trained_by(self, name: str) -> list[Any]:
         """Return the variables that optimizer `name` trains."""
@@ -89,6 +93,11 @@ class Models:
         raise UsageError("say which of the trainer's models should predict, with model=")
 
 
+def is_stock(thing: Any) -> bool:
+    """Say whether an object's class, or a function, is Keras's own."""
+    return str(getattr(thing, "__module__", "")).startswith("keras.")
+
+
 def _optimizer(identifier: Any, models: list[Any]) -> Any:
     optimizer = keras.optimizers.get(identifier)
     if optimizer is None:
@@ -97,10 +106,6 @@ def _optimizer(identifier: Any, models: list[Any]) -> Any:
     if half and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
         return keras.optimizers.LossScaleOptimizer(optimizer)  # As `compile` does: small gradients would vanish.
     return optimizer
-
-
-def _layers(layer: Any) -> list[Any]:
-    return [inner for part in layer.layers for inner in _layers(part)] if isinstance(layer, keras.Model) else [layer]
 
 
 def _unique(items: Iterable[Any]) -> list[Any]:

@@ -63,6 +63,7 @@ class Supervised:
     def __init__(self, model: Any, loss: Any) -> None:
         if isinstance(loss, list | tuple | Mapping):
             raise UsageError("loss takes one loss; for several outputs, write an objective that adds them up")
+        self.loss = loss
         self._model = model
         self._loss = _unreduced(loss)
         sparse = isinstance(self._loss, keras.losses.SparseCategoricalCrossentropy)

@@ -1,26 +1,38 @@
 """The stock layers that look across a batch, made to look at the real rows of all cores.
 
 Keras's BatchNormalization can leave rows out or sum across cores, but not both, and only for a mask that reaches the
-layer. So its `call`, and activity regularizers, are replaced while a step is traced. The model is left as it was.
+layer. So its moments, and activity regularizers, are replaced while a step is traced. The model is left as it was.
 """
 
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 from keras import ops
 
-from tpuready.records.errors import UsageError
 from tpuready.train.training.runner import Cores
 
 _LAYER = keras.layers.BatchNormalization
-_stock_call = _LAYER.call
+_stock_moments = _LAYER._moments
 _SUMS_OF_ELEMENTS = keras.regularizers.L1 | keras.regularizers.L2 | keras.regularizers.L1L2
-_batch: ContextVar[tuple[Any, Cores] | None] = ContextVar("batch", default=None)
+
+
+class Statistics(Protocol):
+    """What stands in for the parts of stock layers that look across a batch."""
+
+    def moments(self, inputs: Any, mask: Any) -> tuple[Any, Any]:
+        """Return the mean and variance (channels,) of `inputs` (batch, ..., channels) under a Keras mask."""
+
+    def activity(self, regularizer: Any, outputs: Any) -> Any:
+        """Return a penalty that Keras will divide by the number of all rows."""
+
+
+_current: ContextVar[Statistics | None] = ContextVar("statistics", default=None)
 # MirroredStrategy traces each replica in a thread of its own, and they enter and leave in turns.
 _lock = threading.Lock()
 _tracing = 0
@@ -28,13 +40,13 @@ _undo = ExitStack()
 
 
 @contextmanager
-def over_real_rows(layers: Iterable[Any], mask: Any, cores: Cores) -> Iterator[None]:
-    """Make batch statistics, and the activity penalties of `layers`, count the rows that `mask` (batch,) marks."""
+def replaced(layers: Iterable[Any], statistics: Statistics) -> Iterator[None]:
+    """Take batch statistics, and the activity penalties of `layers`, from `statistics`."""
     global _tracing
-    token = _batch.set((mask, cores))
+    token = _current.set(statistics)
     with _lock:
         if not _tracing:
-            _replace(_LAYER, "call", _call)
+            _replace(_LAYER, "_moments", _moments)
             for layer in layers:
                 if isinstance(regularizer := layer.activity_regularizer, _SUMS_OF_ELEMENTS):
                     _replace(layer, "activity_regularizer", partial(_activity, regularizer))
@@ -42,11 +54,67 @@ def over_real_rows(layers: Iterable[Any], mask: Any, cores: Cores) -> Iterator[N
     try:
         yield
     finally:
-        _batch.reset(token)
+        _current.reset(token)
         with _lock:
             _tracing -= 1
             if not _tracing:
                 _undo.close()
+
+
+@dataclass
+class OverRealRows:
+    """Statistics of the rows that `real` (batch,) marks, on all cores."""
+
+    real: Any
+    cores: Cores
+
+    def moments(self, inputs: Any, mask: Any) -> tuple[Any, Any]:
+        rows, channels = ops.shape(inputs)[0], inputs.shape[-1]
+        # After a concatenation or a reshape of the batch axis the rows are unknown, and the step is given no padding.
+        known = inputs.shape[0] == self.real.shape[0]
+        weight = ops.cast(self.real, inputs.dtype)[:, None] if known else ops.ones((rows, 1), inputs.dtype)
+        inputs = ops.reshape(inputs, (rows, -1, channels))
+        share = weight
+        if mask is not None:
+            kept = ops.reshape(ops.cast(mask, "bool"), (rows, -1, 1))
+            inputs = ops.where(kept, inputs, 0.0)
+            share = weight * ops.mean(ops.cast(kept, inputs.dtype), axis=1)
+        # Averaging each row first leaves the row mask next to nothing to multiply.
+        sums = [ops.sum(ops.mean(power, axis=1) * weight, axis=0) for power in (inputs, ops.square(inputs))]
+        total = self.cores.sum(ops.concatenate([*sums, ops.sum(share, axis=0)]))
+        mean, square = (ops.divide_no_nan(total[start : start + channels], total[-1]) for start in (0, channels))
+        return mean, ops.maximum(square - ops.square(mean), 0.0)
+
+    def activity(self, regularizer: Any, outputs: Any) -> Any:
+        real, cores = self.real, self.cores
+        if tuple(outputs.shape[:1]) != tuple(real.shape):
+            return regularizer(outputs)
+        penalty = regularizer(outputs * ops.reshape(ops.cast(real, outputs.dtype), (-1,) + (1,) * (outputs.ndim - 1)))
+        scale = real.shape[0] * cores.count / cores.sum(ops.sum(ops.cast(real, "float32")))
+        return penalty * ops.cast(scale, penalty.dtype)
+
+
+@dataclass
+class LeftOut:
+    """No statistics wherever `OverRealRows` gives right ones, so that a trace shows what else mixes its `size` rows."""
+
+    size: int
+    losses: list[Any]
+    """The list to which Keras adds the penalties."""
+    blanks: set[int] = field(default_factory=set)
+    """The places in `losses` of the penalties that were left out."""
+    sees_padding: bool = False
+
+    def moments(self, inputs: Any, mask: Any) -> tuple[Any, Any]:
+        self.sees_padding |= inputs.shape[0] != self.size
+        ones = ops.ones(inputs.shape[-1:], inputs.dtype)
+        return ones, ones
+
+    def activity(self, regularizer: Any, outputs: Any) -> Any:
+        if tuple(outputs.shape[:1]) != (self.size,):
+            return regularizer(outputs)
+        self.blanks.add(len(self.losses))
+        return ops.zeros((), outputs.dtype)
 
 
 def _replace(owner: Any, name: str, value: Any) -> None:
@@ -55,51 +123,11 @@ def _replace(owner: Any, name: str, value: Any) -> None:
 
 
 def _activity(regularizer: Any, outputs: Any) -> Any:
-    """Return the penalty of the real rows, scaled for Keras's division by the number of all rows."""
-    batch = _batch.get()
-    if batch is None or tuple(outputs.shape[:1]) != tuple(batch[0].shape):
-        return regularizer(outputs)
-    real, cores = batch
-    penalty = regularizer(outputs * ops.reshape(ops.cast(real, outputs.dtype), (-1,) + (1,) * (outputs.ndim - 1)))
-    return penalty * ops.cast(
-        real.shape[0] * cores.count / cores.sum(ops.sum(ops.cast(real, "float32"))), penalty.dtype
-    )
+    statistics = _current.get()
+    return regularizer(outputs) if statistics is None else statistics.activity(regularizer, outputs)
 
 
-def _call(self: Any, inputs: Any, training: bool | None = None, mask: Any = None) -> Any:
-    batch = _batch.get()
-    if batch is None or not (training and self.trainable):
-        return _stock_call(self, inputs, training=training, mask=mask)
-    real, cores = batch
-    if getattr(self, "renorm", False):
-        if cores.count > 1 and not self.synchronized:
-            raise UsageError(f"layer {self.name} has renorm=True, so it needs synchronized=True on TensorFlow")
-        return _stock_call(self, inputs, training=training, mask=mask)
-
-    inputs = ops.cast(inputs, keras.backend.result_type(inputs.dtype, "float32"))
-    mean, variance = _moments(ops.moveaxis(inputs, self.axis, -1), real, mask, cores)
-    for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
-        moving.assign(ops.cast(moving, value.dtype) * self.momentum + value * (1 - self.momentum))
-    offset = ops.cast(self.beta, inputs.dtype) if self.center else None
-    scale = ops.cast(self.gamma, inputs.dtype) if self.scale else None
-    outputs = ops.batch_normalization(inputs, mean, variance, self.axis, offset, scale, self.epsilon)
-    return ops.cast(outputs, self.compute_dtype)
-
-
-def _moments(inputs: Any, real: Any, mask: Any, cores: Cores) -> tuple[Any, Any]:
-    """Return the mean and variance (channels,) of `inputs` (batch, ..., channels) under a row and a Keras mask."""
-    rows, channels = ops.shape(inputs)[0], inputs.shape[-1]
-    # After a concatenation or a reshape of the batch axis nobody knows which rows are the repeats, so all count.
-    known = inputs.shape[0] == real.shape[0]
-    weight = ops.cast(real, inputs.dtype)[:, None] if known else ops.ones((rows, 1), inputs.dtype)
-    inputs = ops.reshape(inputs, (rows, -1, channels))
-    share = weight
-    if mask is not None:
-        kept = ops.reshape(ops.cast(mask, "bool"), (rows, -1, 1))
-        inputs = ops.where(kept, inputs, 0.0)
-        share = weight * ops.mean(ops.cast(kept, inputs.dtype), axis=1)
-    # Averaging each row first leaves the row mask next to nothing to multiply.
-    sums = [ops.sum(ops.mean(power, axis=1) * weight, axis=0) for power in (inputs, ops.square(inputs))]
-    total = cores.sum(ops.concatenate([*sums, ops.sum(share, axis=0)]))
-    mean, square = (ops.divide_no_nan(total[start : start + channels], total[-1]) for start in (0, channels))
-    return mean, ops.maximum(square - ops.square(mean), 0.0)
+def _moments(layer: Any, inputs: Any, mask: Any) -> tuple[Any, Any]:
+    if (statistics := _current.get()) is None:
+        return _stock_moments(layer, inputs, mask)
+    return statistics.moments(ops.moveaxis(inputs, layer.axis, -1), mask)

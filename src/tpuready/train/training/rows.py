@@ -1,6 +1,8 @@
 """A batch of one fixed shape: real rows, then repeats of them, and a mask that tells them apart."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -78,7 +80,33 @@ def fill(rows: Rows, size: int, host: int = 0, hosts: int = 1) -> Rows:
         positions = np.arange(size).reshape(hosts, -1)[host]
         rows = take(rows, positions % count)
         rows = rows._replace(mask=rows.mask & (positions < count))
-    return map_arrays(_narrowed, rows)
+    return rows
+
+
+def narrowed(rows: Rows, wide_integers: bool) -> Rows:
+    """Narrow floats to 32 bits, and integers too unless they are inputs of a backend with `wide_integers`.
+
+    No integer changes its value.
+    """
+
+    def narrow(name: str, array: Any) -> Any:
+        if array.dtype.itemsize < 8 or array.dtype.kind not in "fiu":
+            return array
+        if wide_integers and name == "x" and array.dtype.kind != "f":
+            return array
+        small = array.astype(f"{array.dtype.kind}4")
+        if array.dtype.kind == "f" or (small == array).all():
+            return small
+        if wide_integers:
+            return array
+        raise UsageError(
+            f"{name} holds {array[small != array][0]}, which does not fit JAX's integers of 32 bits; renumber the "
+            "values, convert them to floats, or set JAX_ENABLE_X64=1"
+        )
+
+    parts = zip(("x", "y", "sample_weight"), rows, strict=False)
+    x, y, weight = (map_arrays(partial(narrow, name), nest) for name, nest in parts)
+    return Rows(x, y, weight, rows.mask)
 
 
 def take(rows: Rows, indices: Any) -> Rows:
@@ -96,11 +124,29 @@ def round_up(size: int, multiple: int) -> int:
     return -(-size // multiple) * multiple
 
 
+def class_weights(given: Any) -> dict[int, float]:
+    """Read `class_weight`, whose keys may have become strings on their way through JSON."""
+    if not hasattr(given, "items"):
+        raise UsageError(f"class_weight must be a dict from class numbers to weights, not {type(given).__name__}")
+    weights = {}
+    for key, weight in given.items():
+        try:
+            number, value = float(key), float(weight)
+        except (TypeError, ValueError):
+            number = value = math.nan
+        if not number.is_integer() or not math.isfinite(value):
+            raise UsageError(f"class_weight must map class numbers to weights, but it maps {key!r} to {weight!r}")
+        if int(number) in weights:
+            raise UsageError(f"class_weight names the class {int(number)} twice")
+        weights[int(number)] = value
+    return weights
+
+
 def with_class_weights(rows: Rows, class_weight: Mapping[int, float]) -> Rows:
     """Weigh each row by its class, given as a number or one-hot; a class that is not listed weighs 1."""
     if not isinstance(rows.y, np.ndarray) or rows.y.ndim > 2 or rows.weight is not None:
         raise UsageError("class_weight needs one label for each row, and no sample weights")
-    labels = rows.y.argmax(axis=1) if rows.y.ndim == 2 and rows.y.shape[1] > 1 else rows.y.reshape(-1)
+    labels = rows.y.argmax(axis=1) if rows.y.ndim == 2 and rows.y.shape[1] > 1 else np.rint(rows.y.reshape(-1))
     return rows._replace(weight=np.array([class_weight.get(int(label), 1.0) for label in labels], np.float32))
 
 
@@ -119,10 +165,3 @@ def _as_arrays(name: str, nest: Any) -> Any:
 def _is_plain_list(nest: Any) -> bool:
     """Tell a list of numbers, or of such lists, from a list of a model's inputs."""
     return isinstance(nest, list) and bool(nest) and (np.isscalar(nest[0]) or _is_plain_list(nest[0]))
-
-
-def _narrowed(array: Any) -> Any:
-    """Narrow to 32 bits, as Keras and JAX would, so that both backends see one dtype."""
-    if array.dtype == np.float64:
-        return array.astype(np.float32)
-    return array.astype(np.int32) if array.dtype == np.int64 else array

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
+from tpuready.train.training.graph import Graph
 from tpuready.train.training.rows import Rows
 
 
@@ -27,10 +28,17 @@ class Result(NamedTuple):
 
 
 class Runner(Protocol):
-    """Compiles a computation for the cores of one backend, and runs it. `rows` are this host's rows."""
+    """Compiles a computation for the cores of one backend, and runs it.
+
+    `rows` are this host's rows. Given `real`, the number of real rows on all hosts, a step computes on exactly those
+    rows together, and is compiled for that number.
+    """
 
     def trace(self, function: Callable[[Rows], None], rows: Rows) -> None:
         """Call `function` on abstract tensors of the shapes of `rows`, computing nothing."""
+
+    def graph(self, function: Callable[..., list[Any]], *arguments: Any) -> Graph:
+        """Trace `function`, whose first argument is a list of weights, on nests of things with a shape and a dtype."""
 
     def read_variables(self) -> None:
         """Take up whatever was assigned to the Keras variables."""
@@ -41,11 +49,11 @@ class Runner(Protocol):
     def place(self, arrays: Sequence[Any]) -> list[Any]:
         """Copy arrays to every core."""
 
-    def train(self, group: Sequence[Rows], length: int, totals: Any) -> Result:
+    def train(self, group: Sequence[Rows], length: int, totals: Any, real: int | None) -> Result:
         """Take one step for each batch of `group`, at most `length`, stopping after one that is not finite."""
 
-    def evaluate(self, rows: Rows, number: int, totals: Any) -> tuple[Any, Any]:
+    def evaluate(self, rows: Rows, number: int, totals: Any, real: int | None) -> tuple[Any, Any]:
         """Add batch `number` to `totals`, and return them with the logs."""
 
-    def predict(self, model: int, rows: Rows, number: int) -> tuple[Any, Any]:
+    def predict(self, model: int, rows: Rows, number: int, real: int | None) -> tuple[Any, Any]:
         """Return a model's outputs for batch `number` and their mask, for the rows of all hosts."""

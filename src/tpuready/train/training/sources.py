@@ -1,74 +1,23 @@
 """Arrays, an ImageFolder, a PyDataset, tf.data or any iterable, as batches of one shape for this host."""
 
 import hashlib
-import itertools
-from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tpuready.records.errors import UsageError
 from tpuready.train.images import ImageFolder
 from tpuready.train.images.arguments import whole
-from tpuready.train.training.hardware import Hardware
+from tpuready.train.training.checksums import MOST_BYTES, checksum
+from tpuready.train.training.differences import Comparison
+from tpuready.train.training.reading import Reading, Source
 from tpuready.train.training.rows import Rows, arrays_in, as_rows, fill, round_up, take, unpack
+from tpuready.train.training.streams import Stream
 
 DEFAULT_BATCH_SIZE = 32
-_HASHED_BYTES = 2**26  # of each array; more would delay every start, and may mean reading a whole memory map
-
-
-@dataclass(frozen=True)
-class Reading:
-    """How to read data. With `shuffle`, an ImageFolder and tf.data still keep to their own setting."""
-
-    hardware: Hardware
-    batch_size: int | None = None
-    shuffle: bool = False
-    seed: int = 0
-
-
-class Source(ABC):
-    """Batches whose rows divide among the cores."""
-
-    batch_size: int
-    """The real rows of a full batch, on all hosts together."""
-    length: int | None
-    """The batches in one pass over the data, if known."""
-    resumable = True
-    """Whether a pass can start again from any batch."""
-    endless = False
-
-    def __init__(self, reading: Reading) -> None:
-        self._reading = reading
-
-    @abstractmethod
-    def batches(self, number: int = 0, start: int = 0) -> Iterator[Rows]:
-        """Yield pass `number` over the data, from batch `start`."""
-
-    @abstractmethod
-    def sample(self) -> Rows:
-        """Return a batch with the shapes of all batches, using none up."""
-
-    @abstractmethod
-    def fingerprint(self) -> str:
-        """Return a digest that differs for other data."""
-
-    def epoch(self, number: int, start: int = 0, steps: int | None = None) -> Iterator[Rows]:
-        """Yield an epoch from batch `start`: one pass, or the next `steps` batches of one pass after another."""
-        if steps is None:
-            return self.batches(number, start)
-        assert self.length is not None
-        first, offset = divmod(number * steps + start, self.length)
-        passes = (self.batches(later, offset if later == first else 0) for later in itertools.count(first))
-        return itertools.islice(itertools.chain.from_iterable(passes), steps - start)
-
-    def _filled(self, rows: Rows) -> Rows:
-        hardware = self._reading.hardware
-        return fill(rows, round_up(self.batch_size, hardware.cores), hardware.host, hardware.hosts)
+T = TypeVar("T")
 
 
 def is_arrays(x: Any) -> bool:
@@ -86,7 +35,7 @@ def open_source(x: Any, y: Any, weight: Any, reading: Reading) -> Source:
         raise UsageError(f"the data must be arrays, an ImageFolder, a PyDataset or tf.data, not {type(x).__name__}")
     if y is not None or weight is not None:
         raise UsageError(f"a {type(x).__name__} brings its own targets and weights; pass no y or sample_weight")
-    return _Folder(x, reading) if isinstance(x, ImageFolder) else _Stream(x, reading)
+    return _Folder(x, reading) if isinstance(x, ImageFolder) else Stream(x, reading)
 
 
 def as_read(folder: ImageFolder, reading: Reading) -> ImageFolder:
@@ -98,6 +47,7 @@ def as_read(folder: ImageFolder, reading: Reading) -> ImageFolder:
 
 
 class _Arrays(Source):
+    kind = "arrays"
     length: int
 
     def __init__(self, rows: Rows, reading: Reading) -> None:
@@ -119,15 +69,30 @@ class _Arrays(Source):
     def sample(self) -> Rows:
         return self._filled(take(self._rows, slice(1)))
 
-    def fingerprint(self) -> str:
+    def begin_identity(self) -> None:
+        parts = dict(zip(("x", "y", "sample_weight"), map(arrays_in, self._rows), strict=False))
+        self._checksums = _beside(lambda: {name: ", ".join(map(checksum, arrays)) for name, arrays in parts.items()})
+
+    def identity(self) -> dict[str, Any]:
+        return {"kind": self.kind, **self._checksums.result()}
+
+    def compare(self, saved: Mapping[str, Any], name: str, comparison: Comparison) -> None:
+        changed = [part for part, found in self.identity().items() if saved[part] != found]
+        comparison.differences += [f"the {part} of its {name} differs" for part in changed]
+        if any(array.nbytes > MOST_BYTES for array in arrays_in(self._rows)):
+            comparison.uncompared.append(f"{name} between the rows that were sampled from it")
+
+    def fingerprint_of_format_1(self) -> str:
         digest = hashlib.sha256()
         for array in arrays_in(self._rows):
             digest.update(f"{array.shape}{array.dtype}".encode())
-            digest.update(array[:: 1 + array.nbytes // _HASHED_BYTES].tobytes())
+            digest.update(array[:: 1 + array.nbytes // 2**26].tobytes())
         return digest.hexdigest()
 
 
 class _Folder(Source):
+    kind = "an ImageFolder"
+
     def __init__(self, folder: ImageFolder, reading: Reading) -> None:
         super().__init__(reading)
         folder = as_read(folder, reading)
@@ -141,7 +106,19 @@ class _Folder(Source):
         images = next(self._folder.replace(batch_size=1, host=0, hosts=1).batches())
         return self._filled(unpack(images))
 
-    def fingerprint(self) -> str:
+    def begin_identity(self) -> None:
+        self._inventory = _beside(self._folder.inventory)
+
+    def identity(self) -> dict[str, Any]:
+        inventory = self._inventory.result()._asdict()
+        return {"kind": self.kind, "fingerprint": self.fingerprint_of_format_1(), "inventory": inventory}
+
+    def compare(self, saved: Mapping[str, Any], name: str, comparison: Comparison) -> None:
+        """Compare the names and settings; `lost_images` has compared the contents."""
+        if saved["fingerprint"] != self.fingerprint_of_format_1():
+            comparison.differences.append(f"the images of its {name}, their split or their settings differ")
+
+    def fingerprint_of_format_1(self) -> str:
         return self._folder.shard(0, 1).fingerprint()
 
     def _filled(self, rows: Rows) -> Rows:
@@ -149,90 +126,9 @@ class _Folder(Source):
         return fill(rows, round_up(self.batch_size, hardware.cores) // hardware.hosts)
 
 
-class _Stream(Source):
-    """Data that comes in batches of its own making, and cannot be entered in the middle."""
-
-    resumable = False
-
-    def __init__(self, data: Any, reading: Reading) -> None:
-        super().__init__(reading)
-        self._data = data
-        self._indexed = hasattr(data, "on_epoch_end") and hasattr(data, "__getitem__")
-        self.length, self.endless = _length(data)
-        self._running: Iterator[Rows] | None = None
-        if self._indexed:
-            self._begun = None
-            opening = [] if self.length == 0 else [unpack(data[0])]
-        else:
-            # Two batches, because in shuffled batches the short one may come first.
-            rest = (rows for rows in map(unpack, data) if len(rows.mask))
-            opening = list(itertools.islice(rest, 2))
-            self._begun = itertools.chain(opening, rest)
-        if not opening or not len(opening[0].mask):
-            raise UsageError("the data has no rows")
-        self._first = opening[0]
-        self.batch_size = reading.batch_size or max(len(rows.mask) for rows in opening)
-
-    def batches(self, number: int = 0, start: int = 0) -> Iterator[Rows]:
-        begun, self._begun = self._begun, None
-        batches = begun or map(unpack, self._by_index(number) if self._indexed else self._data)
-        checked = (self._filled(self._checked(rows)) for rows in batches if len(rows.mask))
-        if (first := next(checked, None)) is None:
-            raise UsageError("the data ran out; a generator can be read only once, so make it endless or a dataset")
-        return itertools.chain([first], checked)
-
-    def epoch(self, number: int, start: int = 0, steps: int | None = None) -> Iterator[Rows]:
-        if steps is None:
-            return self.batches(number)
-        if self._running is None:
-            self._running = itertools.chain.from_iterable(map(self.batches, itertools.count(number)))
-        return itertools.islice(self._running, steps)
-
-    def sample(self) -> Rows:
-        return self._filled(self._checked(self._first))
-
-    def fingerprint(self) -> str:
-        return hashlib.sha256(f"{self.length}{_row_shapes(self._first)}".encode()).hexdigest()
-
-    def _checked(self, rows: Rows) -> Rows:
-        if (count := len(rows.mask)) > self.batch_size:
-            raise UsageError(f"a batch has {count} rows where {self.batch_size} fit; pass the largest as batch_size")
-        if _row_shapes(rows) != _row_shapes(self._first):
-            raise UsageError(
-                f"the examples' shapes changed from {_row_shapes(self._first)} to {_row_shapes(rows)}; "
-                "resize or pad all examples to one shape"
-            )
-        return rows
-
-    def _by_index(self, number: int) -> Iterator[Any]:
-        """Yield one pass over a PyDataset, with its hooks, its workers and shuffled batches, as Keras does."""
-        data = self._data
-        order: Iterable[int] = itertools.count() if self.length is None else range(self.length)
-        if self.length is not None and self._reading.shuffle:
-            order = np.random.default_rng([self._reading.seed, number]).permutation(self.length).tolist()
-        if hasattr(data, "on_epoch_begin"):
-            data.on_epoch_begin()
-        if getattr(data, "workers", 1) <= 1:
-            yield from map(data.__getitem__, order)
-        else:
-            with ThreadPoolExecutor(data.workers) as pool:
-                started = (pool.submit(data.__getitem__, index) for index in order)
-                waiting = deque(itertools.islice(started, max(1, data.max_queue_size)))
-                while waiting:
-                    waiting.extend(itertools.islice(started, 1))
-                    yield waiting.popleft().result()
-        data.on_epoch_end()
-
-
-def _length(data: Any) -> tuple[int | None, bool]:
-    """Return the number of batches, or None, and whether there is no end to them."""
-    if hasattr(data, "cardinality"):
-        count = int(data.cardinality())  # tf.data says -1 for endless and -2 for unknown.
-        return (count if count >= 0 else None), count == -1
-    if hasattr(data, "num_batches"):
-        return data.num_batches, data.num_batches is None
-    return (len(data) if hasattr(data, "__len__") else None), False
-
-
-def _row_shapes(rows: Rows) -> list[tuple[int, ...]]:
-    return [array.shape[1:] for array in arrays_in(rows[:3])]
+def _beside(work: Callable[[], T]) -> Future[T]:
+    """Do `work` in a thread, while the first step is traced and compiled."""
+    pool = ThreadPoolExecutor(1)
+    future = pool.submit(work)
+    pool.shutdown(wait=False)
+    return future

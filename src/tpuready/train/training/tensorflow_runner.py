@@ -7,9 +7,13 @@ import tensorflow as tf
 
 from tpuready.records.errors import UsageError
 from tpuready.train.training.computation import Computation
+from tpuready.train.training.graph import Graph
 from tpuready.train.training.hardware import Hardware
+from tpuready.train.training.models import is_stock
+from tpuready.train.training.optimizers import parts_of
 from tpuready.train.training.rows import Rows, map_arrays, stack
 from tpuready.train.training.runner import Cores, Result
+from tpuready.train.training.tensorflow_graph import graph_of
 
 
 class TensorFlowRunner:
@@ -20,14 +24,21 @@ class TensorFlowRunner:
         self._models = computation.models
         self._strategy = strategy = hardware.strategy
 
-        def train_once(totals: Any, rows: Rows) -> Result:
-            totals, faults = self._on_first(strategy.run(self.train_step, (totals, self._split(rows))))
+        def run(step: Callable[..., Any], rows: Rows, real: int | None, *rest: Any) -> Any:
+            """Give each core its part of the rows, or else all the real ones, since a core sees only its own."""
+            if real is not None:
+                indices = tf.argsort(tf.cast(~rows.mask, tf.int32), stable=True)[:real]
+                rows = map_arrays(lambda array: tf.gather(array, indices), rows)
+            given = self._split(rows) if real is None else rows
+            return strategy.experimental_local_results(strategy.run(step, (given, real is not None, *rest)))
+
+        def train_once(totals: Any, rows: Rows, real: int | None) -> Result:
+            totals, faults = run(self.train_step, rows, real, totals)[0]
             return Result(totals, computation.logs(totals), tf.concat([[1], faults], 0))
 
-        def train_group(totals: Any, group: Rows, count: Any) -> Result:
+        def train_group(totals: Any, group: Rows, count: Any, real: int | None) -> Result:
             def advance(done: Any, totals: Any, _: Any) -> Any:
-                rows = map_arrays(lambda array: array[done], group)
-                return done + 1, *self._on_first(strategy.run(self.train_step, (totals, self._split(rows))))
+                return done + 1, *run(self.train_step, map_arrays(lambda array: array[done], group), real, totals)[0]
 
             healthy = tf.zeros(len(computation.names) + len(self._models.variables), tf.int32)
             done, totals, faults = tf.while_loop(
@@ -38,19 +49,19 @@ class TensorFlowRunner:
             )
             return Result(totals, computation.logs(totals), tf.concat([[done], faults], 0))
 
-        def evaluate(totals: Any, rows: Rows, number: Any) -> Any:
-            def test_step(totals: Any, rows: Rows, number: Any) -> Any:
-                return computation.forward(self._values(), totals, rows, _cores(), number).totals
+        def evaluate(totals: Any, rows: Rows, number: Any, real: int | None) -> Any:
+            def test_step(rows: Rows, alone: bool, totals: Any, number: Any) -> Any:
+                return computation.forward(self._values(), totals, rows, _cores(alone), number).totals
 
-            totals = self._on_first(strategy.run(test_step, (totals, self._split(rows), number)))
+            totals = run(test_step, rows, real, totals, number)[0]
             return totals, computation.logs(totals)
 
-        def predict(model: int, rows: Rows, number: Any) -> Any:
-            def predict_step(rows: Rows, number: Any) -> Any:
-                return computation.predict(model, self._values(), rows, _cores(), number)
+        def predict(model: int, rows: Rows, number: Any, real: int | None) -> Any:
+            def predict_step(rows: Rows, alone: bool, number: Any) -> Any:
+                return computation.predict(model, self._values(), rows, _cores(alone), number)
 
-            outputs = strategy.experimental_local_results(strategy.run(predict_step, (self._split(rows), number)))
-            return map_arrays(lambda *parts: tf.concat(parts, 0), *outputs)
+            outputs = run(predict_step, rows, real, number)
+            return map_arrays(lambda *parts: tf.concat(parts, 0), *outputs) if real is None else outputs[0]
 
         # Without AutoGraph, as on JAX: the same objective then means the same on both, and errors keep their text.
         self._train_step, self._train_steps, self._test_step, self._predict_step = (
@@ -60,6 +71,9 @@ class TensorFlowRunner:
     def trace(self, function: Callable[[Rows], None], rows: Rows) -> None:
         specs = map_arrays(lambda array: tf.TensorSpec(array.shape, array.dtype), rows)
         tf.function(function, autograph=False).get_concrete_function(specs)
+
+    def graph(self, function: Callable[..., list[Any]], *arguments: Any) -> Graph:
+        return graph_of(function, *arguments)
 
     def read_variables(self) -> None:
         if tf.distribute.get_strategy() is not self._strategy:
@@ -76,16 +90,17 @@ class TensorFlowRunner:
     def place(self, arrays: Sequence[Any]) -> list[Any]:
         return [tf.constant(array) for array in arrays]
 
-    def train(self, group: Sequence[Rows], length: int, totals: Any) -> Result:
+    def train(self, group: Sequence[Rows], length: int, totals: Any, real: int | None) -> Result:
         if length == 1:
-            return self._train_step(totals, group[0])
-        return self._train_steps(totals, stack(group, length), tf.constant(len(group)))
+            return self._train_step(totals, group[0], real)
+        return self._train_steps(totals, stack(group, length), tf.constant(len(group)), real)
 
-    def evaluate(self, rows: Rows, number: int, totals: Any) -> tuple[Any, Any]:
-        return self._test_step(totals, rows, tf.constant(number))
+    def evaluate(self, rows: Rows, number: int, totals: Any, real: int | None) -> tuple[Any, Any]:
+        return self._test_step(totals, rows, tf.constant(number), real)
 
-    def predict(self, model: int, rows: Rows, number: int) -> tuple[Any, Any]:
-        return self._predict_step(model, rows, tf.constant(number)), rows.mask
+    def predict(self, model: int, rows: Rows, number: int, real: int | None) -> tuple[Any, Any]:
+        outputs = self._predict_step(model, rows, tf.constant(number), real)
+        return outputs, rows.mask if real is None else rows.mask[rows.mask]
 
     def _split(self, rows: Rows) -> Any:
         parts = map_arrays(lambda array: _Parts(tf.split(array, self._strategy.num_replicas_in_sync)), rows)
@@ -93,15 +108,12 @@ class TensorFlowRunner:
             lambda context: map_arrays(lambda part: part.tensors[context.replica_id_in_sync_group], parts)
         )
 
-    def _on_first(self, result: Any) -> Any:
-        return self._strategy.experimental_local_results(result)[0]
-
     def _values(self) -> list[Any]:
         return [tf.convert_to_tensor(variable.value) for variable in self._models.variables]
 
-    def train_step(self, totals: Any, rows: Rows) -> tuple[Any, Any]:
-        """Take one core's step. Profiles and reports show this name."""
-        models, cores, values = self._models, _cores(), self._values()
+    def train_step(self, rows: Rows, alone: bool, totals: Any) -> tuple[Any, Any]:
+        """Take one core's step, on the whole batch if `alone`. Profiles and reports show this name."""
+        models, cores, values = self._models, _cores(alone), self._values()
         weights = {name: [values[index] for index in indices] for name, indices in models.trained.items()}
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(weights)
@@ -113,7 +125,7 @@ class TensorFlowRunner:
             for index, value in outcome.updates.items():
                 models.variables[index].assign(value)
         for name, optimizer in models.optimizers.items():
-            optimizer.apply(_for_optimizer(gradients[name], optimizer, cores), models.trained_by(name))
+            optimizer.apply(_for_optimizer(gradients[name], optimizer, alone), models.trained_by(name))
         trained = {index: models.variables[index].value for indices in models.trained.values() for index in indices}
         return outcome.totals, self._computation.faults(outcome.sums, outcome.updates | trained)
 
@@ -125,22 +137,25 @@ class _Parts:
         self.tensors = tensors
 
 
-def _cores() -> Cores:
+def _cores(alone: bool = False) -> Cores:
     context = tf.distribute.get_replica_context()
-    if context.num_replicas_in_sync == 1:
+    if alone or context.num_replicas_in_sync == 1:
         return Cores()
     return Cores(
         context.num_replicas_in_sync, context.replica_id_in_sync_group, lambda value: context.all_reduce("sum", value)
     )
 
 
-def _for_optimizer(gradients: list[Any], optimizer: Any, cores: Cores) -> list[Any]:
-    """Return this core's gradients such that the optimizer, which clips and then sums, clips the whole gradient."""
+def _for_optimizer(gradients: list[Any], optimizer: Any, alone: bool) -> list[Any]:
+    """Return this core's gradients such that whatever the optimizer does before it sums them meets the whole sum."""
     gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]  # An embedding's is sparse.
-    inner = getattr(optimizer, "inner_optimizer", optimizer)
-    if cores.count > 1 and inner.gradient_accumulation_steps:
-        raise UsageError("Keras cannot accumulate gradients across cores on TensorFlow; use the JAX backend")
-    if cores.count == 1 or not (inner.clipnorm or inner.global_clipnorm or inner.clipvalue):
+    cores, parts = _cores(), parts_of(optimizer)
+    if cores.count == 1:
         return gradients
-    # The first core gets the sum and the others get zeros, which no clipping changes.
-    return [total * tf.cast(cores.index == 0, total.dtype) for total in cores.sum(gradients)]
+    if any(part.gradient_accumulation_steps for part in parts):
+        raise UsageError("Keras cannot accumulate gradients across cores on TensorFlow; use the JAX backend")
+    clips = optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue
+    if not (alone or clips) and parts == [optimizer] and is_stock(optimizer):
+        return gradients
+    # The first core gets the sum and the others get zeros, which no clipping changes. An overflow reaches them as NaN.
+    return [total * tf.cast(cores.index == 0, total.dtype) for total in (gradients if alone else cores.sum(gradients))]

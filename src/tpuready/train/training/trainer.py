@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 if "keras" not in sys.modules:  # Keras fixes its backend when it is imported, and its own default is TensorFlow.
@@ -11,20 +12,25 @@ if "keras" not in sys.modules:  # Keras fixes its backend when it is imported, a
 from tpuready.records.errors import UsageError
 from tpuready.train.images import ImageFolder
 from tpuready.train.images.arguments import one_of, whole
+from tpuready.train.training import format_1
 from tpuready.train.training.callbacks import Callbacks
 from tpuready.train.training.checkpoints import Checkpoints
+from tpuready.train.training.classes import Classes
+from tpuready.train.training.compiled import TRAINING_METHODS, refuse_compiled_settings, refuse_own_methods
 from tpuready.train.training.computation import Computation
 from tpuready.train.training.engine import Engine
 from tpuready.train.training.fitting import FitArguments, Fitting
 from tpuready.train.training.hardware import connected
-from tpuready.train.training.hosts import on_first_host
-from tpuready.train.training.lost_images import as_begun, stored_images
+from tpuready.train.training.identity import Identity
+from tpuready.train.training.lost_images import as_begun
 from tpuready.train.training.metrics import Metrics
 from tpuready.train.training.models import Models
 from tpuready.train.training.objective import Objective, Supervised
-from tpuready.train.training.rows import as_rows, fill, is_image_batch, round_up, unpack
-from tpuready.train.training.settings import describe, describe_models
-from tpuready.train.training.sources import Reading, Source, as_read, is_arrays, open_source
+from tpuready.train.training.optimizers import FirstRates
+from tpuready.train.training.reading import Reading, Source
+from tpuready.train.training.rows import as_rows, class_weights, fill, is_image_batch, narrowed, round_up, unpack
+from tpuready.train.training.run import Run, claimed
+from tpuready.train.training.sources import as_read, is_arrays, open_source
 
 
 class Trainer:
@@ -32,35 +38,50 @@ class Trainer:
 
     Give either `loss`, a Keras loss for one model, or `objective`, a function of a batch (with `x`, `y`, `training`,
     `seed` and `size`) that returns one loss for each example, or a dict of them. `model` may be a list or a dict of
-    models; with a dict of optimizers under the same keys, each minimises the objective's loss of that name. `seed`
-    fixes the shuffling and `batch.seed`. `steps_per_execution` training steps go to the device at a time.
+    models; with a dict of optimizers under the same keys, each minimises the objective's loss of that name. The
+    default is one Adam. `seed` fixes the shuffling and `batch.seed`. `steps_per_execution` training steps go to the
+    device at a time.
     """
 
     def __init__(
         self,
         model: Any,
         loss: Any = None,
-        optimizer: Any = "adam",
+        optimizer: Any = None,
         *,
         objective: Objective | None = None,
-        metrics: Sequence[Any] = (),
+        metrics: Sequence[Any] | None = None,
         seed: int = 0,
         steps_per_execution: int = 1,
     ) -> None:
         self.hardware = connected()
         self._seed = whole("seed", seed)
         self._steps_per_execution = whole("steps_per_execution", steps_per_execution, 1)
-        if not isinstance(metrics, list | tuple):
+        if not isinstance(metrics, list | tuple | None):
             raise UsageError(f"metrics must be a list, not {metrics!r}")
-        models = Models(model, optimizer, self._seed)
+        models = Models(model, "adam" if optimizer is None else optimizer, self._seed)
         if loss is not None and (objective is not None or len(models.members) > 1):
             raise UsageError("give a loss for one model, or else an objective")
         if objective is not None and not callable(objective):
             raise UsageError(f"objective must be a function of a batch, not {objective!r}")
+        if loss is not None or objective is not None:
+            for member in models.trainable_members():
+                refuse_own_methods(member, TRAINING_METHODS)
+                refuse_compiled_settings(
+                    member,
+                    has_objective=loss is None,
+                    has_optimizer=optimizer is not None,
+                    has_metrics=metrics is not None,
+                )
+        metrics = metrics or ()
         # Now, because callbacks may change the learning rate later.
-        self._described = describe({"optimizer": models.optimizers, "loss": loss or objective, "metrics": metrics})
+        self._format_1 = format_1.describe(
+            {"optimizer": models.optimizers, "loss": loss or objective, "metrics": metrics}
+        )
         objective = objective if loss is None else Supervised(models.members[0], loss)
         self._engine = Engine(Computation(models, objective, Metrics(metrics)), self.hardware)
+        self._classes = Classes(self._engine)
+        self._first_rates = FirstRates(models.optimizers)
         self._epochs_run = 0
         self._step_rows = 0
 
@@ -79,7 +100,7 @@ class Trainer:
         validation_data: Any = None,
         validation_steps: int | None = None,
         callbacks: Sequence[Any] | None = None,
-        checkpoints: str | os.PathLike[str] | None = None,
+        checkpoints: str | os.PathLike[str] | Checkpoints | None = None,
         checkpoint_every: int | None = None,
         verbose: int | str = "auto",
     ) -> Any:
@@ -93,45 +114,52 @@ class Trainer:
             whole("checkpoint_every", checkpoint_every, 1)
             if checkpoints is None:
                 raise UsageError("checkpoint_every needs a folder as checkpoints")
+        weights = None if class_weight is None else class_weights(class_weight)
         reading = Reading(self.hardware, batch_size, shuffle, self._seed)
-        store = None if checkpoints is None else Checkpoints(checkpoints)
-        if store is not None and isinstance(x, ImageFolder):
-            stored = on_first_host(self.hardware, lambda: stored_images(store))
-            x, validation_data = as_begun(as_read(x, reading), validation_data, stored)
-        source = _finite(open_source(x, y, sample_weight, reading), "steps_per_epoch", steps_per_epoch)
-        validation = None if validation_data is None else self._validation(validation_data, source, validation_steps)
-        self._engine.prepare(source.sample, training=True)
-        settings: dict[str, Any] = {}
-        if checkpoints is not None:
-            models = self._engine.models
-            settings = self._described | {
-                "backend": self.hardware.backend,
-                "seed": self._seed,
-                "batch_size": int(source.batch_size),
-                "shuffle": bool(shuffle),
-                "steps_per_epoch": describe(steps_per_epoch),
-                "class_weight": describe(sorted((class_weight or {}).items())),
-                "model": describe_models(models.layers(), models.variables),
-                "data": source.fingerprint(),
-            }
-        arguments = FitArguments(
-            source=source,
-            initial_epoch=initial_epoch,
-            epochs=epochs,
-            steps_per_epoch=steps_per_epoch,
-            steps_per_execution=self._steps_per_execution,
-            # Calling `fit` once for each epoch must not repeat one order; a run that can resume counts by itself.
-            first_pass=self._epochs_run - initial_epoch if checkpoints is None and self._epochs_run else 0,
-            class_weight=class_weight,
-            validation=validation,
-            validation_steps=validation_steps,
-            checkpoints=store,
-            checkpoint_every=checkpoint_every,
-            settings=settings,
-            images=x.inventory() if isinstance(x, ImageFolder) else None,
-        )
-        hooks = self._callbacks(callbacks, verbose, epochs, steps_per_epoch or source.length)
-        history = Fitting(self._engine, arguments, hooks).run()
+        held_out = _parts(validation_data)
+        with ExitStack() as stack:
+            claim = run = resumed = None
+            x = self._classes.for_training(x)
+            if checkpoints is not None:
+                store = checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)
+                claim = stack.enter_context(claimed(store, self.hardware))
+                x = as_read(x, reading) if isinstance(x, ImageFolder) else x
+                x, held_out[0] = as_begun(x, held_out[0], claim.found, store.folder)
+            source = _finite(open_source(x, y, sample_weight, reading), "steps_per_epoch", steps_per_epoch)
+            if claim is not None:
+                source.begin_identity()
+            self._engine.prepare(source.sample, training=True)
+            self._classes.learn(x, source)
+            validation = None if validation_data is None else self._validation(held_out, source, validation_steps)
+            hooks = self._callbacks(callbacks, verbose, epochs, steps_per_epoch or source.length, claim is not None)
+            if claim is not None:
+                if validation is not None:
+                    validation.begin_identity()
+                given = {
+                    "seed": self._seed,
+                    "batch_size": int(source.batch_size),
+                    "shuffle": bool(shuffle),
+                    "steps_per_epoch": steps_per_epoch and int(steps_per_epoch),
+                    "validation_steps": validation_steps and int(validation_steps),
+                    "class_weight": sorted(pair for pair in (weights or {}).items() if pair[1] != 1),
+                }
+                rates = stack.enter_context(self._first_rates.of_run_in(store.folder))
+                run = Run(claim, self._engine, Identity(self._engine, given, rates, source, validation), hooks.states)
+                resumed = run.resume(epochs, lambda: self._as_format_1(given, class_weight, source), hooks.verbose > 0)
+            arguments = FitArguments(
+                source=source,
+                initial_epoch=initial_epoch,
+                epochs=epochs,
+                steps_per_epoch=steps_per_epoch,
+                steps_per_execution=self._steps_per_execution,
+                # Calling `fit` once for each epoch must not repeat one order; a run that can resume counts by itself.
+                first_pass=self._epochs_run - initial_epoch if checkpoints is None and self._epochs_run else 0,
+                class_weight=weights,
+                validation=validation,
+                validation_steps=validation_steps,
+                checkpoint_every=checkpoint_every,
+            )
+            history = Fitting(self._engine, arguments, hooks, run).run(resumed)
         self._epochs_run = arguments.first_pass + epochs
         return history
 
@@ -147,6 +175,7 @@ class Trainer:
         verbose: int | str = 0,
     ) -> dict[str, Any]:
         """Return the mean of each loss, and each metric, over every example exactly once."""
+        x = self._classes.for_validation(x)
         source = _finite(open_source(x, y, sample_weight, Reading(self.hardware, batch_size)), "steps", steps)
         self._engine.prepare(source.sample, training=False)
         return self._engine.evaluate(source, steps, self._callbacks(callbacks, verbose, 1, steps or source.length))
@@ -163,6 +192,8 @@ class Trainer:
     ) -> Any:
         """Return NumPy outputs with one row for each example, in order; `model` chooses among several."""
         index = self._engine.models.index_of(model)
+        refuse_own_methods(self._engine.models.members[index], ["predict_step"])
+        x = self._classes.scaled(x)
         source = _finite(open_source(x, None, None, Reading(self.hardware, batch_size)), "steps", steps)
         hooks = self._callbacks(callbacks, verbose, 1, steps or source.length)
         return self._engine.predict(index, source, steps, hooks)
@@ -178,24 +209,43 @@ class Trainer:
             raise UsageError("the batch has no rows")
         engine = self._engine
         self._step_rows = max(self._step_rows, round_up(len(rows.mask), self.hardware.cores // self.hardware.hosts))
-        filled = fill(rows, self._step_rows)
+        filled = fill(narrowed(rows, self.hardware.wide_integers), self._step_rows)
         engine.prepare(lambda: filled, training=True)
-        result = engine.train([filled], 1, engine.zero)
+        result = engine.train([filled], 1, engine.zero, engine.padding.real_rows("train", filled))
         engine.runner.write_variables()
         engine.require_finite(result, [filled], engine.steps - 1)
         return engine.logs(result.logs)
 
-    def _validation(self, data: Any, training: Source, steps: int | None) -> Source:
-        if isinstance(data, list | tuple) and not 1 <= len(data) <= 3:
-            raise UsageError("validation_data must be a dataset, x, (x, y) or (x, y, sample_weight)")
-        x, y, weight = (*data, None, None)[:3] if isinstance(data, list | tuple) else (data, None, None)
+    def _validation(self, parts: list[Any], training: Source, steps: int | None) -> Source:
+        x, y, weight = parts
         reading = Reading(self.hardware, training.batch_size if is_arrays(x) else None)
-        return _finite(open_source(x, y, weight, reading), "validation_steps", steps)
+        return _finite(open_source(self._classes.for_validation(x), y, weight, reading), "validation_steps", steps)
 
-    def _callbacks(self, listed: Sequence[Any] | None, verbose: int | str, epochs: int, steps: int | None) -> Callbacks:
+    def _callbacks(
+        self, listed: Sequence[Any] | None, verbose: int | str, epochs: int, steps: int | None, saved: bool = False
+    ) -> Callbacks:
         one_of("verbose", verbose, ("auto", 0, 1, 2))
         verbose = verbose if self.hardware.host == 0 else 0
-        return Callbacks(self._engine.computation, listed, verbose, epochs=epochs, steps=steps)
+        return Callbacks(self._engine.computation, listed, verbose, saved, epochs=epochs, steps=steps)
+
+    def _as_format_1(self, given: dict[str, Any], class_weight: Any, source: Source) -> dict[str, Any]:
+        return {
+            **self._format_1,
+            "backend": self.hardware.backend,
+            **given,
+            "class_weight": format_1.describe(sorted((class_weight or {}).items())),
+            "model": format_1.describe_models(self._engine.models),
+            "data": source.fingerprint_of_format_1(),
+        }
+
+
+def _parts(validation_data: Any) -> list[Any]:
+    """Return x, y and the weights."""
+    if not isinstance(validation_data, list | tuple):
+        return [validation_data, None, None]
+    if not 1 <= len(validation_data) <= 3:
+        raise UsageError("validation_data must be a dataset, x, (x, y) or (x, y, sample_weight)")
+    return [*validation_data, None, None][:3]
 
 
 def _finite(source: Source, name: str, steps: int | None) -> Source:
