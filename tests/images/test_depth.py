@@ -1,6 +1,7 @@
 """Images of more than 8 bits get one scale for their whole set."""
 
 import pickle
+import struct
 
 import cv2
 import numpy as np
@@ -67,6 +68,14 @@ def test_values_with_no_agreed_white_are_refused_until_one_is_given(tmp_path):
     with pytest.raises(UsageError, match=r"depth\.tif: its values run from .*white="):
         pixels(opened(tmp_path))
     assert (pixels(opened(tmp_path, white=2550)) == smooth()[..., :1]).all()
+
+
+def test_deep_colours_in_separate_planes_are_refused(tmp_path):
+    write(tmp_path / "a.tif", smooth() * np.uint16(257))
+    interleaved, planar = (struct.pack("<HHII", 284, 3, 1, value) for value in (1, 2))
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes().replace(interleaved, planar))
+    with pytest.raises(UsageError, match="separate planes"):
+        pixels(opened(tmp_path))
 
 
 def test_a_damaged_file_does_not_stop_the_search_for_white(tmp_path):

@@ -157,6 +157,12 @@ def test_wrappers_and_splits_stay_classes_with_a_warning(tmp_path, folders, mess
     assert set(flow.class_indices) == {folder[0] for folder in folders.split()}
 
 
+def test_a_class_that_links_to_nothing_is_reported(tmp_path):
+    (pictures.numbered(tmp_path, {"a": 1, "c": 1}) / "b").symlink_to("gone")
+    with pytest.warns(UserWarning, match="b links to nothing"):
+        assert ImageDataGenerator().flow_from_directory(tmp_path).class_indices == {"a": 0, "c": 1}
+
+
 def test_clipping_and_missing_statistics_are_reported(tmp_path):
     save(tmp_path / "a/deep.png", smooth()[..., 0] * np.uint16(257))
     with pytest.warns(UserWarning, match=r"deep\.png has more than 8 bits"):

@@ -145,6 +145,13 @@ def test_one_class_is_refused_when_the_other_is_all_damaged(tmp_path):
         ImageFolder(tmp_path, skip_damaged=True)
 
 
+def test_a_class_that_is_all_in_another_format_is_not_dropped(tmp_path):
+    (tree(tmp_path, "a b:1 c") / "b/000.png").write_bytes(b"\0\0\0\x18ftypheic")
+    (tmp_path / "b/000.png").rename(tmp_path / "b/000.heic")
+    with pytest.raises(UsageError, match=r"would lose a whole class: .*1 HEIC image"):
+        ImageFolder(tmp_path)
+
+
 def test_flat_folders_that_are_named_like_a_split_get_advice(tmp_path):
     with pytest.warns(UserWarning, match="probably meant one of those"):
         assert ImageFolder(tree(tmp_path, "train test")).class_names == ["test", "train"]

@@ -11,9 +11,10 @@ from tpuready.compat.files import FileIterator
 from tpuready.records.units import counted
 from tpuready.train.images.arguments import one_of
 from tpuready.train.images.formats import SUFFIXES, foreign_files
-from tpuready.train.images.index import is_litter, layout_error, names_of_a_split, require_folder
+from tpuready.train.images.index import layout_error, names_of_a_split, require_folder
 from tpuready.train.images.layout import Tree, why_not_classes
 from tpuready.train.images.messages import FolderError, some, warn
+from tpuready.train.images.walk import is_litter
 
 
 class DirectoryIterator(FileIterator):
@@ -40,6 +41,8 @@ class DirectoryIterator(FileIterator):
             raise layout_error(root, "has no PNG, JPEG, BMP, PPM or TIFF in a subfolder (classes=['.'] reads it flat)")
         if foreign:
             warn(f"{root}: {foreign}", stacklevel=3)
+        if not chosen and (dangling := sorted(path.name for path in root.iterdir() if not os.path.exists(path))):
+            warn(f"{root}: {some(dangling)} links to nothing, so it counts as no class", stacklevel=3)
         for message in _doubts(everything, images, chosen, class_mode):
             warn(f"{root}: {message}", stacklevel=3)
 

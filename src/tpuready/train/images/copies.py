@@ -27,7 +27,7 @@ _NEIGHBOURS = 6
 _PAIRS_AT_ONCE = 4096
 # Look-alikes beyond the most, or beyond a few that make half a class, are a kind of picture and not copies of one.
 _FEW_VERSIONS, _MOST_VERSIONS = 4, 64
-_TIGHTENING = (1, 1 / 2, 1 / 4, 1 / 8, 0)
+_TIGHTENING = (1, 1 / 2, 1 / 4, 1 / 8, 0, -1)  # the greatest distance that joins; the last joins nothing
 
 
 def find_copies(
@@ -98,15 +98,16 @@ def _pictures(version_of: Array, labels: Array, pairs: Array, distances: Array) 
     count = len(version_of)
     versions, classes = np.unique(np.stack([version_of, labels]), axis=1)
     class_sizes = np.bincount(classes)
-    joined = distances <= _TIGHTENING[0]
-    for limit in (*_TIGHTENING[1:], -1, -1):
+    joined, in_crowd = np.ones((2, len(pairs)), bool)
+    for limit in _TIGHTENING:
+        joined &= (distances <= limit) | ~in_crowd
         graph = coo_array((np.ones(joined.sum()), pairs[joined].T), shape=(count, count))
         picture_of = connected_components(graph, directed=False)[1]
         (pictures, in_class), sizes = np.unique(np.stack([picture_of[versions], classes]), axis=1, return_counts=True)
         crowds = pictures[sizes > np.clip(class_sizes[in_class] // 2, _FEW_VERSIONS, _MOST_VERSIONS)]
         if not len(crowds):
             break
-        joined &= (distances <= limit) | ~np.isin(picture_of[pairs[:, 0]], crowds)
+        in_crowd = np.isin(picture_of[pairs[:, 0]], crowds)
     return np.asarray(picture_of[version_of])
 
 

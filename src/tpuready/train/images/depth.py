@@ -41,6 +41,8 @@ class Scale:
         """Return a loaded image with 8 bits to a channel, where Pillow would clip it or keep only its high bytes."""
         if not _is_deep(image, file):
             return image
+        if len(image.getbands()) > 1 and _has_raw_planes(image):
+            raise ValueError("it keeps its 16-bit colours in separate planes, which Pillow garbles; convert it to PNG")
         white = self.given or _declared_white(image) or self._implied_white()
         if len(image.getbands()) > 1 and white == _WHITES[-1]:
             return image  # the high bytes are all that is needed
@@ -97,6 +99,12 @@ def _tiff_bits(image: Image.Image) -> int:
     return int(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)))
 
 
+def _has_raw_planes(image: Image.Image) -> bool:
+    tags = image.getexif()
+    is_planar = image.format == "TIFF" and tags.get(ExifTags.Base.PlanarConfiguration) == 2
+    return is_planar and tags.get(ExifTags.Base.Compression, 1) == 1
+
+
 def _declared_white(image: Image.Image) -> int | None:
     if image.mode == "F":
         return 1
@@ -104,11 +112,15 @@ def _declared_white(image: Image.Image) -> int | None:
 
 
 def _values(image: Image.Image, file: BinaryIO) -> NDArray[Any]:
-    """Return the (height, width) grey or (height, width, 3) colours of a deep image, in full."""
+    """Return the (h, w) grey or (h, w, 3) colours of a deep image. Pillow has only the high bytes of colours."""
     if len(image.getbands()) == 1:
         return np.asarray(image)
+    high_bytes = np.asarray(image)[..., :3]
+    if high_bytes.max() > _WHITES[-2] >> 8:
+        return high_bytes * np.uint16(257)  # with all 16 bits in use, the low bytes add nothing
     file.seek(0)
     colours = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    if colours is None:
-        raise ValueError("its 16-bit colours cannot be decoded; convert it to PNG")
+    # OpenCV garbles some TIFFs without a word, such as those that store each colour apart.
+    if colours is None or not np.array_equal(colours[..., 2::-1] >> 8, high_bytes):
+        raise ValueError("the low bytes of its 16-bit colours cannot be decoded; convert it to PNG")
     return colours[..., 2::-1]

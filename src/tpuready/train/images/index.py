@@ -1,9 +1,7 @@
 """Find the images of a folder, and their classes."""
 
 import os
-import re
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,14 +9,8 @@ from tpuready.records.units import counted
 from tpuready.train.images.formats import READABLE, SUFFIXES, foreign_files, head_of, starts_readable
 from tpuready.train.images.layout import Tree, why_not_classes
 from tpuready.train.images.messages import FolderError, some, warn
+from tpuready.train.images.walk import is_hidden, is_litter, walk
 
-_LITTER = {"__MACOSX", "__pycache__", "@eaDir"}
-# What Windows, file servers and file systems keep at the top of a drive: deleted files, snapshots and rescued pieces.
-# Some archivers also unpack the headers of a tar file, under the names of its images.
-_SYSTEM_FOLDER = re.compile(
-    r"(?i:\$recycle\.bin|system volume information|[#@]recycle|#snapshot|@recently-snapshot|lost\+found)"
-    r"|RECYCLER|FOUND\.\d{3}|Network Trash Folder|PaxHeaders?(?:\.\w+)?"
-)
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
@@ -50,15 +42,6 @@ def require_distinct(argument: str, classes: Sequence[str]) -> None:
         raise FolderError(f"{argument} must be a list of distinct subfolder names, not {classes!r}")
 
 
-def is_litter(name: str) -> bool:
-    """Tell whether a file or folder is the kind that editors, archivers and operating systems leave behind."""
-    return _is_hidden(name) or _SYSTEM_FOLDER.fullmatch(name) is not None
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _LITTER
-
-
 def names_of_a_split(class_names: Sequence[str]) -> str | None:
     """Advise on classes that are named like the parts of a split. In shape, flat parts are just like classes."""
     if len(class_names) > 1 and {name.lower() for name in class_names} <= _SPLIT_NAMES:
@@ -71,10 +54,10 @@ def list_folder(root: Path, classes: Sequence[str] | None, labelled: bool) -> Li
     require_folder(root)
     if classes is not None:
         require_distinct("classes", classes)
-    files = sorted(_walk(root, is_litter))
+    files = sorted(walk(root, is_litter))
     images = [name for name in files if _is_image(root, name)]
     others = sorted(set(files).difference(images))
-    # Such a link may have led to a whole class, so it cannot be skipped like one image.
+    # A link that is not named like an image may have led to a whole class, so it cannot be skipped.
     require_targets(root, [name for name in others if not _is_left_out(name, classes if labelled else None)])
     foreign = foreign_files(root, others)
     if not images and foreign:
@@ -85,7 +68,10 @@ def list_folder(root: Path, classes: Sequence[str] | None, labelled: bool) -> Li
     tree = Tree.of(images)
     listing = Listing(images, [], [])
     if labelled and (tree.subfolders or classes is not None):
-        prefix, names = _found_classes(root, tree, doubts) if classes is None else _given_classes(root, tree, classes)
+        if classes is None:
+            prefix, names = _found_classes(root, tree, others, doubts)
+        else:
+            prefix, names = _given_classes(root, tree, classes)
         listing = _labelled(root, images, prefix, names, doubts)
     for doubt in filter(None, doubts):
         warn(f"{root}: {doubt}", stacklevel=3)
@@ -115,21 +101,24 @@ def _is_left_out(name: str, classes: Sequence[str] | None) -> bool:
     return classes is not None and not set(name.split("/")) & set(classes)
 
 
-def _found_classes(root: Path, tree: Tree, doubts: list[str | None]) -> tuple[str, list[str]]:
+def _found_classes(root: Path, tree: Tree, others: list[str], doubts: list[str | None]) -> tuple[str, list[str]]:
     """Return the path through any wrapper folders, and the classes there."""
     *_, (prefix, inner) = tree.levels().items()
     folder, classes = root / prefix, sorted(inner.subfolders)
+    empty = [name for name in _subfolders(folder) if name not in inner.subfolders and not (folder / name).is_symlink()]
+    within_empty = tuple(f"{prefix}{name}/" for name in empty)
+    if foreign := foreign_files(root, (name for name in others if name.startswith(within_empty))):
+        raise FolderError(f"{root} would lose a whole class: {foreign}, or name the others with classes=[...]")
     require_two_classes(folder, classes)
     if reason := why_not_classes(inner):
-        largest = max(
-            classes, key=lambda name: (bool(inner.subfolders[name].class_names()), inner.subfolders[name].total)
-        )
+        sizes = {name: part.total for name, part in inner.subfolders.items() if part.class_names()}
+        largest = max(sizes, key=sizes.__getitem__)
         raise FolderError(
             f"the subfolders of {folder} do not look like classes: {reason}. Open one of them, such as "
             f"{folder / largest}; if they are the classes, name them with classes=[...]"
         )
     doubts.append(names_of_a_split(classes))
-    if empty := [name for name in _subfolders(folder) if name not in classes and not (folder / name).is_symlink()]:
+    if empty:
         doubts.append(f"no images in {some(empty)}, so no class was made for it")
     return prefix, classes
 
@@ -169,34 +158,8 @@ def _subfolders(folder: Path) -> list[str]:
 
 def images_with_system_folders(root: Path) -> list[str]:
     """List the images under `root`, sorted, with those in a recycle bin or the like. A stored run may count them."""
-    return [name for name in sorted(_walk(root, _is_hidden)) if _is_image(root, name)]
+    return [name for name in sorted(walk(root, is_hidden)) if _is_image(root, name)]
 
 
 def _is_image(root: Path, name: str) -> bool:
     return name.lower().endswith(SUFFIXES) or starts_readable(head_of(root / name))
-
-
-def _walk(root: Path, passed_over: Callable[[str], bool]) -> Iterator[str]:
-    """Yield the files under `root`, following links but entering each folder once."""
-    real = root.resolve()
-    seen = set(real.parents)  # a link that leads upwards would pull in the folder's neighbours
-    waiting = deque([""])
-    while waiting:
-        prefix = waiting.popleft()
-        folder = (real / prefix).resolve()
-        if folder in seen:
-            continue
-        seen.add(folder)
-        try:
-            with os.scandir(folder) as scan:
-                entries = [entry for entry in scan if not passed_over(entry.name)]
-        except OSError as error:
-            raise FolderError(f"cannot list {root / prefix}: {error.strerror}") from error
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            name = prefix + entry.name
-            if entry.is_dir(follow_symlinks=False):
-                waiting.appendleft(name + "/")
-            elif entry.is_symlink() and os.path.isdir(entry):
-                waiting.append(name + "/")  # last, so that a folder is found under its own name first
-            elif entry.is_symlink() or entry.is_file():
-                yield name
