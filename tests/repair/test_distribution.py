@@ -193,10 +193,18 @@ def test_gradients_are_added_up_before_they_are_clipped():
     assert any("[(gradient / strategy.num_replicas_in_sync, weight) for" in line for line in lines)
 
 
-def test_an_optimizer_that_clips_gets_a_cores_share_of_its_threshold():
+def test_the_step_takes_over_the_clipping_that_its_optimizer_would_do_on_each_core():
     patch = tape_loop(parts=PARTS.replace("SGD()", "SGD(clipnorm=1.0)"))
     repaired_text = mended(patch, ("gradient", "apply_gradients", {"in_optimizer": True}))
-    assert "SGD(clipnorm=1.0 / strategy.num_replicas_in_sync)" in repaired_text
+    assert "SGD()" in repaired_text
+    assert "[tf.clip_by_norm(each, 1.0) for each in tf.distribute.get_replica_context().all_reduce(" in repaired_text
+
+
+def test_a_loss_object_gives_on_a_core_what_it_gave_for_the_batch():
+    step = STEP.replace("tf.reduce_mean(tf.square(guess - y))", "mse(y, guess)")
+    repaired_text = text(tape_loop(step, PARTS + "mse = keras.losses.MeanSquaredError()\n").code.program)
+    assert 'MeanSquaredError(reduction="none")' in repaired_text
+    assert "loss = tf.reduce_mean(mse(y, guess))" in repaired_text
 
 
 def test_only_the_batch_norm_of_the_step_is_synchronized():

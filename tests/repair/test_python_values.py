@@ -86,6 +86,12 @@ def test_a_draw_on_the_host_is_made_by_the_caller(draw):
     assert repaired.index(draw) > repaired.index("for x in")
 
 
+def test_a_step_that_was_a_graph_already_goes_on_with_its_first_values():
+    patch = offered("beta", "beta /= 2", "beta = 1.0\n@tf.function")
+    assert "def step(x):" in text(patch.code.program)
+    assert patch.proof.frozen == ()
+
+
 WATCHED = """
 class Counter:
     calls = 0

@@ -45,6 +45,6 @@ class Rehearsals:
 
     def repaired(self, program: Program, role: AsRepaired) -> tuple[Report, list[object]]:
         """Check a program, and return what its steps made of the trials too. A pod's run on eight cores."""
-        evidence, *rest = gather(program, self._for_trials, self._listener, self._standby, role=role)
-        is_the_check = self._for_trials is self._options
-        return conclude(evidence, *rest) if is_the_check else self.check(program), list(evidence.observations)
+        evidence, scanned, compiler = gather(program, self._for_trials, self._listener, self._standby, role=role)
+        report = conclude(evidence, scanned, compiler) if self._for_trials is self._options else self.check(program)
+        return report, list(evidence.observations)

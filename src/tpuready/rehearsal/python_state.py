@@ -6,7 +6,7 @@ import itertools
 import random
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from tpuready.records.trials import PythonValue
@@ -84,7 +84,7 @@ class Fingerprint:
 def _ends(owner: Any, parts: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(parts, set):
         return
-    items = parts.items() if isinstance(parts, dict) else enumerate(parts)
+    items: Iterable[Any] = parts.items() if isinstance(parts, dict) else enumerate(parts)
     if len(parts) > 2 * _MOST_ITEMS:
         keys = list(parts) if isinstance(parts, dict) else range(len(parts))
         items = ((key, parts[key]) for key in itertools.chain(keys[:_MOST_ITEMS], keys[-_MOST_ITEMS:]))

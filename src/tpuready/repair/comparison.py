@@ -63,7 +63,7 @@ class Run:
 
     def pair(self, *kinds: str) -> tuple[Effects, ...] | None:
         """Return the original's effects on the first trials of some kinds, if it has them all."""
-        numbers = {trial.kind: trial.number for trial in reversed(self.of(Trial))}
+        numbers: dict[str, int] = {trial.kind: trial.number for trial in reversed(self.of(Trial))}
         return tuple(self.effects[numbers[kind]] for kind in kinds) if all(kind in numbers for kind in kinds) else None
 
 
@@ -126,6 +126,13 @@ class Comparison:
         for path, form in self._flows[OWN_STEP].forms.items() if OWN_STEP in self._flows else ():
             chosen[path] = next(iter(self._reductions_of(OWN_STEP, path)), _BY_FORM.get(form, "mean"))
         return chosen
+
+    def gradient_ratio(self) -> float:
+        """Return how many times the original's the gradients are, when all cores have the same rows."""
+        for _, before, after in self._trials(OWN_STEP, symmetric=True):
+            if _size(before.gradients):
+                return _size(after.gradients) / _size(before.gradients)
+        return 1.0
 
     def has_other_metrics(self) -> bool:
         return any(self._of_metrics(before, after) for _, before, after in self._trials(OWN_STEP))

@@ -9,8 +9,8 @@ from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
 from tpuready.repair import proofs
 from tpuready.repair.rewrite import Measured, Patch, Patches, rewrite
-from tpuready.repair.source import flow, names, whole_batch
-from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name
+from tpuready.repair.source import loss_objects, names, whole_batch
+from tpuready.repair.source.code import SourceCode, Unfit
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.places import frames
 
@@ -20,7 +20,7 @@ _SUMMARY = "averaged the loss over the global batch, as one core would"
 @rewrite(Facts, Code.LOSS_REDUCTION)
 def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     """Each core's loss becomes its share. Where the program logs it as it is, only the gradient gets the share."""
-    shares = _averaged(code, finding, "nn.compute_average_loss").done()
+    shares = _averaged(code, finding, over_all_cores=True).done()
 
     def patch(edited: SourceCode) -> Patch:
         proof = replace(proofs.as_on_one_core(code, edited, finding), revise=lambda measured: revise(edited, measured))
@@ -36,34 +36,16 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
 
 
 def _with_shared_gradients(code: SourceCode, finding: Finding) -> SourceCode:
-    draft = _averaged(code, finding, "reduce_mean")
+    draft = _averaged(code, finding, over_all_cores=False)
     functions = filter(None, map(code.function, filter(None, map(code.statement_at, frames(finding)))))
     for gradient in dict.fromkeys(call for each in functions for call in names.calls(code, "gradient", within=each)):
         whole_batch.divide_for_gradient(draft, gradient)
     return draft.done()
 
 
-def _averaged(code: SourceCode, finding: Finding, average: str) -> Draft:
-    found = (made for call in code.at(finding.location, cst.Call) for made in names.origins(code, call.func))
+def _averaged(code: SourceCode, finding: Finding, over_all_cores: bool) -> Draft:
     draft = Draft(code)
-    for made in dict.fromkeys(each for each in found if isinstance(each, cst.Call) and _averages(code, each)):
-        draft.set_argument(made, None, "reduction", code.quoted("none"))
-        for use in flow.onwards(code, made):
-            parent, outer = code.parent(use), code.parent(code.parent(use))
-            if made not in names.origins(code, use):
-                continue
-            if isinstance(outer, cst.Call) and last_name(outer) == "compile" and not names.functions(code, outer.func):
-                raise Unfit  # Keras's own loop would get the other reduction as well
-            if isinstance(parent, cst.Call) and parent.func is use:
-                outside, reshape = (draft.name(f"tensorflow.{name}", use) for name in (average, "reshape"))
-                # Flattened, so that a loss for each pixel or word is still averaged over those.
-                draft.wrap(parent, f"{outside}({reshape}(", ", [-1]))")
+    loss_objects.average_by_hand(
+        draft, loss_objects.averaging(code, code.at(finding.location, cst.Call)), over_all_cores
+    )
     return draft
-
-
-def _averages(code: SourceCode, made: cst.Call) -> bool:
-    reduction = argument(made, None, "reduction")
-    setting = code.plain(reduction).lower().strip("\"'") if reduction else "auto"
-    bases = [base.value for owner in names.classes(code, made.func) for base in owner.bases]
-    is_loss = any(names.api(code, each).startswith("keras.losses.") for each in (made, *bases))
-    return is_loss and setting.endswith(("auto", "sum_over_batch_size"))

@@ -79,9 +79,9 @@ def rename_use(draft: Draft, place: Location, old: str, new: str) -> None:
         else:
             draft.drop_item(alias, line.names)
             draft.after(statement, text)
-        for use in code.variables(code.module):
-            if not code.holds(statement, use) and names.dotted(code, use) == old:
-                removed.keep_arguments(draft, use, old)
+        for name in code.variables(code.module):
+            if not code.holds(statement, name) and names.dotted(code, name) == old:
+                removed.keep_arguments(draft, name, old)
     elif isinstance(line, cst.Import):
         renamed = (each for each in line.names if each.evaluated_name == old and each.asname)
         draft.replace(need(next(renamed, None)).name, new)

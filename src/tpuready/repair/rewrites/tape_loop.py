@@ -14,15 +14,27 @@ from tpuready.repair import comparison
 from tpuready.repair.comparison import Claim
 from tpuready.repair.rewrite import Measured, Patch, Patches, Proof, rewrite
 from tpuready.repair.rewrites import shared_batches
-from tpuready.repair.source import building, extraction, flow, models, names, reductions, strategy, whole_batch
+from tpuready.repair.source import (
+    building,
+    extraction,
+    flow,
+    loss_objects,
+    models,
+    names,
+    passing_in,
+    reductions,
+    strategy,
+    whole_batch,
+)
 from tpuready.repair.source.changing import Changes
 from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, parameters
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.moves import Moves
-from tpuready.repair.source.passing_in import with_values_passed
 from tpuready.repair.source.places import frames
 
 _SUMMARY = "ran the step on all cores, with the model in the strategy's scope"
+_FAR = 1.9
+"""Gradients that are so many times too large or small were scaled for the wrong kind of loss."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,8 @@ class _Plan:
     whole_loss: bool = False
     """Every core gets the whole batch's loss, for a short batch or for a metric."""
     sums_first: bool = False
-    shares_thresholds: bool = False
+    takes_clipping: bool = False
+    """The step clips in place of the optimizer."""
     seeds_each_core: bool = False
     batch_norms: frozenset[Location] = frozenset()
 
@@ -50,7 +63,8 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
         if region := extraction.inline_step(code, need(code.statement_at(place))):
             code, place = extraction.extracted(code, region)
         if call := _step_call(code, place):
-            passing = with_values_passed(code, _step_of(code, call), call)
+            step = _step_of(code, call)
+            passing = code if _is_in_graph(code, step) else passing_in.with_values_passed(code, step, call)
             place = Moves(code.program, passing.program).record(place)
             loop = _Loop(passing, place)
             yield loop.patch(_Plan(dict.fromkeys(loop.varying, "rows"), reductions.UNMEASURED))
@@ -76,6 +90,24 @@ def _step_of(code: SourceCode, call: cst.Call) -> cst.FunctionDef:
     return step
 
 
+def _is_in_graph(code: SourceCode, step: cst.FunctionDef) -> bool:
+    """Say whether the original runs a step in a graph, and so keeps the first of its Python values too."""
+    graphs = (each for each in code.all(cst.FunctionDef) if strategy.is_graph(each))
+    return any(step in set(names.reach(code, each)) for each in graphs)
+
+
+def _with_plain_means(code: SourceCode, place: Location) -> tuple[SourceCode, Location]:
+    """Let the step's loss objects give on a core what they gave for the batch: the average over their rows."""
+    calls = (part for part in names.reach(code, need(_step_call(code, place))) if isinstance(part, cst.Call))
+    draft = Draft(code)
+    try:
+        loss_objects.average_by_hand(draft, loss_objects.averaging(code, calls), over_all_cores=False)
+        plain = draft.result()
+    except Unfit:
+        return code, place
+    return plain, Moves(code.program, plain.program).record(place)
+
+
 def _scoped(code: SourceCode, place: Location) -> tuple[SourceCode, Location]:
     """Put everything that the step uses under the scope."""
     while True:
@@ -92,7 +124,7 @@ class _Loop:
     """The call of a step, in the program whose models are under the scope."""
 
     def __init__(self, unscoped: SourceCode, place: Location) -> None:
-        self._code, scoped_place = _scoped(unscoped, place)
+        self._code, scoped_place = _scoped(*_with_plain_means(unscoped, place))
         code = self._code
         self._call = call = need(_step_call(code, scoped_place))
         self._step = _step_of(code, call)
@@ -103,7 +135,7 @@ class _Loop:
         """The arguments that may be tensors or numbers, by their parameters."""
         if not self.varying:
             raise Unfit
-        changes, self._is_graph = Changes(code, self._step, call), strategy.is_graph(self._step)
+        changes, self._is_graph = Changes(code, self._step, call), _is_in_graph(code, self._step)
         self._frozen = () if self._is_graph else tuple(changes.frozen())
         changing = [name for name, value in self.varying.items() if value is None or changes.affect(value)]
         self._original, self._role = self._marked(unscoped, need(_step_call(unscoped, place)), changing)
@@ -158,10 +190,13 @@ class _Loop:
         mended = replace(
             plan,
             sums_first=plan.sums_first or bool(clips),
-            shares_thresholds=plan.shares_thresholds or any(each.in_optimizer for each in clips),
+            takes_clipping=plan.takes_clipping or {each.in_optimizer for each in clips} == {True},
             seeds_each_core=plan.seeds_each_core or bool(repaired.shared_draws),
             batch_norms=plan.batch_norms | layers,
         )
+        ratio = measured.comparison.gradient_ratio()
+        if ratio > _FAR or ratio < 1 / _FAR:
+            mended = replace(mended, averages=ratio > 1, whole_loss=False)
         if mended != plan:
             return [mended]
         measured_results = replace(plan, results=measured.comparison.reductions())
@@ -199,13 +234,8 @@ class _Loop:
         code = self._code
         used = (part for part in names.reach(code, self._call) if isinstance(part, cst.Name) and code.is_variable(part))
         built = (name for name in used if not flow.is_target(code, name) and models.is_built(code, name))
-        updated = {code.plain(each.func).partition(".")[0] for each in code.all(cst.Call) if flow.is_update(each)}
-        return [
-            name.value
-            for name in built
-            if name.value not in updated
-            and names.definitions(code, name.value, name) == names.definitions(code, name.value, self._call)
-        ]
+        names_for_caller = (name for name in built if passing_in.means_the_same(code, name, self._call))
+        return [name.value for name in names_for_caller if not _only_keeps_state(code, name)]
 
     def _edit_step(self, draft: Draft, plan: _Plan, rows: str) -> str:
         """Make the update that of the whole batch, and return a helper's definition if that takes one."""
@@ -224,11 +254,7 @@ class _Loop:
             if plan.averages or whole:
                 whole_batch.divide_for_gradient(draft, gradient, whole)
             if plan.sums_first:
-                whole_batch.sum_gradients_first(draft, gradient)
-        if plan.shares_thresholds:
-            whole_batch.share_thresholds(
-                draft, (each for one in gradients for each in whole_batch.updates_of(code, one))
-            )
+                whole_batch.sum_gradients_first(draft, gradient, plan.takes_clipping)
         return helper
 
     def _wrapper(self, draft: Draft, plan: _Plan, wrapper: str) -> str:
@@ -270,6 +296,11 @@ class _Loop:
             draft.wrap(each, f"{helper}(", ")")
         whole = f"{draft.name('tensorflow.data.Dataset', call)}.from_tensors(batch)"
         return f"def {helper}(batch):\n\treturn next(iter({self._strategy}.experimental_distribute_dataset({whole})))"
+
+
+def _only_keeps_state(code: SourceCode, name: cst.Name) -> bool:
+    kinds = ("keras.optimizers.", "keras.metrics.", "tensorflow.Variable")
+    return all(names.api(code, each).startswith(kinds) for each in names.origins(code, name))
 
 
 def _blank_lines_below(code: SourceCode, step: cst.FunctionDef) -> int:

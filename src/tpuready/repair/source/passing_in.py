@@ -19,16 +19,16 @@ def with_values_passed(code: SourceCode, step: cst.FunctionDef, call: cst.Call) 
     reads = Changes(code, step, call).read()
     for name in (each for each in reads if isinstance(each, cst.Name)):
         alike = [each for each in reads if isinstance(each, cst.Name) and each.value == name.value]
-        if all(code.holds(step, each) and _means_the_same(code, each, call) for each in alike):
+        if all(code.holds(step, each) and means_the_same(code, each, call) for each in alike):
             passed[name.value] = name.value
     for statement in body_of(step):
         if drawn := _drawn(code, statement, call):
             passed[drawn[0].value] = code.text(drawn[1], parentheses=True)
             draft.remove(statement)
-    for name, value in passed.items():
+    for parameter, value in passed.items():
         end = code.span(step.params.params[-1])[1]
-        draft.splice(end, end, f", {name}")
-        draft.set_argument(call, None, name, value)
+        draft.splice(end, end, f", {parameter}")
+        draft.set_argument(call, None, parameter, value)
     return draft.result()
 
 
@@ -41,7 +41,7 @@ def _drawn(code: SourceCode, statement: Statement, call: cst.Call) -> tuple[cst.
     if not isinstance(target, cst.Name) or len(names.definitions(code, target.value, target)) > 1:
         return None
     draws = any(_draws(code, each) for each in code.all(cst.Call, line))
-    is_free = all(_means_the_same(code, name, call) for name in code.variables(line.value))
+    is_free = all(means_the_same(code, name, call) for name in code.variables(line.value))
     return (target, line.value) if draws and is_free else None
 
 
@@ -50,6 +50,7 @@ def _draws(code: SourceCode, call: cst.Call) -> bool:
     return any(names.dotted(code, each).startswith(_GENERATORS) for each in (call, *made))
 
 
-def _means_the_same(code: SourceCode, name: cst.Name, elsewhere: cst.CSTNode) -> bool:
+def means_the_same(code: SourceCode, name: cst.Name, elsewhere: cst.CSTNode) -> bool:
+    """Say whether a name that is read could as well be read at another place."""
     own = names.definitions(code, name.value, name)
     return not flow.is_target(code, name) and own == names.definitions(code, name.value, elsewhere)

@@ -9,7 +9,12 @@ from tpuready.repair.source import flow, names, strategy
 from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, need, receiver, sole
 from tpuready.repair.source.draft import Draft
 
-_THRESHOLDS = ("clipnorm", "global_clipnorm", "clipvalue")
+_CLIPPING = {
+    "global_clipnorm": ("{tf}.clip_by_global_norm(", ", {limit})[0]"),
+    "clipnorm": ("[{tf}.clip_by_norm({each}, {limit}) for {each} in ", "]"),
+    "clipvalue": ("[{tf}.clip_by_value({each}, -{limit}, {limit}) for {each} in ", "]"),
+}
+"""What each setting of an optimizer does, as the text to put around a list of gradients."""
 MEAN_OVER_CORES = '''\
 def {name}(mean, batch):
 \t"""Average the cores' means by their numbers of rows, which differ in a short batch."""
@@ -57,22 +62,26 @@ def divide_for_gradient(draft: Draft, gradient: cst.Call, whole: tuple[str, str]
         draft.replace(loss, share)
 
 
-def sum_gradients_first(draft: Draft, gradient: cst.Call) -> None:
-    """Give every core the whole batch's gradients, and let it hand the optimizer its share of what it makes of them."""
+def sum_gradients_first(draft: Draft, gradient: cst.Call, clips: bool) -> None:
+    """Give every core the whole batch's gradients, and let it hand the optimizer its share of what it makes of them.
+
+    With `clips`, the step takes over the clipping that the optimizer would do on each core's share.
+    """
     code, statement = draft.code, draft.code.statement(gradient)
-    line = sole(statement)
+    updates = {update: need(argument(update, 0, "grads_and_vars", "grads")) for update in updates_of(code, gradient)}
+    before, after = _taken_clipping(draft, list(updates)) if clips else ("", "")
+    before, after, line = before + all_reduce(draft, gradient), ")" + after, sole(statement)
     if isinstance(line, cst.Assign) and line.value is gradient and isinstance(line.targets[0].target, cst.Name):
         name = line.targets[0].target.value
-        draft.after(statement, f"{name} = {all_reduce(draft, gradient)}{name})")
-    else:
-        draft.wrap(gradient, all_reduce(draft, gradient), ")")
-    for update in updates_of(code, gradient):
-        given, cores = need(argument(update, 0, "grads_and_vars", "grads")), strategy.replicas(draft, update)
-        each, weight = code.fresh("gradient"), code.fresh("weight")
-        if last_name(update) == "apply":
-            draft.wrap(given, f"[{each} / {cores} for {each} in ", "]")
-        else:
-            draft.wrap(given, f"[({each} / {cores}, {weight}) for {each}, {weight} in ", "]")
+        draft.after(statement, f"{name} = {before}{name}{after}")
+    elif gradient not in updates.values():
+        draft.wrap(gradient, before, after)
+    for update, given in updates.items():
+        each, weight, cores = code.fresh("gradient"), code.fresh("weight"), strategy.replicas(draft, update)
+        shares = f"[{each} / {cores} for {each} in "
+        if last_name(update) != "apply":
+            shares = f"[({each} / {cores}, {weight}) for {each}, {weight} in "
+        draft.wrap(given, *((shares + before, after + "]") if given is gradient else (shares, "]")))
 
 
 def updates_of(code: SourceCode, gradient: cst.Call) -> list[cst.Call]:
@@ -80,13 +89,24 @@ def updates_of(code: SourceCode, gradient: cst.Call) -> list[cst.Call]:
     return [node for node in dict.fromkeys(found) if isinstance(node, cst.Call)]
 
 
-def share_thresholds(draft: Draft, updates: Iterable[cst.Call]) -> None:
-    """An optimizer that clips its core's share of a gradient needs that share of the threshold."""
+def _taken_clipping(draft: Draft, updates: list[cst.Call]) -> tuple[str, str]:
+    """Take the threshold from the optimizer of some updates, and return the text that clips by it."""
     code = draft.code
-    made = (each for update in updates for each in names.origins(code, need(receiver(update))))
-    for optimizer in dict.fromkeys(each for each in made if isinstance(each, cst.Call)):
-        for threshold in filter(None, (argument(optimizer, None, keyword) for keyword in _THRESHOLDS)):
-            draft.extend(threshold, f" / {strategy.replicas(draft, threshold)}")
+    made = {each for update in updates for each in names.origins(code, need(receiver(update)))}
+    optimizer = made.pop()
+    if made or not isinstance(optimizer, cst.Call):
+        raise Unfit
+    given = next((each for each in optimizer.args if last_name(each.keyword) in _CLIPPING), None)
+    if given is None:
+        return "", ""
+    uses = [each for each in flow.onwards(code, optimizer) if flow.is_update(each) or last_name(each) == "compile"]
+    limit = names.constant(code, given.value)
+    if limit is None or not set(uses) <= set(updates):
+        raise Unfit
+    draft.drop_item(given, optimizer.args)
+    fields = {"tf": draft.name("tensorflow", updates[0]), "limit": limit, "each": code.fresh("each")}
+    before, after = _CLIPPING[last_name(given.keyword)]
+    return before.format_map(fields), after.format_map(fields)
 
 
 def synchronize(draft: Draft, lines: Iterable[Location]) -> None:

@@ -4,9 +4,11 @@ import contextlib
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.framework import op_callbacks
 
 from tpuready.records.location import Location
@@ -14,6 +16,18 @@ from tpuready.rehearsal.frames import UserCode
 
 _SEEDS = ("seed", "seed2")
 """An eager draw gets new ones each time, and one in a graph goes on from its first."""
+_execute = pywrap_tfe.TFE_Py_FastPathExecute
+
+
+def _reading_openly(*arguments: Any) -> Any:
+    """An operation that is handed a variable reads it unseen, and the value would pass for one from Python."""
+    return _execute(*map(_read, arguments))
+
+
+def _read(argument: Any) -> Any:
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_read, argument))
+    return tf.convert_to_tensor(argument) if isinstance(argument, tf.Variable) else argument
 
 
 class EagerTrace:
@@ -30,7 +44,8 @@ class EagerTrace:
         callback = self._add
         op_callbacks.add_op_callback(callback)
         try:
-            yield
+            with mock.patch.object(pywrap_tfe, "TFE_Py_FastPathExecute", _reading_openly):
+                yield
         finally:
             op_callbacks.remove_op_callback(callback)
 
@@ -56,8 +71,6 @@ class EagerTrace:
     def _described(self, value: Any) -> object:
         if isinstance(value, list | tuple):
             return tuple(map(self._described, value))
-        if isinstance(value, tf.Variable):
-            return id(value)
         if getattr(value, "_id", None) in self._computed:
             return None
         if getattr(value, "dtype", None) in (tf.resource, tf.variant):

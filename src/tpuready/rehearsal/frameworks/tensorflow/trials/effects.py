@@ -61,7 +61,8 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> dict[str, Ar
 
 def results(structure: Any, values: Sequence[Any] | None = None) -> dict[Path, Array | None]:
     """Return a step's results by their places. `values` stand for the symbolic ones of a traced step, in order."""
-    remaining, found = iter(values or ()), {}
+    remaining = iter(values or ())
+    found: dict[Path, Array | None] = {}
     for path, result in nest.flatten_with_tuple_paths(structure, expand_composites=True):
         if result is None or isinstance(result, tf.Operation):
             found[path] = None

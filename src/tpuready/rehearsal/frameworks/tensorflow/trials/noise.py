@@ -15,6 +15,7 @@ OPERATIONS = _UNIFORM | _NORMAL | _TRUNCATED | _WHOLE
 def fixed(operation: str, shape: Sequence[int], dtype: Any, bounds: Sequence[Any]) -> Any:
     """Return an operation's numbers. One that draws whole numbers takes their `bounds` as its last two inputs."""
     random, row = np.random.default_rng(0), tuple(shape[1:])
+    values: Any
     if operation in _WHOLE:
         values = random.integers(int(bounds[0]), int(bounds[1]), row)
     elif operation in _UNIFORM:
