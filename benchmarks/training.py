@@ -9,8 +9,10 @@ import io
 import os
 import statistics
 import sys
+import tempfile
 import time
 from functools import partial
+from unittest import mock
 
 os.environ["KERAS_BACKEND"] = "jax"
 
@@ -21,6 +23,7 @@ from keras import layers
 from keras.src.legacy.preprocessing.image import ImageDataGenerator  # the class that tensorflow.keras exports
 
 import tpuready
+from tpuready.train.training.checkpoints import Checkpoints
 
 LOSS = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
 BATCH = 32
@@ -105,6 +108,36 @@ def compare_steps(build, steps, rounds, grouped=None):
         print(f"  {name:20}{1000 * statistics.median(seconds[name]) / steps:8.2f} ms  {relative}")
 
 
+def compare_identity(name, build, data, rounds=9):
+    """Time a first epoch with `checkpoints` and without. No checkpoint is written, so what is added is the identity."""
+
+    def first_epoch(with_identity):
+        jax.clear_caches()
+        trainer = tpuready.Trainer(build(), LOSS, "adam", metrics=["accuracy"])
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(Checkpoints, "save"):
+            trainer.fit(*data(), checkpoints=folder if with_identity else None, verbose=0)
+
+    sides = {"with": partial(first_epoch, True), "without": partial(first_epoch, False)}
+    take_turns(sides, 1)
+    seconds = take_turns(sides, rounds)
+    print(f"  {name:42}{statistics.median(seconds['without']):6.2f} s  {ratio(seconds, 'with', 'without')}")
+
+
+def compare_identities(folder):
+    generator = np.random.default_rng(0)
+    digits = generator.random((60_000, 784), "float32"), generator.integers(0, 10, 60_000)
+    small = generator.random((100 * BATCH, 32, 32, 3), "float32"), generator.integers(0, 10, 100 * BATCH)
+
+    def stream():
+        return zip(*(np.split(array, len(array) // BATCH) for array in digits), strict=True)
+
+    print("a first epoch with the run's identity against one without, compiling included; the target is 1.05x")
+    compare_identity("a perceptron, 60,000 rows in arrays", small_perceptron, lambda: digits)
+    compare_identity("a perceptron, 60,000 rows in a stream", small_perceptron, lambda: [stream()])
+    compare_identity("a BatchNorm CNN, 3,200 rows in arrays", batchnorm_cnn, lambda: small, rounds=5)
+    compare_identity("a BatchNorm CNN, the folder", batchnorm_cnn, lambda: [tpuready.ImageFolder(folder, 32)], rounds=5)
+
+
 def compare_runs(folder, epochs=4, size=128):
     def build(classes):
         convolutions = [layers.Conv2D(8, 4, 4, activation="relu"), layers.Conv2D(16, 3, 2, activation="relu")]
@@ -136,4 +169,6 @@ if __name__ == "__main__":
     tpuready.connect(devices=1)
     compare_steps(batchnorm_cnn, steps=10, rounds=9)
     compare_steps(small_perceptron, steps=200, rounds=7, grouped=20)
-    compare_runs(sys.argv[1] if sys.argv[1:] else tpuready.sample_images(classes=5, per_class=100, size=400))
+    photos = sys.argv[1] if sys.argv[1:] else tpuready.sample_images(classes=5, per_class=100, size=400)
+    compare_runs(photos)
+    compare_identities(photos)

@@ -16,10 +16,11 @@ from pathlib import Path
 import pytest
 from recipes.commands import files, metrics, refusal
 
-from tpuready import cli
+from tpuready import Augment, ImageFolder, cli
 from tpuready.records.errors import UsageError
 from tpuready.train.recipes import run as recipe
 from tpuready.train.training.checkpoints import Checkpoints
+from tpuready.train.training.lost_images import as_begun
 
 COMMAND = ["classifier", "images", "--out", "run", "--size", "8", "--color", "grayscale", "--batch-size", "3"]
 COMMAND += ["--horizontal-flip"]
@@ -65,12 +66,13 @@ def train():
 def test_a_released_run_goes_on_and_outlives_its_images(train):
     run = Path("run")
     earlier, weights = metrics(run), Checkpoints("run/checkpoints").latest().arrays["models"]
+    model = (run / "model.keras").read_bytes()
     code, printed = train("--epochs", "2")
-    assert (code, "resuming after step 8" in printed) == (0, True), printed
+    assert (code, "nothing is left to train" in printed, "format 1" in printed) == (0, True, True), printed
+    assert (run / "model-earlier.keras").read_bytes() == model
     assert metrics(run) == earlier
     assert (Checkpoints("run/checkpoints").latest().arrays["models"][0] == weights[0]).all()
 
-    Path("run/checkpoints/images.json").unlink()  # as the release left it
     Path("images/dark/0.png").write_bytes(b"damaged")
     code, printed = train("--epochs", "3", "--skip-damaged")
     assert (code, "goes on without 1 image that it began with (dark/0.png)" in printed) == (0, True), printed
@@ -84,6 +86,23 @@ def test_a_released_run_goes_on_and_outlives_its_images(train):
     assert (code, "goes on without 2 images" in printed) == (0, True), printed
     assert metrics(run)[:2] == earlier
     assert Checkpoints("run/checkpoints").latest().position.step == 16
+
+    (run / "classes.json").write_text('["night", "day"]')
+    code, printed = train("--epochs", "5")
+    assert (code, "holds classes.json" in printed, len(metrics(run))) == (2, True, 4), printed
+
+
+def test_the_list_of_images_beside_format_1_is_read():
+    names = [f"{name}/{number}.png" for name in ("dark", "light") for number in range(6)]
+    listed = {"class_names": ["dark", "light"], "filenames": names, "skipped": []}
+    Path("run/checkpoints/images.json").write_text(json.dumps(listed))
+    for name in names[:2]:
+        Path("images", name).unlink()
+    options = {"augment": Augment(horizontal_flip=True), "color": "grayscale"}
+    stored = Checkpoints("run/checkpoints").manifest()
+    with pytest.warns(UserWarning, match="without 2 images"):
+        training, _ = as_begun(*ImageFolder("images", 8, 3, **options).split(0.2), stored, Path("run"))
+    assert training.fingerprint() == stored.settings["data"]
 
 
 @pytest.mark.slow

@@ -34,6 +34,15 @@ def test_the_newest_two_are_kept(tmp_path):
     assert [array.tolist() for array in found.arrays["models"]] == [[[11] * 3] * 2, 11]
 
 
+def test_a_copy_that_the_user_keeps_is_neither_resumed_nor_removed(tmp_path):
+    store = Checkpoints(tmp_path)
+    store.save(checkpoint(1)).rename(tmp_path / "step-000000001-best.npz")
+    assert store.latest() is None
+    for step in (2, 3, 4):
+        store.save(checkpoint(step))
+    assert names(tmp_path) == ["step-000000001-best.npz", "step-000000003.npz", "step-000000004.npz"]
+
+
 def test_no_flipped_byte_or_cut_gives_wrong_contents(tmp_path):
     path = Checkpoints(tmp_path).save(checkpoint(2))
     whole = path.read_bytes()

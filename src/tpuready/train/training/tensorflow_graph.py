@@ -66,6 +66,9 @@ def _graph(graph: Any, captured: dict[str, Any]) -> Graph:
     for node in graph.get_operations():
         if node.type in _PASSING_ON:
             values[node.outputs[0].name] = value_of(node.inputs[0])
+        elif node.type == "IdentityN":
+            pairs = zip(node.inputs, node.outputs, strict=True)
+            operations += [Operation(node.type, "", [value_of(given)], [value_of(made)]) for given, made in pairs]
         elif node.type in ("Const", "Cast", "Prod") and (fixed := tf.get_static_value(node.outputs[0])) is not None:
             value_of(node.outputs[0]).constant = np.asarray(fixed)
         elif node.type != "Placeholder":
