@@ -18,6 +18,7 @@ from tpuready.train.training.checkpoints import Checkpoints
 
 BACKEND = keras.backend.backend()
 PROGRAM = """
+CONFIG = {"epochs": 1, "offset": 1}
 SCALE, TABLE = 2.0, np.arange(3, dtype="float32")
 class Gain(keras.Layer):
     def call(self, inputs):
@@ -33,9 +34,10 @@ class Warmup(callbacks.Callback):
         self.top, self.seen = top, []
     def on_epoch_begin(self, epoch, logs=None):
         self.seen.append(epoch)
-        self.model.optimizer.optimizers[1].learning_rate = self.top * (epoch + 1)
+        self.model.optimizer.optimizers[1].learning_rate = self.top * (epoch + CONFIG["offset"])
+keras.utils.set_random_seed(0)
 inputs = keras.Input((5,))
-first, second = layers.Dense(5, "tanh")(inputs), layers.Dense(5)(inputs)
+first, second = layers.Dense(5, "tanh")(inputs), layers.Dense(5, trainable=False)(inputs)
 hidden = layers.Dropout(0.1)(layers.LeakyReLU(0.2)(first + second))
 hidden = layers.Lambda(lambda features: features * 4.0)(Gain()(hidden))
 models = {"body": keras.Model(inputs, hidden), "head": keras.Sequential([layers.Dense(3)])}
@@ -64,7 +66,8 @@ EDITS = {
     "an activity regularizer": ("Dense(3)", "Dense(3, activity_regularizer='l2')", "activity_regularizer"),
     "a constraint": ("Dense(3)", "Dense(3, kernel_constraint='non_neg')", "kernel_constraint"),
     "an initializer": ("Dense(3)", "Dense(3, kernel_initializer='he_normal')", "kernel_initializer"),
-    "a frozen layer": ("Dense(5)", "Dense(5, trainable=False)", "another run"),
+    "a frozen layer": (", trainable=False", "", "trainable was False, now True"),
+    "frozen weights": ("x, y =", "models['body'].non_trainable_weights[1].assign(np.ones(5)); x, y =", "frozen layers"),
     "a schedule": ("0.1 / (1.0", "0.1 / (2.0", "a learning-rate schedule had the constant 1, now 2"),
     "an optimizer": ("AdamW(0.01)", "Lion(0.01)", "was AdamW, now Lion"),
     "a rate": ("AdamW(0.01)", "AdamW(0.02)", "learning_rate was 0.01, now 0.02"),
@@ -72,7 +75,8 @@ EDITS = {
     "weight decay": ("x, y =", "chosen['head'].exclude_from_weight_decay(var_names=['bias']); x, y =", "variables"),
     "a metric": ("Accuracy(2)", "Accuracy(1)", "k was 2, now 1"),
     "a callback's setting": ("Warmup(0.02)", "Warmup(0.03)", "Warmup.top was 0.02, now 0.03"),
-    "a callback's code": ("(epoch + 1)", "(epoch + 2)", "Warmup.on_epoch_begin"),
+    "a callback's code": ("(epoch + C", "(epoch * C", "Warmup.on_epoch_begin"),
+    "what a callback reads": ('"offset": 1', '"offset": 2', "offset was 1, now 2"),
     "a callback less": ("[Warmup(0.02)]", "[]", "it had the callback Warmup"),
     "a callback more": ("[Warmup(", "[callbacks.ReduceLROnPlateau(), Warmup(", "had no callback ReduceLROnPlateau"),
     "one value": ("options =", "x[11, 4] += 1e-3; options =", "the x of its data differs"),
@@ -113,10 +117,17 @@ def test_names_comments_cores_and_the_folders_place_do_not_count(finished, tmp_p
     source = "\n\n# a comment\n" + PROGRAM.replace("objective", "goal").replace("goal=", "objective=")
     source = source.replace("logits", "scores").replace("from_scores", "from_logits").replace("{0: 2.0}", "{'0': 2}")
     source = source.replace("self.seen.append(epoch)", "# another\n        self.seen.append(epoch)")
+    source = source.replace('"epochs": 1', '"epochs": 5')
     assert run(tmp_path / "moved", source, "renamed.py") == finished[1]
     [line] = capsys.readouterr().err.splitlines()
     assert "nothing is left to train" in line
     assert "Not compared" not in line
+
+
+def test_other_first_weights_are_named_but_resume(finished, capsys):
+    use(1)
+    assert run(finished[0], PROGRAM.replace("set_random_seed(0)", "set_random_seed(1)")) == finished[1]
+    assert "the weights that it started from" in capsys.readouterr().err
 
 
 def test_after_an_upgrade_the_source_stands_in_for_the_trace(finished, monkeypatch, capsys):

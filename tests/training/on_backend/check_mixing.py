@@ -85,6 +85,22 @@ class Centred(keras.Layer):
         return inputs - ops.mean(inputs, axis=0)
 
 
+class Penalised(keras.Layer):
+    def __init__(self, shaping=lambda mean: 1 - mean / 2):
+        super().__init__()
+        self.shaping = shaping
+
+    def call(self, inputs):
+        self.add_loss(0.5 * self.shaping(ops.mean(ops.square(inputs))))
+        return inputs
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="on JAX every core sees all rows anyway")
+def test_cores_share_the_work_of_a_penalty_that_is_a_plain_mean():
+    trainers = (tpuready.Trainer(dense(layer), CROSSENTROPY) for layer in (Penalised(), Penalised(ops.square)))
+    assert [mixing(trainer, *data(8)) for trainer in trainers] == [(False, True), (True, True)]
+
+
 class Folded(keras.Layer):
     def __init__(self):
         super().__init__()
@@ -108,8 +124,8 @@ class Rows(keras.metrics.Sum):
 
 @pytest.mark.parametrize(
     ("layer", "steps_per_execution"),
-    [(Centred, 2), (Folded, 1), (lambda: layers.BatchNormalization(renorm=True, momentum=0.5), 1)],
-    ids=["own statistics and add_loss", "BatchNorm after a reshape", "renorm"],
+    [(Centred, 2), (Penalised, 1), (Folded, 1), (lambda: layers.BatchNormalization(renorm=True, momentum=0.5), 1)],
+    ids=["own statistics and add_loss", "a mean as add_loss", "BatchNorm after a reshape", "renorm"],
 )
 def test_layers_that_mix_rows_train_as_in_stock_keras(layer, steps_per_execution):
     use(2)

@@ -19,14 +19,14 @@ def fingerprints(owner: Any) -> dict[str, Any]:
     found = {}
     for name, value in vars(owner).items():
         arrays: list[Any] = []
-        with suppress(TypeError, RecursionError):
+        with suppress(TypeError, ValueError, RecursionError):
             found[name] = repr(stored_attribute(value, arrays)), [checksum(array, _SAMPLED_BYTES) for array in arrays]
     return found
 
 
 def stored_attribute(value: Any, arrays: list[Any]) -> Any:
     """Return a variable, or a nest of numbers, strings and arrays, as JSON that refers to `arrays`; else TypeError."""
-    if hasattr(value, "assign") and hasattr(value, "numpy"):
+    if hasattr(type(value), "assign") and hasattr(type(value), "numpy"):
         return {"variable": _stored(np.asarray(value.numpy()), arrays)}
     if isinstance(value, np.random.Generator):
         return {"generator": _stored(value.bit_generator.state, arrays)}

@@ -86,8 +86,8 @@ class Computation:
             outputs = self.models.members[model](rows.x, training=False)
         return map_arrays(lambda output: ops.cast(output, "float32") if _is_half(output) else output, outputs)
 
-    def outline(self, task: Task, values: Sequence[Any], rows: Rows) -> tuple[list[Any], bool]:
-        """Return all that the user's code computes in a step, and whether padding would count besides.
+    def outline(self, task: Task, values: Sequence[Any], rows: Rows) -> tuple[list[Any], int, bool]:
+        """Return all that the user's code computes in a step, and what `Outline` says of it.
 
         This is only ever traced. It holds nothing that depends on the cores.
         """
@@ -96,7 +96,7 @@ class Computation:
         left_out = LeftOut(int(rows.mask.shape[0]), scope.losses)
         with scope, replaced(self.models.layers(), left_out):
             if isinstance(task, int):
-                return arrays_in(self.models.members[task](rows.x, training=False)), False
+                return arrays_in(self.models.members[task](rows.x, training=False)), 0, False
             terms = self._terms(rows, training=task == "train")
         added = [loss for index, loss in enumerate(scope.losses) if index not in left_out.blanks]
         of_weights = [
@@ -107,8 +107,9 @@ class Computation:
         ]
         assigned = [scope.get_current_value(variable) for variable in variables]
         of_metrics = self.metrics.outline(rows.y, terms.predictions)
-        results = [*terms.values.values(), *added, *of_weights, *assigned, *of_metrics]
-        return list(map(ops.convert_to_tensor, results)), left_out.sees_padding or self.metrics.are_opaque()
+        results = [*added, *terms.values.values(), *of_weights, *assigned, *of_metrics]
+        sees_padding = left_out.sees_padding or self.metrics.are_opaque()
+        return list(map(ops.convert_to_tensor, results)), len(added), sees_padding
 
     def logs(self, totals: Sequence[Any]) -> dict[str, Any]:
         """Return the means and metrics of everything added to `totals`."""

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -47,6 +48,8 @@ class Fitting:
         engine, callbacks, epochs = self._engine, self._callbacks, self._arguments.epochs
         if resumed is not None:
             self._load(resumed)
+        elif self._position.epoch == epochs and engine.hardware.host == 0:
+            print(f"tpuready: nothing is left to train: epochs and initial_epoch are both {epochs}", file=sys.stderr)
         callbacks.hooks.on_train_begin()
         callbacks.bar.on_train_begin()
         callbacks.states.begin()

@@ -15,7 +15,7 @@ class Value:
     """Its NumPy value, if the trace fixed it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class Operation:
     """One operation of the backend."""
 
@@ -54,8 +54,9 @@ class Graph:
 
     def constants(self) -> list[Any]:
         """Return the fixed values, in the order of their use."""
-        used = [value for operation in self.walk() for value in operation.inputs] + self.outputs
-        return [value.constant for value in dict.fromkeys(used) if value.constant is not None]
+        used = [value for operation in self.operations for value in operation.inputs] + self.outputs
+        own = [value.constant for value in dict.fromkeys(used) if value.constant is not None]
+        return own + [constant for step in self.operations for body in step.bodies for constant in body.constants()]
 
     def text(self) -> str:
         """Spell out all but the fixed values."""

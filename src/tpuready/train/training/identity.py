@@ -55,12 +55,27 @@ class Identity:
         }
         self._traces = {"the objective or a model": _step(engine, data), "a learning-rate schedule": _schedules(engine)}
         self._source = describe(objective.loss if isinstance(objective, Supervised) else objective)
+        self._first_weights = _first_weights(models)
+        self._is_untrained = not engine.steps
         self._logged = [metric.name for metric in computation.metrics.objects]
 
     def record(self) -> dict[str, Any]:
         """Return the `settings` of a checkpoint."""
         data = {name: source and source.identity() for name, source in self.sources.items()}
-        unchecked = {"versions": self._versions, "source": self._source, "metric names": self._logged}
+        training, validation = data.values()
+        if (
+            training
+            and validation
+            and "inventory" in validation
+            and validation["inventory"] == training.get("inventory")
+        ):
+            validation["inventory"] = None  # The parts of a split share one.
+        unchecked = {
+            "first weights": self._first_weights,
+            "versions": self._versions,
+            "source": self._source,
+            "metric names": self._logged,
+        }
         return {**self._plain, "traces": self._traces, **data, **unchecked}
 
     def compare(self, saved: Mapping[str, Any]) -> Comparison:
@@ -79,6 +94,7 @@ class Identity:
                 comparison.uncompared.append(f"what {name} computes, because of another {' and '.join(upgraded)}")
             else:
                 comparison.differences.append(f"{name} {change}")
+        self._compare_first_weights(saved["first weights"], comparison)
         for name, source in self.sources.items():
             if comparison.differences:
                 break
@@ -92,6 +108,21 @@ class Identity:
         """Return today's name for each logged value of a checkpoint, since Keras numbers metrics as they are made."""
         pairs = list(zip(saved.get("metric names", ()), self._logged, strict=False))
         return {prefix + old: prefix + new for prefix in ("", "val_") for old, new in pairs}
+
+    def _compare_first_weights(self, saved: dict[str, str], comparison: Comparison) -> None:
+        """Weights without a seed differ at each start, so only a change to the frozen ones alone is an edit."""
+        current, self._first_weights = self._first_weights, saved
+        if self._is_untrained and saved["trained"] != current["trained"]:
+            comparison.uncompared.append("the weights that it started from, which were others")
+        elif self._is_untrained and saved["frozen"] != current["frozen"]:
+            comparison.differences.append("the weights of its frozen layers differ")
+
+
+def _first_weights(models: Models) -> dict[str, str]:
+    trained = [variable for name in models.optimizers for variable in models.trained_by(name)]
+    frozen = [weight for layer in models.layers() if not layer.trainable for weight in layer.weights]
+    groups = {"trained": trained, "frozen": {id(weight): weight for weight in frozen}.values()}
+    return {name: digest([describe(np.asarray(v.numpy())) for v in group]) for name, group in groups.items()}
 
 
 def _versions(engine: Engine) -> dict[str, str]:

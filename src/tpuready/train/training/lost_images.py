@@ -38,7 +38,9 @@ def stored_images(checkpoint: Checkpoint, name: str = "data") -> StoredImages | 
         return StoredImages(stored, listed and Inventory(**listed))
     if stored is None or "inventory" not in stored:
         return None
-    return StoredImages(stored["fingerprint"], Inventory(**stored["inventory"]))
+    return StoredImages(
+        stored["fingerprint"], Inventory(**stored["inventory"] or checkpoint.settings["data"]["inventory"])
+    )
 
 
 def as_begun(training: Any, validation: Any, checkpoint: Checkpoint | None, place: Path) -> tuple[Any, Any]:

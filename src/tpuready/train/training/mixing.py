@@ -11,12 +11,15 @@ from typing import NamedTuple
 from tpuready.train.training.graph import Graph, Operation, Value
 
 SIZES = (211, 223)
+_LINEAR = ("Mean", "Sum", "AddV2", "Sub", "Neg", "Cast")  # TensorFlow's; on JAX every core sees all rows anyway
 
 
 class Outline(NamedTuple):
     """A computation as traced for some number of rows, with the layers that `real_rows` adapts left out."""
 
     graph: Graph
+    added: int
+    """How many of its first outputs come from `add_loss`."""
     sees_padding: bool
     """A metric or a BatchNormalization sums over the cores rightly, but cannot be told which rows are real."""
 
@@ -34,13 +37,30 @@ def mixing_of(outline: Callable[[int], Outline]) -> Mixing:
         first, second = map(outline, SIZES)
     except Exception:  # It takes the rows in pairs or groups. Any other fault shows when the step itself is traced.
         return Mixing(True, True)
-    mixes = all(map(mixes_rows, (first.graph, second.graph), SIZES)) or _numbers(first.graph) != _numbers(second.graph)
-    return Mixing(mixes, mixes or first.sees_padding)
+    found = _mixing_operations(first.graph, SIZES[0]) if _mixing_operations(second.graph, SIZES[1]) else []
+    if _numbers(first.graph) != _numbers(second.graph) or not _are_averaged_penalties(found, first):
+        return Mixing(True, True)
+    return Mixing(False, bool(found) or first.sees_padding)
 
 
-def mixes_rows(graph: Graph, size: int) -> bool:
-    """Say whether a row's result depends on another row or on its own place, in a trace for `size` rows."""
-    return any(_mixes(operation, size) for operation in graph.walk())
+def _mixing_operations(graph: Graph, size: int) -> list[Operation]:
+    """Return those through which a row's result depends on another row or on its own place, among `size` rows."""
+    return [operation for operation in graph.walk() if _mixes(operation, size)]
+
+
+def _are_averaged_penalties(found: list[Operation], outline: Outline) -> bool:
+    """Say whether these are means that lead linearly to `add_loss` and nowhere else, so that cores may average them."""
+    graph, means = outline.graph, set[Value]()
+    for operation in graph.operations:
+        taken = [value in means for value in operation.inputs]
+        is_linear = operation.name in _LINEAR or (operation.name == "Mul" and sum(taken) == 1)
+        if any(taken) and not (is_linear or (operation.name == "RealDiv" and not taken[1])):
+            return False
+        if any(taken) or operation in found:
+            means.update(operation.outputs)
+    are_means = all(operation.name == "Mean" and operation.outputs[0] in means for operation in found)
+    has_rows = any(length and length % SIZES[0] == 0 for value in means for length in value.shape or ())
+    return are_means and not has_rows and means.isdisjoint(graph.outputs[outline.added :])
 
 
 def _mixes(operation: Operation, size: int) -> bool:

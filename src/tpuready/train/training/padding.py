@@ -41,16 +41,16 @@ class Padding:
         """Trace a step for `size` rows like those of `rows`. With `keep`, the trace also serves the next call."""
         if (kept := self._kept.pop((task, size), None)) is not None and not keep:
             return kept
-        sees_padding = False
+        added, sees_padding = 0, False
 
         def traced(values: list[Any], rows: Rows) -> list[Any]:
-            nonlocal sees_padding
-            results, sees_padding = self._computation.outline(task, values, rows)
+            nonlocal added, sees_padding
+            results, added, sees_padding = self._computation.outline(task, values, rows)
             return results
 
         like = map_arrays(lambda array: np.broadcast_to(array[:1], (size, *array.shape[1:])), rows)
         graph = self._runner.graph(traced, [variable.value for variable in self._computation.models.variables], like)
-        outline = Outline(graph, sees_padding)
+        outline = Outline(graph, added, sees_padding)
         if keep:
             self._kept[task, size] = outline
         return outline

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,7 @@ class Stream(Source):
         self._first_pass = 0
         self._first_rows = self._stored_rows = FirstRows()
         self._repeatable = False
+        self._form: dict[str, Any] = {}
         if self._indexed:
             opening = [] if self.length == 0 else [unpack(data[0])]
         else:
@@ -70,7 +72,7 @@ class Stream(Source):
         else:
             passes, batches = (epochs, 0) if steps is None else divmod(epochs * steps, self.length or 1)
         if passes and not self._read_once:
-            self._begun, self._notes_next_pass = None, False
+            self._begun, self._notes_next_pass = None, not self._stored_rows.rows
             self._end_pass()
             # A shuffle with a seed moves on with every pass that is begun.
             for number in range(1, passes if self._repeatable else 1):
@@ -85,13 +87,18 @@ class Stream(Source):
 
     def begin_identity(self) -> None:
         self._notes_next_pass = True
+        # Keras's loaders list their files, which no augmentation changes.
+        paths = getattr(self._data, "filepaths", getattr(self._data, "file_paths", None))
+        names = sorted(os.path.basename(str(path)) for path in paths) if isinstance(paths, list) else []
+        files = hashlib.sha256(repr(names).encode()).hexdigest()
+        self._form = {"batches": self.length, "shapes": _row_shapes(self._first), "files": files}
 
     def identity(self) -> dict[str, Any]:
         rows = max(self._stored_rows, self._first_rows, key=lambda rows: (len(rows.rows), rows.whole))
-        return {"kind": self.kind, **self._form(), "pass": self._first_pass, "first": vars(rows)}
+        return {"kind": self.kind, **self._form, "pass": self._first_pass, "first": vars(rows)}
 
     def compare(self, saved: Mapping[str, Any], name: str, comparison: Comparison) -> None:
-        comparison.add({key: saved[key] for key in self._form()}, self._form(), name)
+        comparison.add({key: saved[key] for key in self._form}, self._form, name)
         self._first_pass, self._stored_rows = saved["pass"], FirstRows(**saved["first"])
         if comparison.differences or not (count := len(self._stored_rows.rows)):
             return
@@ -105,22 +112,20 @@ class Stream(Source):
             return self._pass(self._first_pass)
 
         found = likeness(self._stored_rows, batches, again)
+        other = f"{name} gives other rows; if it is drawn at random, it needs a seed"
         self._repeatable = found is Likeness.IDENTICAL
         if found is Likeness.OTHER:
-            comparison.differences.append(f"{name} gives other rows; if it is drawn at random, it needs a seed")
+            comparison.differences.append(other)
         elif found is Likeness.RANDOM:
             self._end_pass()
             comparison.uncompared.append(f"the rows of {name}, which change at every reading")
             if self._read_once:
-                comparison.doubts.append(f"{name} gives other rows; if it is drawn at random, it needs a seed")
+                comparison.doubts.append(other)
         elif not self._stored_rows.whole:
             comparison.uncompared.append(f"{name} after its first {counted(count, 'row')}")
 
     def fingerprint_of_format_1(self) -> str:
         return hashlib.sha256(f"{self.length}{_row_shapes(self._first)}".encode()).hexdigest()
-
-    def _form(self) -> dict[str, Any]:
-        return {"batches": self.length, "shapes": _row_shapes(self._first)}
 
     def _checked(self, rows: Rows) -> Rows:
         if (count := len(rows.mask)) > self.batch_size:
