@@ -72,14 +72,15 @@ def test_other_addresses_stay(text):
         ("DB_PASSWORD", "hunter2", False),
         ("PGPASSWORD", "swordfish", False),
         ("HF_TOKEN", "abc123", False),
+        ("DB_PASS", "open:1234", False),
         ("DOOR_PIN", "482913", False),
         ("AWS_SECRET_ACCESS_KEY", "/K7mdEng9/bPxRfiCYmadeUpKEY+Q", False),
         ("COLOUR", "NotARealSecret0815", False),
         ("COLOUR", "hf_qWzXrTyPlKjHgFdSaMnBvCxZqWeRtYuI", False),
         ("COLOUR", "0a1b2c3d-4e5f-6a7b-8c9d-0e1f2a3b4c5d", False),
         ("GREETING", "correct horse battery staple", True),
-        ("GREETING", "p@ss!w0rd", True),
-        ("GREETING", "x7Kq9ZpL", True),
+        ("GREETING", "p@ss!w0rd", False),
+        ("GREETING", "x7Kq9ZpL", False),
         ("GREETING", "madeupsecret123", True),
         ("GREETING", "made-up-secret-4711", True),
         ("GREETING", "\u043f\u0430\u0440\u043e\u043b\u044c-\u043e\u0442-\u0431\u0430\u0437\u044b", True),
@@ -122,7 +123,7 @@ def test_an_ordinary_value_stays_readable(name, value):
 def test_only_the_secret_in_a_longer_value_is_hidden():
     masking.learn_variable("DATABASE", "postgres://me:sesame@db/runs")
     masking.learn_variable("HOOK", "https://chat.example/services/T0K9qW2eR4tY6uI8")
-    masking.learn_variable("CONNECTION", "Server=db;AccountKey=x7Kq9ZpL;Port=1", is_used=False)
+    masking.learn_variable("CONNECTION", "Server=db; AccountKey=x7Kq9ZpL; Port=1", is_used=False)
     masking.learn_variable("COMMIT_MESSAGE", "Move the training step to TensorFlow", is_used=False)
     text = "port 'sesame@db'; /services/T0K9qW2eR4tY6uI8; x7Kq9ZpL; the training step to TensorFlow"
     hidden = (
@@ -150,6 +151,7 @@ SPELLINGS = [
     lambda secret: repr(secret.encode()),
     lambda secret: repr(repr(secret)),
     lambda secret: quote(quote(secret, safe="")),
+    lambda secret: repr(textwrap.wrap(secret, 5)).replace(", ", "\n "),
     lambda secret: secret[:11],
     lambda secret: secret[-11:],
     lambda secret: "\n    ".join(textwrap.wrap(secret, 5)),

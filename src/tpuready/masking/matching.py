@@ -15,7 +15,8 @@ _PIECE = 8
 _PIECE_AT_A_CUT = 3
 _LONGEST = 8192
 _CUT = re.compile(r"\.\.\.|\u2026")
-_NOT_SPACE = re.compile(r"\S")
+# Wrapping and escaping add these, as where `pprint` breaks a string into several.
+_IGNORED, _COMPARED = re.compile(r"""[\s'"\\]+"""), re.compile(r"""[^\s'"\\]""")
 
 
 class Span(NamedTuple):
@@ -27,7 +28,10 @@ class Span(NamedTuple):
 
 
 class Secrets:
-    """Compares texts without their white space and their case. One thread may add while another searches."""
+    """Compares texts without their case, white space, quotes and backslashes.
+
+    One thread may add while another searches.
+    """
 
     def __init__(self) -> None:
         self._known: set[str] = set()
@@ -64,7 +68,7 @@ class Secrets:
         folded = _folded(text)
         places: list[int] = []
         for start, end, mask, is_sure in (*self._long_pieces(folded), *self._pieces_at_cuts(folded)):
-            places = places or [match.start() for match in _NOT_SPACE.finditer(text)]
+            places = places or [match.start() for match in _COMPARED.finditer(text)]
             span = Span(places[start], places[end - 1] + 1, mask)
             # A secret may hold ordinary words, which stay readable where they stand alone.
             if is_sure or not is_plain(re.sub(r"\s*\n\s*", "", text[span.start : span.end])):
@@ -97,7 +101,7 @@ class Secrets:
 
 def _folded(text: str) -> str:
     # The lower case of U+0130 has two characters, and that of a sigma depends on its neighbours.
-    return "".join(text.split()).replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")
+    return _IGNORED.sub("", text).replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")
 
 
 def _spellings(secret: str) -> set[str]:

@@ -17,7 +17,8 @@ _CREDENTIAL = re.compile(
 _PERHAPS_CREDENTIAL = re.compile(r"(?i)(token|key)(?![a-z])|(?<![a-z])(auth|authorization|pat|pin|cookie)(?![a-z])")
 _SWITCH = re.compile(r"(?i)true|false|none|null|[\d.]{1,5}")
 _NUMBERS = re.compile(r"[\d.,: ]{1,11}|-?\d*\.\d+(e-?\d+)?|\d+(,\d+)+")
-_ADDRESS = re.compile(r"\w[\w+.-]*://\S+|[\w.-]+:\d+(,[\w.-]+:\d+)*|\d+(\.\d+){3}")
+_URL = re.compile(r"\w[\w+.-]*://\S+")
+_ADDRESS = re.compile(r"[\w.-]+:\d+(,[\w.-]+:\d+)*|\d+(\.\d+){3}")
 _FLAGS = re.compile(r"\s*(--?[a-z][\w.-]*(=\S*)?(\s+|$))+")
 _PATH = re.compile(r"(?P<root>(~|\.\.?|[A-Za-z]:)?[/\\]+)?(?P<first>[\w.-]+)(?P<rest>[/\\][\w./\\ ~:;,@*?=-]*)?")
 _FILE = re.compile(r"[\w.-]+\.[a-z][a-z\d]{1,7}")
@@ -28,6 +29,7 @@ _WORD = re.compile(
 _SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _SPOKEN = re.compile(r"(?i)(?=.{3})[b-df-hj-np-tv-xz]{0,3}([aeiouy]{1,3}[b-df-hj-np-tv-xz]{0,4}+)++")
 _TOKEN = re.compile(r"[A-Za-z\d_+-]{12,}")
+_LIKE_A_PASSWORD = re.compile(r"[!@#$%^&]|\d[A-Za-z]+\d")
 _BASE64 = re.compile(r"[A-Za-z\d_+/-]+=*")
 _SETTING = re.compile(
     r"""(?<![\w-])(?:(?P<flag>--[\w-]+)[ =]|(?P<name>\w+)=)(?:"(?P<a>[^"]*)"|'(?P<b>[^']*)'|(?P<c>[^\s'"&;]+))"""
@@ -39,13 +41,12 @@ def in_variable(name: str, value: str, is_used: bool) -> Iterator[str]:
     """Yield the secrets in a variable: the whole value, or parts of it such as the password in a database's URL."""
     value = value.strip()
     is_named = bool(_CREDENTIAL.search(name) or _PERHAPS_CREDENTIAL.search(name))
+    is_suspect = is_used or (len(value.split()) == 1 and _LIKE_A_PASSWORD.search(value))
     if len(value) < _SHORTEST or _SWITCH.fullmatch(value) or _is_rooted_path(value):
         return
     if _is_key(value):
         yield value
-    elif _ADDRESS.fullmatch(value) or (_FLAGS.fullmatch(value) and not is_named):
-        yield from in_text(value)
-    elif is_named or (is_used and not _is_ordinary(value)):
+    elif not _URL.fullmatch(value) and (is_named or (is_suspect and not _is_ordinary(value))):
         yield from (value, *in_text(value))
     else:
         yield from in_text(value)
@@ -79,7 +80,9 @@ def is_plain(text: str) -> bool:
 
 
 def _is_ordinary(value: str) -> bool:
-    if len(value) < _SHORTEST_UNDER_ANY_NAME or _NUMBERS.fullmatch(value) or _FILE.fullmatch(value):
+    if len(value) < _SHORTEST_UNDER_ANY_NAME or any(
+        form.fullmatch(value) for form in (_NUMBERS, _FILE, _ADDRESS, _FLAGS)
+    ):
         return True
     if (path := _PATH.fullmatch(value)) and path["rest"] and is_plain(path["first"]):
         return True
