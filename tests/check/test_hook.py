@@ -36,6 +36,7 @@ def keras_on_tensorflow(monkeypatch):
         {"p.py": "from jax.sharding import *"},
         {"p.py": "def main():\n    import jax.numpy"},
         {"p.py": "from flax import nnx"},
+        {"p.py": "from orbax import checkpoint"},
         {"p.py": "import jax\ndef broken(:"},
         {"p.py": "from tpuready import Trainer as T"},
         {"p.py": "import tpuready as tr\ntr.connect()"},
@@ -46,6 +47,7 @@ def keras_on_tensorflow(monkeypatch):
         {"p.py": "from lib.steps import *", "lib/steps.py": "from . import base", "lib/base.py": "import jax"},
         {"scripts/p.py": "from lib import steps", "lib/__init__.py": "", "lib/steps.py": "import jax"},
         {"p.ipynb": "%%time\n!ls\nfrom jax import pmap"},
+        {"p.ipynb": "%%writefile train.py\nimport jax"},
         {"p.ipynb": "%run steps.py", "steps.py": "import jax"},
     ],
 )
@@ -60,7 +62,8 @@ def test_a_tpu_program_is_known_by_what_it_imports(files):
         ("import tensorflow as tf\nOUTPUT = tf.ones(1)", TpuUse.POSSIBLE),
         ("import keras", TpuUse.POSSIBLE),
         ("import importlib\nimportlib.import_module(name)", TpuUse.POSSIBLE),
-        ("import a_module_found_through_the_path", TpuUse.POSSIBLE),
+        ("import sys\nsys.path.append(folder)\nimport a_module_in_it", TpuUse.POSSIBLE),
+        ("import a_package_that_nobody_has", TpuUse.NO),
     ],
 )
 def test_other_files_are_rehearsed_only_if_their_text_cannot_tell(source, use):

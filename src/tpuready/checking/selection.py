@@ -19,14 +19,15 @@ from tpuready.program import Program, siblings
 from tpuready.program.syntax import parse
 
 # JAX takes a TPU wherever there is one. The others use it only when they are told to.
-_JAX = "jax"
+_ON_JAX = {"jax", "flax", "optax", "haiku", "equinox"}
 _CAN_USE_A_TPU = {"tensorflow", "keras", "tf_keras", "tpuready"}
 _TELLS_THEM = re.compile(
     r"(?<![A-Za-z])(?i:tpu|jax)(?![a-z])|\bset_distribution\b|\btpuready\b(?s:.*)\b(connect|Trainer)\b"
 )
 _SETS_UP = re.compile(r"TPUStrategy|TPUClusterResolver")
 _RUNS_OTHER_CODE = {"__import__", "exec", "import_module", "exec_module", "run_module", "run_path"}
-_IMPORT = re.compile(r"^\s*(?:import|from)\s+(\w+)", re.MULTILINE)
+_MOVES_THE_SEARCH = ({"sys", "path"}, {"addsitedir"}, {"chdir"})
+_IMPORT = re.compile(r"^[ \t]*(?:import|from(?= [\w.]+ import)) (\w+)", re.MULTILINE)
 
 
 class TpuUse(enum.Enum):
@@ -45,16 +46,17 @@ def tpu_use(program: Program, loaded: Sequence[Program] = (), imported: Iterable
     words = " ".join(_words(programs))
     can_use = packages & _CAN_USE_A_TPU
     is_told = _TELLS_THEM.search(" ".join([*modules, words])) or ("keras" in can_use and _keras_runs_on_jax())
-    if _JAX in packages or (can_use and is_told) or any(map(_SETS_UP.search, _texts(programs))):
+    if packages & _ON_JAX or (can_use and is_told) or any(map(_SETS_UP.search, _texts(programs))):
         return TpuUse.YES
     unknown = [name for name in modules if not _is_installed(name) and not _is_in(name, roots)]
-    is_open = unknown or not _RUNS_OTHER_CODE.isdisjoint(words.split())
+    names = set(words.split())
+    is_open = names & _RUNS_OTHER_CODE or (unknown and any(names >= way for way in _MOVES_THE_SEARCH))
     return TpuUse.POSSIBLE if can_use or is_open else TpuUse.NO
 
 
 def names_a_framework(text: str) -> bool:
     """Say whether a file that cannot be read as a program may be one for a TPU."""
-    return bool(_SETS_UP.search(text)) or not {_JAX, *_CAN_USE_A_TPU}.isdisjoint(re.findall(r"\w+", text))
+    return bool(_SETS_UP.search(text)) or not (_ON_JAX | _CAN_USE_A_TPU).isdisjoint(re.findall(r"\w+", text))
 
 
 def as_started(program: Program) -> Program:
@@ -64,8 +66,8 @@ def as_started(program: Program) -> Program:
         return program
     is_relative = any(isinstance(node, ast.ImportFrom) and node.level for node in _nodes([program]))
     names = {name.partition(".")[0] for name in _imports([program])}
-    from_the_top = [name for name in names if _is_in(name, [""]) and not _is_in(name, [program.import_folder])]
-    if is_relative or not all(map(_is_installed, from_the_top)):
+    searched = [program.import_folder, *filter(None, sys.path)]
+    if is_relative or any(_is_in(name, [""]) and not (_is_in(name, searched) or _is_installed(name)) for name in names):
         return replace(program, module=".".join(parts))
     return program
 
@@ -106,7 +108,7 @@ def _imports(programs: Sequence[Program]) -> Iterator[str]:
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             yield node.module
-    for text in _broken_texts(programs):
+    for text in _texts(programs):  # in a cell that does not parse, or in the body of `%%writefile`
         yield from _IMPORT.findall(text)
 
 
@@ -121,7 +123,7 @@ def _words(programs: Sequence[Program]) -> Iterator[str]:
 
 def _keras_runs_on_jax() -> bool:
     backend = os.environ.get("KERAS_BACKEND")
-    return backend == _JAX if backend else b'"jax"' in (keras_settings.read() or b"")
+    return backend == "jax" if backend else b'"jax"' in (keras_settings.read() or b"")
 
 
 @functools.cache
@@ -135,7 +137,7 @@ def _is_installed(module: str) -> bool:
 
 @functools.cache
 def _needed_by(module: str) -> frozenset[str]:
-    """Return all that an installed package requires, so that Flax, or any other library on JAX, counts as JAX."""
+    """Return all that an installed package requires, so that any library on JAX counts as JAX."""
     if module in sys.stdlib_module_names or module in _CAN_USE_A_TPU:
         return frozenset()
     names = list(_distributions().get(module, ()))

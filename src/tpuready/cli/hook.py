@@ -80,7 +80,7 @@ def _unreadable(path: str, reason: str, tpu: str) -> Report | None:
             text = file.read(MAX_NOTEBOOK_BYTES).replace(b"\0", b"").decode("latin-1")
     except OSError:
         raise UsageError(reason) from None
-    if not selection.names_a_framework(text.replace("\\n", "\n")):
+    if not path.lower().endswith((".py", ".ipynb")) or not selection.names_a_framework(text.replace("\\n", "\n")):
         terminal.say(f"tpuready: skipped: {visible(reason)}")
         return None
     return Report("inconclusive", tpu, None, unchecked=(Unchecked(GapCode.STOPPED, reason, fatal=True),), reason=reason)

@@ -1,6 +1,7 @@
 """The other files of a program: its local modules."""
 
 import ast
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,7 +24,7 @@ def siblings(program: Program, roots: Sequence[str] = ()) -> list[Program]:
     seen = {os.path.realpath(program.path)}
     programs = [program]
     for importer in programs:  # the list grows while it is walked
-        for path in (path for root in roots for path in _imported_paths(importer, root)):
+        for path in _imported_paths(importer, roots):
             if os.path.isfile(path) and (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 if module := try_load(path):
@@ -39,21 +40,28 @@ def modules_at(places: Iterable[Location], known: Sequence[Program]) -> list[Pro
     return [module for module in modules if module]
 
 
-def _imported_paths(program: Program, root: str) -> Iterator[str]:
+def _imported_paths(program: Program, roots: Sequence[str]) -> Iterator[str]:
     for cell in program.cells:
-        yield from (os.path.join(root, name) for name in _RUN_MAGIC.findall(cell.source))
-        tree = parse(cell.python)
-        for node in ast.walk(tree) if tree else ():
-            if isinstance(node, ast.Import):
-                for alias in node.names:
-                    yield from _module_paths(root, alias.name.split("."))
-            elif isinstance(node, ast.ImportFrom):
-                folder = program.path if node.level else root
-                for _ in range(node.level):
-                    folder = os.path.dirname(folder)
-                package = node.module.split(".") if node.module else []
-                for alias in node.names:
-                    yield from _module_paths(folder, [*package, alias.name])
+        yield from (os.path.join(roots[0], name) for name in _RUN_MAGIC.findall(cell.source))
+        for level, parts in _imports(cell.python):
+            folder = program.path
+            for _ in range(level):
+                folder = os.path.dirname(folder)
+            for root in [folder] if level else roots:
+                yield from _module_paths(root, parts)
+
+
+@functools.lru_cache(maxsize=1024)
+def _imports(python: str) -> list[tuple[int, list[str]]]:
+    """Return the dots before each imported name, and the name's parts."""
+    tree, found = parse(python), []
+    for node in ast.walk(tree) if tree else ():
+        if isinstance(node, ast.Import):
+            found += [(0, alias.name.split(".")) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            package = node.module.split(".") if node.module else []
+            found += [(node.level, [*package, alias.name]) for alias in node.names]
+    return found
 
 
 def _module_paths(folder: str, parts: list[str]) -> Iterator[str]:
