@@ -10,9 +10,8 @@ import sys
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv6Address
 
-from tpuready.guard import orphans
+from tpuready.guard import orphans, seccomp
 from tpuready.guard.paths import within
-from tpuready.guard.seccomp import Call
 
 assert sys.platform == "linux"
 
@@ -38,7 +37,7 @@ _LONGEST_PATH, _LONGEST_ADDRESS = 4096, 128
 _MESSAGE_BYTES, _MOST_MESSAGES = 64, 1024
 
 
-def verdict(scratch: str, call: Call) -> int:
+def verdict(scratch: str, call: seccomp.Call) -> int:
     """Return 0 for a call that stays within the check, and else the error that it gets."""
     try:
         if call.name in CHANGES:
@@ -54,7 +53,7 @@ def _is_the_checks_own(place: str, scratch: str) -> bool:
     return within(place, scratch) or not os.path.isabs(place) or place.startswith(("/memfd:", "/dev/pts/"))
 
 
-def _changed_file(call: Call) -> str:
+def _changed_file(call: seccomp.Call) -> str:
     first, second = ctypes.c_int(call.arguments[0]).value, call.arguments[1]
     if call.name in _BY_DESCRIPTOR:
         return _resolved(call, first, b"")
@@ -65,11 +64,11 @@ def _changed_file(call: Call) -> str:
     return _resolved(call, first, _string(call, second) if second else b"", follows)
 
 
-def _string(call: Call, address: int) -> bytes:
+def _string(call: seccomp.Call, address: int) -> bytes:
     return call.read(address, _LONGEST_PATH).partition(b"\0")[0]
 
 
-def _resolved(call: Call, folder: int, path: bytes, follows: bool = True) -> str:
+def _resolved(call: seccomp.Call, folder: int, path: bytes, follows: bool = True) -> str:
     """Let the kernel find what a path leads to for the caller. An empty path stands for the descriptor's own file."""
     process = f"/proc/{call.thread}"
     start = f"{process}/cwd" if folder == _WORKING_FOLDER else f"{process}/fd/{folder}"
@@ -86,7 +85,7 @@ def _resolved(call: Call, folder: int, path: bytes, follows: bool = True) -> str
         os.close(descriptor)
 
 
-def _addresses(call: Call) -> Iterator[bytes]:
+def _addresses(call: seccomp.Call) -> Iterator[bytes]:
     _, pointer, count, _, *destination = call.arguments
     if call.name == "connect":
         places = [(pointer, count)]
@@ -98,7 +97,7 @@ def _addresses(call: Call) -> Iterator[bytes]:
     return (call.read(address, min(length, _LONGEST_ADDRESS)) for address, length in places if address and length)
 
 
-def _reaching(address: bytes, call: Call, scratch: str) -> int:
+def _reaching(address: bytes, call: seccomp.Call, scratch: str) -> int:
     """Let the program reach its own servers alone. The errors are those of a network with nothing else in it."""
     (family,) = struct.unpack_from("H", address)
     if family == socket.AF_UNIX:

@@ -5,6 +5,7 @@ import os
 import shutil
 from typing import Any
 
+from tpuready.guard import inside
 from tpuready.rehearsal.data import callers, files, places
 from tpuready.rehearsal.data.places import Outside
 from tpuready.rehearsal.failures import Unavailable
@@ -23,7 +24,7 @@ def _address(repo_id: str, options: dict[str, Any]) -> str:
 
 def _folder(session: Session, address: str, options: dict[str, Any]) -> str:
     in_scratch = os.path.join(session.part(Outside).scratch, address.removeprefix("hf://"))
-    return os.fspath(options.get("local_dir") or in_scratch)
+    return os.fspath(options.get("local_dir") or inside.resolve(in_scratch))  # where native readers find it too
 
 
 def _file(session: Session, download: Any, repo_id: str, filename: str, **options: Any) -> Any:
