@@ -7,7 +7,7 @@ from tpuready.records.errors import UsageError
 from tpuready.train.images import ImageFolder
 from tpuready.train.recipes.outputs import RunFolder
 from tpuready.train.training.checkpoints import Checkpoint
-from tpuready.train.training.differences import refuse, require_same
+from tpuready.train.training.differences import require_same
 from tpuready.train.training.lost_images import as_begun, stored_images
 
 # Format 1 tells the kind of model only by the name that its loss had.
@@ -29,7 +29,7 @@ def resumed(
     """Return the training and validation images with which the run goes on, or refuse."""
     command = _command_of_format_1(stored) if stored.format == 1 else stored.settings["command"]
     if command is None:
-        refuse(["a program of its own wrote it, and not this command"], run.path)
+        raise UsageError(f"{run.path} holds the checkpoints of another program; use another folder")
     require_same(command, settings, run.path)
     training, validation = as_begun(training, validation, stored, run.path)
     images = stored_images(stored)

@@ -20,7 +20,7 @@ def parts_of(optimizer: Any) -> list[Any]:
 
 def named_parts(optimizers: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parts of all optimizers, by names that are the same in every process."""
-    named = {}
+    named: dict[str, Any] = {}
     for name, optimizer in optimizers.items():
         parts = parts_of(optimizer)
         named |= {name if len(parts) == 1 else f"{name}_{number}": part for number, part in enumerate(parts)}

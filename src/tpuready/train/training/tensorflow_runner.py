@@ -1,6 +1,7 @@
 """Steps as `strategy.run` inside a `tf.function`, with static shapes."""
 
 from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import tensorflow as tf
@@ -29,8 +30,13 @@ class TensorFlowRunner:
             if real is not None:
                 indices = tf.argsort(tf.cast(~rows.mask, tf.int32), stable=True)[:real]
                 rows = map_arrays(lambda array: tf.gather(array, indices), rows)
+
+            @wraps(step)
+            def on_core(rows: Rows, *rest: Any) -> Any:
+                return step(rows, real is not None, *rest)  # As an argument, a TPU would turn it into a tensor.
+
             given = self._split(rows) if real is None else rows
-            return strategy.experimental_local_results(strategy.run(step, (given, real is not None, *rest)))
+            return strategy.experimental_local_results(strategy.run(on_core, (given, *rest)))
 
         def train_once(totals: Any, rows: Rows, real: int | None) -> Result:
             totals, faults = run(self.train_step, rows, real, totals)[0]
