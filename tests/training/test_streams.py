@@ -103,7 +103,7 @@ def test_what_was_not_compared_is_named():
         "data after its first 4,096 rows"
     ]
     _, comparison = compared(stored(Dataset(slice(99), noise=1)), Dataset(slice(99), seed=1, noise=1))
-    assert comparison == Comparison(uncompared=["the rows of data, which change at every reading"])
+    assert (comparison.differences, comparison.uncompared) == ([], ["the rows of data, which change at every reading"])
 
 
 def test_labels_tell_augmented_streams_apart():
@@ -117,7 +117,19 @@ def test_one_changed_label_or_more_rows_show_through_a_shuffle():
     assert compared(saved, Dataset(slice(112), 1, shuffle=True))[1].differences
 
 
-def test_a_generator_that_never_repeats_is_in_doubt():
+def test_the_files_that_a_loader_lists_tell_augmented_streams_apart():
+    def listing(*paths):
+        dataset = Dataset(slice(99), seed=len(paths[0]), noise=1)
+        dataset.filepaths = list(paths)
+        return dataset
+
+    saved = stored(listing("here/1.png", "here/2.png"))
+    _, moved = compared(saved, listing("there/2.png", "there/1.png"))
+    assert (moved.differences, moved.doubts) == ([], [])
+    assert compared(saved, listing("here/1.png", "here/3.png"))[1].differences == ["data.files differs"]
+
+
+def test_a_stream_that_never_repeats_is_in_doubt():
     saved = stored(endless(slice(99), noise=1), steps=5)
     _, comparison = compared(saved, endless(slice(99), seed=1, noise=1))
     assert (comparison.differences, len(comparison.doubts)) == ([], 1)

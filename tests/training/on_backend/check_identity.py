@@ -186,6 +186,24 @@ def test_one_trainer_takes_its_run_up_again_unless_the_user_changed_the_rate(tmp
             trainer.fit(*data(8), epochs=3, verbose=0, **options)
 
 
+def test_a_stream_that_cannot_be_recognised_trains_on_but_hands_back_no_old_results(tmp_path, capsys):
+    use(1)
+    trainer, noise, (x, y) = tpuready.Trainer(dense(), CROSSENTROPY, "sgd"), np.random.default_rng(0), data(8)
+
+    def train(folder, epochs, **options):
+        batches = iter(lambda: (x + noise.random(), y), None)
+        return trainer.fit(
+            batches, epochs=epochs, steps_per_epoch=1, checkpoints=tmp_path / folder, verbose=0, **options
+        )
+
+    train("alone", 1)
+    assert train("alone", 2).epoch == [0, 1]
+    assert "Not compared with the stored run: the rows of data" in capsys.readouterr().err
+    with pytest.raises(UsageError, match="nothing shows that it is the same"):
+        train("alone", 2)
+    assert [train("validated", 1, validation_data=(x, y)).epoch for _ in range(2)] == [[0], [0]]
+
+
 def folder_of(root, shades):
     for name, shade in shades.items():
         for number in range(4):

@@ -62,7 +62,9 @@ class Likeness(Enum):
     IDENTICAL = auto()
     REORDERED = auto()
     RANDOM = auto()
-    """It differs, but by no more than from itself."""
+    """It differs, but by no more than from itself, and most rows are found."""
+    UNRECOGNISABLE = auto()
+    """It hardly ever repeats a row."""
     OTHER = auto()
 
 
@@ -86,9 +88,10 @@ def likeness(saved: FirstRows, batches: Iterator[Rows], again: Callable[[], Iter
     seen: list[int] = []
     while len(seen) < count * _SEARCHED and (more := FirstRows().read(again(), count * _SEARCHED - len(seen)).rows):
         seen += more
-    is_other = _beyond_chance(saved.rows, seen, second.rows, whole=False)
-    is_other = is_other or _beyond_chance(saved.targets, first.targets, second.targets, saved.whole)
-    return Likeness.OTHER if is_other else Likeness.RANDOM
+    rows, targets = (saved.rows, seen, second.rows), (saved.targets, first.targets, second.targets)
+    if _beyond_chance(*rows, whole=False) or _beyond_chance(*targets, saved.whole):
+        return Likeness.OTHER
+    return Likeness.RANDOM if _unmatched(saved.rows, seen, whole=False) < count / 2 else Likeness.UNRECOGNISABLE
 
 
 def _unmatched(wanted: Sequence[int], found: Sequence[int], whole: bool) -> int:

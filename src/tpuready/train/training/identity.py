@@ -95,19 +95,23 @@ class Identity:
             else:
                 comparison.differences.append(f"{name} {change}")
         self._compare_first_weights(saved["first weights"], comparison)
-        for name, source in self.sources.items():
-            if comparison.differences:
-                break
-            if source is not None and saved[name] is not None and saved[name]["kind"] == source.kind:
-                source.compare(saved[name], name, comparison)
-            else:
-                comparison.add(saved[name] and saved[name]["kind"], source and source.kind, name)
+        for name in self.sources:
+            self._compare_data(saved[name], name, comparison)
+        if len(comparison.doubts) < sum(source is not None for source in self.sources.values()):
+            comparison.doubts.clear()  # One of the two is the same, and another fold would change both.
         return comparison
 
     def renamed(self, saved: Mapping[str, Any]) -> dict[str, str]:
         """Return today's name for each logged value of a checkpoint, since Keras numbers metrics as they are made."""
         pairs = list(zip(saved.get("metric names", ()), self._logged, strict=False))
         return {prefix + old: prefix + new for prefix in ("", "val_") for old, new in pairs}
+
+    def _compare_data(self, saved: Mapping[str, Any] | None, name: str, comparison: Comparison) -> None:
+        source = self.sources[name]
+        if source is None or saved is None or saved["kind"] != source.kind:
+            comparison.add(saved and saved["kind"], source and source.kind, name)
+        elif not comparison.differences:  # It may take a while.
+            source.compare(saved, name, comparison)
 
     def _compare_first_weights(self, saved: dict[str, str], comparison: Comparison) -> None:
         """Weights without a seed differ at each start, so only a change to the frozen ones alone is an edit."""

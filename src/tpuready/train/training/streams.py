@@ -90,7 +90,7 @@ class Stream(Source):
         # Keras's loaders list their files, which no augmentation changes.
         paths = getattr(self._data, "filepaths", getattr(self._data, "file_paths", None))
         names = sorted(os.path.basename(str(path)) for path in paths) if isinstance(paths, list) else []
-        files = hashlib.sha256(repr(names).encode()).hexdigest()
+        files = hashlib.sha256(repr(names).encode()).hexdigest() if names else None
         self._form = {"batches": self.length, "shapes": _row_shapes(self._first), "files": files}
 
     def identity(self) -> dict[str, Any]:
@@ -112,15 +112,16 @@ class Stream(Source):
             return self._pass(self._first_pass)
 
         found = likeness(self._stored_rows, batches, again)
-        other = f"{name} gives other rows; if it is drawn at random, it needs a seed"
         self._repeatable = found is Likeness.IDENTICAL
         if found is Likeness.OTHER:
-            comparison.differences.append(other)
-        elif found is Likeness.RANDOM:
+            comparison.differences.append(f"{name} gives other rows; if it is drawn at random, it needs a seed")
+        elif found in (Likeness.RANDOM, Likeness.UNRECOGNISABLE):
             self._end_pass()
             comparison.uncompared.append(f"the rows of {name}, which change at every reading")
-            if self._read_once:
-                comparison.doubts.append(other)
+            if found is Likeness.UNRECOGNISABLE and not self._form["files"]:
+                comparison.doubts.append(
+                    f"{name} gives other rows at every reading, so nothing shows that it is the same"
+                )
         elif not self._stored_rows.whole:
             comparison.uncompared.append(f"{name} after its first {counted(count, 'row')}")
 
