@@ -20,6 +20,7 @@ LOSSES = {
     "sum": "tf.reduce_sum(tf.square(guess - y)) / 32",
     "object": "keras.losses.Huber()(y, guess)",
     "decayed": "tf.reduce_mean(tf.abs(guess - y)) + 0.01 * tf.nn.l2_loss(model.weights[0])",
+    "decayed sum": "tf.reduce_sum(tf.square(guess - y)) / 32 + 1e-3 * tf.nn.l2_loss(model.weights[0])",
     "root": "tf.sqrt(tf.reduce_mean(tf.square(guess - y)))",
     "masked": "tf.reduce_sum(tf.square(guess - y) * tf.sign(60 - y)) / tf.reduce_sum(tf.sign(60 - y))",
     "pairs": "tf.reduce_mean(tf.square(guess - tf.transpose(y)))",

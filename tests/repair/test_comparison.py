@@ -40,6 +40,14 @@ def test_each_kind_of_difference_is_named(after, said):
     assert changes(after) == [said]
 
 
+def test_a_small_term_that_every_core_adds_shows_in_the_loss():
+    before = effects("whole", {(): 2.0}, losses=(2.001,))
+    assert changes(on_cores(losses=(2.001,)), before) == []
+    assert changes(on_cores(losses=(2.008,)), before) == [
+        "the cores' losses add up to 2.008, and the batch's was 2.001"
+    ]
+
+
 def test_an_update_from_a_gradient_of_rounding_alone_does_not_count():
     before = effects("whole", {(): 2.0}, gradient=(1e-9, 2.0), change=(0.001, 0.2))
     assert changes(on_cores(gradient=(-1e-9, 2.0), change=(-0.1, 0.2)), before) == []

@@ -164,6 +164,8 @@ class GlobalBatch(Facts):
     """`shape-mismatch`: a size in the step is that of the global batch."""
 
     global_rows: int
+    step_stack: Stack = ()
+    """The lines that run the step."""
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,8 @@ class Effects:
     """The result of each metric that was updated."""
     trained: tuple[str | None, ...] = ()
     """The variable that each gradient belongs to."""
+    losses: tuple[float, ...] = ()
+    """The numbers that were differentiated, summed over the cores."""
     each_core_had_all: bool = False
     """The batch size grows with the number of cores, so each core was given the whole trial."""
 

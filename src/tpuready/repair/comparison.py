@@ -26,7 +26,11 @@ Kind = TypeVar("Kind")
 Reduction = Literal["sum", "mean", "rows", "first"]
 """How the cores' values make the whole batch's: added, averaged, joined along the rows, or any one of them."""
 
-_TOLERANCE, _HALF_PRECISION_TOLERANCE = 1e-3, 5e-2
+_RESULTS, _HALF_PRECISION = 1e-4, 5e-2
+"""How far a loss or another result may be off, as a share of its size."""
+_GRADIENTS = 2e-2
+"""Rounding moves some values across the kink of a ReLU, which changes gradients far more than it changes the loss."""
+_UPDATES = 1e-1
 _ROUNDING = 1e-4
 """A gradient below this share of the largest may be rounding alone, which an optimizer such as Adam magnifies."""
 _BY_FORM: dict[Form, Reduction] = {"rows": "rows", "total": "sum", "scaled": "sum", "mean": "mean", "same": "mean"}
@@ -96,7 +100,7 @@ def expected_reductions(original: Run) -> dict[Path, Reduction]:
     for path, wanted in whole.results[0].items():
         if wanted and shard and (part := shard.results[0].get(path)):
             cores = trial.rows // next(each.rows for each in original.of(Trial) if each.kind == "shard")
-            chosen[path] = next(iter(_fitting(wanted, [part] * cores, _HALF_PRECISION_TOLERANCE)), "mean")
+            chosen[path] = next(iter(_fitting(wanted, [part] * cores, _HALF_PRECISION)), "mean")
         elif wanted:
             chosen[path] = "rows" if wanted.shape[:1] == (trial.rows,) else "mean"
     return chosen
@@ -109,7 +113,7 @@ class Comparison:
         self._original, self._repaired, self._claim = original, repaired, claim
         self._flows = {flow.step: flow for flow in repaired.of(Dataflow)}
         is_half = any(flow.is_half_precision for flow in self._flows.values())
-        self._tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
+        self._tolerance = _HALF_PRECISION if is_half else _RESULTS
 
     def changes(self, known: Sequence[PythonValue] = ()) -> list[str]:
         """Say what the repair changes, or why that is not known. The causes come before their effects."""
@@ -183,15 +187,19 @@ class Comparison:
             return "the results could not be compared: the original's update holds NaN or Inf"
         if [each.shape for each in before.gradients] != [each.shape for each in after.gradients]:
             return "other weights get gradients"
-        size = _size(before.gradients)
+        size, tolerance = _size(before.gradients), max(_GRADIENTS, self._tolerance)
         for old, new in zip(before.gradients, after.gradients, strict=True):
-            if not _is_close(old.values, new.values, self._tolerance, floor=size * self._tolerance / 10):
+            if not _is_close(old.values, new.values, tolerance, floor=size * self._tolerance):
                 ratio = _size(after.gradients) / size if size else math.inf
                 return (
                     "the gradients differ"
                     if 0.95 < ratio < 1.05
                     else f"the gradients become {ratio:.2g} times as large"
                 )
+        # An author may share the gradients rather than the loss. The repairs that spread a step share the loss.
+        for old_loss, new_loss in zip(before.losses, after.losses, strict=False) if self._claim.spreads else ():
+            if not _is_close(old_loss, new_loss, self._tolerance, floor=1e-6):
+                return f"the cores' losses add up to {new_loss:.6g}, and the batch's was {old_loss:.6g}"
         if any(not self._moved_alike(key, before, after) for key in {*before.changes, *after.changes}):
             return "the step leaves other values in the weights or in other variables"
         return None
@@ -200,11 +208,11 @@ class Comparison:
         old, new = (effects.changes[key].values if key in effects.changes else 0.0 for effects in (before, after))
         largest = max((abs(each.values).max(initial=0) for each in before.gradients), default=0)
         if key not in before.trained:
-            return _is_close(old, new, self._tolerance * 10, floor=largest * _ROUNDING + 1e-7)
+            return _is_close(old, new, _UPDATES, floor=largest * _ROUNDING + 1e-7)
         at = before.trained.index(key)
         gradient = abs(before.gradients[at].values) + abs(after.gradients[at].values)
-        counts = (gradient == 0) | (gradient > largest * max(_ROUNDING, self._tolerance / 10))
-        return _is_close(old * counts, new * counts, self._tolerance * 10, floor=1e-6)
+        counts = (gradient == 0) | (gradient > largest * max(_ROUNDING, self._tolerance))
+        return _is_close(old * counts, new * counts, _UPDATES, floor=1e-6)
 
     def _of_metrics(self, before: Effects, after: Effects) -> str | None:
         for key, old in before.metrics.items():
@@ -271,7 +279,7 @@ def _fitting(wanted: Array, parts: Sequence[Array], tolerance: float) -> list[Re
     if wanted.shape and all(part.shape[1:] == wanted.shape[1:] and part.shape for part in parts):
         combined["rows"] = np.concatenate(values)
     alike = (name for name, value in combined.items() if value.shape == wanted.shape)
-    return [name for name in alike if _is_close(wanted.values.astype(float), combined[name], tolerance, 1e-7)]
+    return [name for name in alike if _is_close(wanted.values.astype(float), combined[name], tolerance, 1e-6)]
 
 
 def _is_close(old: Any, new: Any, tolerance: float, floor: float) -> bool:

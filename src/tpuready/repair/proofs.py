@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import libcst as cst
 
+from tpuready.records.codes import GlobalBatch
 from tpuready.records.findings import Finding
 from tpuready.records.location import Location
 from tpuready.records.trials import AsOriginal
@@ -33,5 +34,6 @@ def moved(code: SourceCode, edited: SourceCode, lines: Sequence[Location]) -> tu
 
 def _step_calls(code: SourceCode, finding: Finding) -> list[cst.Call]:
     runs, loops = strategy.runs(code), (*flow.FITS, *flow.EVALUATIONS)
-    found = (call for place in frames(finding) for call in code.at(place, cst.Call))
+    stack = finding.facts.step_stack[::-1] if isinstance(finding.facts, GlobalBatch) else frames(finding)
+    found = (call for place in stack for call in code.at(place, cst.Call))
     return [call for call in found if call in runs or last_name(call) in loops][:1]

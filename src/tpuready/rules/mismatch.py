@@ -77,7 +77,7 @@ def finding(
             f"inside the step, take the number of rows from a tensor, as in {_rows_of_a_tensor(step)}",
             place,
             related=notes(place, *((each.location, "this is sized for the global batch") for each in sources)),
-            facts=GlobalBatch(sizes[1]),
+            facts=GlobalBatch(sizes[1], step.stack if step else ()),
         )
     return Finding(
         Code.SHAPE_MISMATCH,

@@ -80,6 +80,14 @@ class Function:
         node.input.append(f"^{watcher.name}")
         self.changed = True
 
+    def watch_result(self, node: Any, callback: Callable[[Any], None], position: int) -> None:
+        """Show one of a node's results to a function of a NumPy array."""
+        results = [f"{node.name}:{name}:{index}" for name, count in self._outputs(node) for index in range(count)]
+        watcher = self.definition.node_def.add(name=f"{node.name}/watcher_{len(self.definition.node_def)}", op="PyFunc")
+        watcher.input.append(results[position])
+        self._make_python(watcher, callback, [self.operation(node).outputs[position]], ())
+        self.changed = True
+
     def cast_operand(self, node: Any, position: int, given: Any, wanted: Any) -> None:
         """Put a change of type in front of one of a node's inputs."""
         cast = self.definition.node_def.add(name=f"{node.name}/{wanted.name}_{position}", op="Cast")

@@ -160,7 +160,7 @@ class _Walk:
         rounds = op.type == "Cast" and op.inputs[0].dtype.is_floating and not output.dtype.is_floating
         if op.type == "ReadVariableOp" or (op.type in _LINEAR and not rounds):
             return first if all(forms[at] == first for at in sums) else "scaled", None
-        if op.type in _PRODUCTS and len(sums) == 1:
+        if len(sums) == 1 and (op.type in _PRODUCTS or op.type.endswith("Grad")):
             return "mean" if first == "mean" else "scaled", None
         if op.type in _QUOTIENTS and sums == [0]:
             divisor = tf.get_static_value(op.inputs[1]) if op.inputs[1].shape.rank == 0 else 1

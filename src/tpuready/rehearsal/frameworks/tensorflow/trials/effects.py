@@ -1,5 +1,6 @@
 """Writing down what a step did, in the same way for one core and for several."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,8 +39,9 @@ class Metrics(Part):
         for metric in self._made:
             keys = _keys_of(metric)
             if any(key in changed for key in keys):
-                parts = [np.ravel(part).astype(float) for part in tf.nest.flatten(metric.result())]
-                found[f"{keys[0]}/{metric.name}"] = Array.of(np.concatenate(parts))
+                with contextlib.suppress(NotImplementedError):  # it only holds other metrics
+                    parts = [np.ravel(part).astype(float) for part in tf.nest.flatten(metric.result())]
+                    found[f"{keys[0]}/{metric.name}"] = Array.of(np.concatenate(parts))
         return found
 
 

@@ -6,6 +6,7 @@ import contextlib
 import inspect
 import numbers
 import re
+import traceback
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,6 +76,7 @@ class Original(Part):
         self._trials = 0
         self._updates: list[Update] | None = None
         """Those of the trial that is under way."""
+        self._losses: list[float] = []
 
     def begin(self) -> None:
         role, patcher = self._session.job.role, self._session.patcher
@@ -87,6 +89,7 @@ class Original(Part):
         # Nothing may draw random numbers in another thread while a step is watched.
         patcher.replace(dataset_ops.DatasetV2, "prefetch", lambda dataset, *args, **kwargs: dataset)
         self._session.part(Updates).listeners.append(self._note_update)
+        patcher.around(tf.GradientTape, "gradient")(self._note_loss)
         for operation in noise.OPERATIONS:
             name = re.sub(r"(?<=.)(?=[A-Z])", "_", operation).lower()
             module = next(module for module in _RANDOM_MODULES if hasattr(module, name))
@@ -147,6 +150,7 @@ class Original(Part):
             try:
                 self._make_trials(call, is_first=len(sizes) == 1)
             except Exception as error:
+                traceback.print_exception(error)
                 self._session.emit(NotTried(f"the original raised {type(error).__name__} when its step was repeated"))
         return self._results[key]
 
@@ -210,14 +214,14 @@ class Original(Part):
         self._session.emit(Trial(number, call.step, kind, rows, sent, by_rows))
         gradients, trained = tuple(pair[0] for pair in pairs), tuple(pair[1] for pair in pairs)
         changes = {key: change for key, change in changes.items() if key not in of_metrics}
-        self._session.emit(Effects(number, (results,), gradients, changes, logged, trained))
+        self._session.emit(Effects(number, (results,), gradients, changes, logged, trained, tuple(self._losses)))
 
     @contextlib.contextmanager
     def _from(self, start: dict[str, Any]) -> Iterator[tuple[dict[str, Any], list[Update]]]:
         """Give the variables their values at the start and fix the noise, and afterwards put all back."""
         living = self._session.part(variables.Register).living()
         before = {key: variable.numpy() for key, variable in living.items()}
-        self._updates = []
+        self._updates, self._losses = [], []
         try:
             for key in living.keys() & start.keys():
                 living[key].assign(start[key])
@@ -227,9 +231,21 @@ class Original(Part):
             for key, value in before.items():
                 living[key].assign(value)
 
+    def _note_loss(self, gradient: Any, tape: Any, target: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._updates is not None and tf.executing_eagerly():
+            losses = (each for each in tf.nest.flatten(target) if isinstance(each, tf.Tensor) and not each.shape.rank)
+            self._losses += map(float, losses)
+        return gradient(tape, target, *args, **kwargs)
+
     def _note_update(self, update: Update) -> None:
-        if self._updates is not None:
-            self._updates.append(update)
+        """What an optimizer has clipped takes the place of what it was given."""
+        if self._updates is None:
+            return
+        if update.clipped:
+            given = self._updates.pop()
+            owners = [owner for each, owner in zip(given.gradients, given.variables, strict=True) if each is not None]
+            update = Update(update.gradients, owners)
+        self._updates.append(update)
 
     def _drawing(self, operation: str) -> Callable[..., Any]:
         def draw(original: Any, *args: Any, **kwargs: Any) -> Any:
@@ -244,11 +260,10 @@ class Original(Part):
 
 
 def _gradients(update: Update) -> Iterator[tuple[Array, str | None]]:
-    owners = [*update.variables] or [None] * len(update.gradients)
-    for gradient, variable in zip(update.gradients, owners, strict=True):
+    for gradient, variable in zip(update.gradients, update.variables, strict=True):
         if gradient is not None:
             values = effects.thinned(tf.convert_to_tensor(gradient).numpy())
-            yield Array.of(values), None if variable is None else variables.key_of(variable)
+            yield Array.of(values), variables.key_of(variable)
 
 
 def _is_array(value: Any) -> bool:

@@ -89,6 +89,7 @@ class Repaired(Part):
             tuple(Array.of(each) for number in sorted(cores.gradients) for each in cores.gradients[number]),
             {key: change for key, change in changes.items() if key not in of_metrics},
             logged,
+            losses=tuple(cores.losses),
             each_core_had_all=trial.rows != sum(rows),
         )
 
@@ -128,19 +129,25 @@ class _Copies:
         """Return what the program would read. Where the copies should be equal, return the one that moved least."""
         values = [each.numpy().astype(before.dtype) for each in self.read_each()]
         if self._known.on_read:
-            return np.sum(values, axis=0) if self._known.on_read == "sum" else np.mean(values, axis=0)
+            total = np.sum(values, axis=0, dtype=float)
+            return (total if self._known.on_read == "sum" else total / len(values)).astype(before.dtype)
         return min(values, key=lambda each: np.abs(effects.thinned(each) - effects.thinned(before)).sum())
 
 
 class _TrialCores(Cores):
-    """Runs a trace with fixed noise, and adds up the gradients that its optimizers get."""
+    """Runs a trace with fixed noise, and adds up the cores' losses and the gradients that its optimizers get."""
 
     def __init__(self, trace: Trace) -> None:
         self.gradients: dict[int, list[Any]] = {}
+        self._losses = [loss for loss in trace.losses if loss.shape.rank == 0]
+        self.losses = [0.0] * len(self._losses)
         self._taps, self._adding = trace.taps, threading.Lock()
         super().__init__(trace)
 
     def _edit(self, function: graphs.Function, node: Any) -> None:
+        for at, loss in enumerate(self._losses):
+            if loss.op.name == node.name and function.operation(node) is loss.op:
+                function.watch_result(node, functools.partial(self._add_loss, at), loss.value_index)
         if (number := graphs.tap_number(node)) is not None:
             function.python_instead(node, functools.partial(self._add, number))
         elif node.op in noise.OPERATIONS:
@@ -149,7 +156,13 @@ class _TrialCores(Cores):
         else:
             super()._edit(function, node)
 
+    def _add_loss(self, at: int, loss: Any) -> None:
+        with self._adding:
+            self.losses[at] += float(loss)
+
     def _add(self, number: int, *gradients: Any) -> None:
+        if any(tap.clipped for tap in self._taps[number + 1 : number + 2]):
+            return  # the next tap has the same gradients, clipped
         weight = 1 if self._taps[number].summed else 1 / self._cores
         with self._adding:
             earlier = self.gradients.get(number, [0] * len(gradients))
