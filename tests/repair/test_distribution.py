@@ -172,6 +172,11 @@ def tape_loop(step=STEP, parts=PARTS):
     return patches(program, on_host(program, "    step(x", "apply_gradients"))[0]
 
 
+def test_a_step_that_is_also_called_elsewhere_is_left():
+    program = script(PARTS + STEP + "if rarely:\n  step(a, b)\nfor x, y in data:\n    step(x, y)\n")
+    assert not patches(program, on_host(program, "    step(x", "apply_gradients"))
+
+
 def test_a_short_batch_weighs_each_cores_mean_by_its_rows():
     assert "mean_over_cores" not in text(revised(tape_loop(), of_a_loop({}, {})).code.program)
     assert "loss = mean_over_cores(loss, x)" in text(revised(tape_loop(), of_a_loop({}, {}, short=True)).code.program)

@@ -55,6 +55,7 @@ def test_a_name_that_the_loop_may_change_becomes_an_argument(factor, change, bef
 @pytest.mark.parametrize(
     ("factor", "change", "before", "named"),
     [
+        ("1", "sgd = keras.optimizers.SGD(0.001)", "", "sgd"),
         ("config.beta", "config.beta = 0.5", "config = load()", "config.beta"),
         ("weight()", "beta = 0.5", "beta = 1.0\ndef weight():\n    return beta", "beta"),
         ("1", "model.layers[0].trainable = False", "", "model.layers[0].trainable"),

@@ -242,6 +242,9 @@ class _Loop:
         code, helper, whole = self._code, "", None
         taken = (part for part in names.reach(code, self._step) if isinstance(part, cst.Call))
         gradients = [each for each in taken if last_name(each) == "gradient" and whole_batch.updates_of(code, each)]
+        edited = filter(None, map(code.function, gradients))
+        if any(len(names.references(code, function)) > 1 for function in (self._step, *edited)):
+            raise Unfit  # its other callers would get one core's share of the update
         if plan.whole_loss and plan.averages:
             if not all(code.function(each) is self._step for each in gradients):
                 raise Unfit

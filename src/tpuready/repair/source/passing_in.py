@@ -2,7 +2,7 @@
 
 import libcst as cst
 
-from tpuready.repair.source import flow, names
+from tpuready.repair.source import flow, models, names
 from tpuready.repair.source.changing import Changes
 from tpuready.repair.source.code import SourceCode, Statement, body_of, receiver, sole
 from tpuready.repair.source.draft import Draft
@@ -17,7 +17,8 @@ def with_values_passed(code: SourceCode, step: cst.FunctionDef, call: cst.Call) 
         return code
     draft, passed = Draft(code), {}
     reads = Changes(code, step, call).read()
-    for name in (each for each in reads if isinstance(each, cst.Name)):
+    # A graph cannot make the variables of a new model or optimizer after its first call.
+    for name in (each for each in reads if isinstance(each, cst.Name) and not models.is_built(code, each)):
         alike = [each for each in reads if isinstance(each, cst.Name) and each.value == name.value]
         if all(code.holds(step, each) and means_the_same(code, each, call) for each in alike):
             passed[name.value] = name.value
