@@ -126,7 +126,7 @@ def compare_identity(name, build, data, rounds=9):
 def compare_identities(folder):
     generator = np.random.default_rng(0)
     digits = generator.random((60_000, 784), "float32"), generator.integers(0, 10, 60_000)
-    small = generator.random((100 * BATCH, 32, 32, 3), "float32"), generator.integers(0, 10, 100 * BATCH)
+    small = generator.random((20 * BATCH, 32, 32, 3), "float32"), generator.integers(0, 10, 20 * BATCH)
 
     def stream():
         return zip(*(np.split(array, len(array) // BATCH) for array in digits), strict=True)
@@ -134,7 +134,7 @@ def compare_identities(folder):
     print("a first epoch with the run's identity against one without, compiling included; the target is 1.05x")
     compare_identity("a perceptron, 60,000 rows in arrays", small_perceptron, lambda: digits)
     compare_identity("a perceptron, 60,000 rows in a stream", small_perceptron, lambda: [stream()])
-    compare_identity("a BatchNorm CNN, 3,200 rows in arrays", batchnorm_cnn, lambda: small, rounds=5)
+    compare_identity("a BatchNorm CNN, 640 rows in arrays", batchnorm_cnn, lambda: small, rounds=5)
     compare_identity("a BatchNorm CNN, the folder", batchnorm_cnn, lambda: [tpuready.ImageFolder(folder, 32)], rounds=5)
 
 

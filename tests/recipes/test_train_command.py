@@ -100,6 +100,8 @@ def test_wrong_usage_gives_one_line_and_writes_nothing(tmp_path, monkeypatch, ca
 def test_folders_that_do_not_fit_are_refused(tmp_path, monkeypatch, capsys):
     images = tpuready.sample_images(classes=1, per_class=2, size=8)
     assert "at least two classes" in refusal(monkeypatch, capsys, "classifier", images, "--out", tmp_path)
+    flat = next(images.iterdir())
+    assert "at least two classes" in refusal(monkeypatch, capsys, "classifier", flat, "--out", tmp_path)
     assert "outside the image folder" in refusal(monkeypatch, capsys, "vae", images, "--out", images / "run")
     (tmp_path / "model.keras").write_text("someone's model")
     assert "holds a model.keras" in refusal(monkeypatch, capsys, "vae", images, "--out", tmp_path)

@@ -174,7 +174,7 @@ def test_a_stopped_run_says_so_and_goes_on_once_its_callback_changes(tmp_path, c
 
     assert (epochs_after(5, 1), capsys.readouterr().err) == (2, "")
     assert epochs_after(9, 1) == 2
-    assert "nothing is left to train: EarlyStopping stopped the run" in capsys.readouterr().err
+    assert "EarlyStopping stopped the run after epoch 2" in capsys.readouterr().err
     assert epochs_after(9, 3) == 4
     assert epochs_after(6) == 6
 

@@ -138,6 +138,6 @@ def _open(settings: Settings, images: Path | None, skip_damaged: bool) -> tuple[
     )
     for reason in list(folder.skipped.values())[:_SHOWN_REASONS]:
         warn(reason)
-    if classifies and len(set(() if folder.labels is None else folder.labels.tolist())) < 2:
+    if classifies and len(folder.class_names) < 2:
         raise UsageError(f"a classifier needs a subfolder of images for each of at least two classes in {images}")
     return folder.split(settings.validation, seed=settings.seed) if settings.validation else (folder, None)

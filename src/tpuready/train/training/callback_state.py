@@ -167,16 +167,21 @@ def _settings(callback: Any) -> dict[str, Any]:
     if _has_own_code(callback):
         return with_attributes(callback, without=_UNSEEN)
     names = [name for name in inspect.signature(type(callback)).parameters if name not in _UNSEEN]
-    return {"class": type(callback).__name__, **describe({name: vars(callback).get(name) for name in names})}
+    given = {name: vars(callback).get(name) for name in names}
+    if given.get("min_delta"):
+        given["min_delta"] = abs(callback.min_delta)  # Some versions of Keras turn it round.
+    return {"class": type(callback).__name__, **describe(given)}
 
 
 def _steady(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, Any]:
     """Return what two descriptions have in common."""
-    return {
-        key: _steady(value, now[key]) if isinstance(value, Mapping) and isinstance(now[key], Mapping) else value
-        for key, value in earlier.items()
-        if key in now and (value == now[key] or (isinstance(value, Mapping) and isinstance(now[key], Mapping)))
-    }
+    common = {}
+    for key, value in earlier.items():
+        if isinstance(value, Mapping) and isinstance(now.get(key), Mapping):
+            common[key] = _steady(value, now[key])
+        elif key in now and value == now[key]:
+            common[key] = value
+    return common
 
 
 def _agree(saved: Mapping[str, Any], current: Mapping[str, Any]) -> bool:

@@ -1,7 +1,7 @@
 """Refusing a model that brings a way of training of its own, which the trainer would pass over."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 
@@ -9,6 +9,14 @@ from tpuready.records.errors import UsageError
 from tpuready.train.training.models import is_stock
 
 TRAINING_METHODS = ("train_step", "test_step", "compute_loss", "compute_loss_and_updates", "compute_metrics")
+
+
+class Given(NamedTuple):
+    """Which of its arguments a trainer was given."""
+
+    objective: bool
+    optimizer: bool
+    metrics: bool
 
 
 def refuse_own_methods(model: Any, names: Iterable[str]) -> None:
@@ -21,16 +29,16 @@ def refuse_own_methods(model: Any, names: Iterable[str]) -> None:
             )
 
 
-def refuse_compiled_settings(model: Any, *, has_objective: bool, has_optimizer: bool, has_metrics: bool) -> None:
+def refuse_compiled_settings(model: Any, given: Given) -> None:
     """Refuse a model that was compiled with a setting for which the trainer was given nothing in its place."""
     if not getattr(model, "compiled", False):
         return
-    given = model._compile_config.config
-    if given.get("loss_weights") is not None and not has_objective:
+    compiled = model._compile_config.config
+    if compiled.get("loss_weights") is not None and not given.objective:
         raise _unused(model, "loss_weights", "apply them in an objective")
-    if model.optimizer is not None and not has_optimizer and not _is_default(model.optimizer):
+    if model.optimizer is not None and not given.optimizer and not _is_default(model.optimizer):
         raise _unused(model, "an optimizer", "pass optimizer=model.optimizer, or another one")
-    if (given.get("metrics") or given.get("weighted_metrics")) and not has_metrics:
+    if (compiled.get("metrics") or compiled.get("weighted_metrics")) and not given.metrics:
         raise _unused(model, "metrics", "pass them as metrics=, or metrics=[] for none")
 
 

@@ -34,6 +34,15 @@ class FitArguments:
     validation_steps: int | None
     checkpoint_every: int | None
 
+    def identifying(self) -> dict[str, Any]:
+        """Return those that must stay the same for a run to resume, as JSON."""
+        return {
+            "batch_size": int(self.source.batch_size),
+            "steps_per_epoch": self.steps_per_epoch and int(self.steps_per_epoch),
+            "validation_steps": self.validation_steps and int(self.validation_steps),
+            "class_weight": sorted(pair for pair in (self.class_weight or {}).items() if pair[1] != 1),
+        }
+
 
 class Fitting:
     """One call of `fit`."""

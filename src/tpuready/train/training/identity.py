@@ -42,7 +42,9 @@ class Identity:
         validation: Source | None,
     ) -> None:
         computation, models, objective = engine.computation, engine.models, engine.computation.objective
-        self.sources = {"data": data, "validation_data": validation}
+        self._sources = {"data": data, "validation_data": validation}
+        if validation is not None:
+            validation.begin_identity()
         self._versions = _versions(engine)
         self._plain = {
             "backend": engine.hardware.backend,
@@ -61,7 +63,7 @@ class Identity:
 
     def record(self) -> dict[str, Any]:
         """Return the `settings` of a checkpoint."""
-        data = {name: source and source.identity() for name, source in self.sources.items()}
+        data = {name: source and source.identity() for name, source in self._sources.items()}
         training, validation = data.values()
         if (
             training
@@ -95,9 +97,9 @@ class Identity:
             else:
                 comparison.differences.append(f"{name} {change}")
         self._compare_first_weights(saved["first weights"], comparison)
-        for name in self.sources:
+        for name in self._sources:
             self._compare_data(saved[name], name, comparison)
-        if len(comparison.doubts) < sum(source is not None for source in self.sources.values()):
+        if len(comparison.doubts) < sum(source is not None for source in self._sources.values()):
             comparison.doubts.clear()  # One of the two is the same, and another fold would change both.
         return comparison
 
@@ -107,7 +109,7 @@ class Identity:
         return {prefix + old: prefix + new for prefix in ("", "val_") for old, new in pairs}
 
     def _compare_data(self, saved: Mapping[str, Any] | None, name: str, comparison: Comparison) -> None:
-        source = self.sources[name]
+        source = self._sources[name]
         if source is None or saved is None or saved["kind"] != source.kind:
             comparison.add(saved and saved["kind"], source and source.kind, name)
         elif not comparison.differences:  # It may take a while.

@@ -1,7 +1,7 @@
 """A run in its folder: claiming it, refusing another run's checkpoints, and saving and loading on all hosts."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -53,24 +53,26 @@ class Run:
 
     def __init__(self, claim: Claim, engine: Engine, identity: Identity, states: CallbackStates) -> None:
         self.folder = claim.checkpoints.folder
-        self.states = states
+        self._states = states
         self.saved_step: int | None = None
         self.renamed: dict[str, str] = {}
         self._claim, self._engine, self._identity = claim, engine, identity
 
-    def resume(self, epochs: int, settings_of_format_1: Any, verbose: bool) -> Checkpoint | None:
-        """Return the checkpoint to go on from, if there is one, or refuse. `settings_of_format_1` is a function."""
+    def resume(
+        self, epochs: int, settings_of_format_1: Callable[[], dict[str, Any]], verbose: bool
+    ) -> Checkpoint | None:
+        """Return the checkpoint to go on from, if there is one, or refuse."""
         if (found := self._claim.found) is None:
             return None
         hardware, keeper = self._engine.hardware, self._claim.keeper
         if found.format == 1:
             comparison = format_1.compare(found.settings, settings_of_format_1())
-            found = format_1.migrated(found, self.states.callbacks())
+            found = format_1.migrated(found, self._states.callbacks())
         else:
             comparison = self._identity.compare(found.settings)
-            self.states.compare(found.callbacks, comparison)
+            self._states.compare(found.callbacks, comparison)
         position = found.position
-        stopper = self.states.stopper(found.callbacks) if position.stopped else None
+        stopper = self._states.stopper(found.callbacks) if position.stopped else None
         comparison, stopper = share(hardware, (comparison, stopper), keeper)
         is_over = stopper is not None or position.epoch >= epochs
         refuse(comparison.differences + (comparison.doubts if is_over else []), self.folder)
@@ -94,7 +96,7 @@ class Run:
         self.saved_step = position.step
         if self._engine.hardware.host == self._claim.keeper:
             checkpoints = self._claim.checkpoints
-            callbacks, arrays = self.states.record()
+            callbacks, arrays = self._states.record()
             arrays |= {group: [v.numpy() for v in variables] for group, variables in self._variables().items()}
             settings = self._identity.record() | {"command": checkpoints.command}
             checkpoints.save(Checkpoint(settings, position, arrays | {"totals": totals}, callbacks))
@@ -103,16 +105,13 @@ class Run:
         return {"models": self._engine.models.variables, "optimizers": self._engine.models.slots()}
 
     def _announce(self, at: Position, epochs: int, stopper: str | None, uncompared: list[str], verbose: bool) -> None:
+        over = f"nothing is left to train, so the weights and history in {self.folder} are used"
         if at.epoch >= epochs:
             line = (
-                f"nothing is left to train: the run in {self.folder} has finished epoch {epochs}, so its weights and "
+                f"{over}: that run has finished epoch {epochs}. Raise the epochs, or use another folder to start anew"
             )
-            line += "history are used; raise epochs to go on, or use another folder to start anew"
         elif stopper is not None:
-            line = (
-                f"nothing is left to train: {stopper} stopped the run in {self.folder} after epoch {at.epoch}, so its "
-            )
-            line += "weights and history are used; change or leave out that callback to go on"
+            line = f"{over}: {stopper} stopped the run after epoch {at.epoch}. Change it or leave it out to go on"
         elif verbose or uncompared:
             line = f"resuming after step {at.step}"
         else:

@@ -16,7 +16,7 @@ from tpuready.train.training import format_1
 from tpuready.train.training.callbacks import Callbacks
 from tpuready.train.training.checkpoints import Checkpoints
 from tpuready.train.training.classes import Classes
-from tpuready.train.training.compiled import TRAINING_METHODS, refuse_compiled_settings, refuse_own_methods
+from tpuready.train.training.compiled import TRAINING_METHODS, Given, refuse_compiled_settings, refuse_own_methods
 from tpuready.train.training.computation import Computation
 from tpuready.train.training.engine import Engine
 from tpuready.train.training.fitting import FitArguments, Fitting
@@ -64,15 +64,10 @@ class Trainer:
             raise UsageError("give a loss for one model, or else an objective")
         if objective is not None and not callable(objective):
             raise UsageError(f"objective must be a function of a batch, not {objective!r}")
-        if loss is not None or objective is not None:
-            for member in models.trainable_members():
-                refuse_own_methods(member, TRAINING_METHODS)
-                refuse_compiled_settings(
-                    member,
-                    has_objective=loss is None,
-                    has_optimizer=optimizer is not None,
-                    has_metrics=metrics is not None,
-                )
+        given = Given(objective=loss is None, optimizer=optimizer is not None, metrics=metrics is not None)
+        for member in models.trainable_members() if loss is not None or objective is not None else ():
+            refuse_own_methods(member, TRAINING_METHODS)
+            refuse_compiled_settings(member, given)
         metrics = metrics or ()
         # Now, because callbacks may change the learning rate later.
         self._format_1 = format_1.describe(
@@ -116,10 +111,9 @@ class Trainer:
                 raise UsageError("checkpoint_every needs a folder as checkpoints")
         weights = None if class_weight is None else class_weights(class_weight)
         reading = Reading(self.hardware, batch_size, shuffle, self._seed)
-        held_out = _parts(validation_data)
+        x, held_out = self._classes.for_training(x), _parts(validation_data)
         with ExitStack() as stack:
             claim = run = resumed = None
-            x = self._classes.for_training(x)
             if checkpoints is not None:
                 store = checkpoints if isinstance(checkpoints, Checkpoints) else Checkpoints(checkpoints)
                 claim = stack.enter_context(claimed(store, self.hardware))
@@ -132,20 +126,6 @@ class Trainer:
             self._classes.learn(x, source)
             validation = None if validation_data is None else self._validation(held_out, source, validation_steps)
             hooks = self._callbacks(callbacks, verbose, epochs, steps_per_epoch or source.length, claim is not None)
-            if claim is not None:
-                if validation is not None:
-                    validation.begin_identity()
-                given = {
-                    "seed": self._seed,
-                    "batch_size": int(source.batch_size),
-                    "shuffle": bool(shuffle),
-                    "steps_per_epoch": steps_per_epoch and int(steps_per_epoch),
-                    "validation_steps": validation_steps and int(validation_steps),
-                    "class_weight": sorted(pair for pair in (weights or {}).items() if pair[1] != 1),
-                }
-                rates = stack.enter_context(self._first_rates.of_run_in(store.folder))
-                run = Run(claim, self._engine, Identity(self._engine, given, rates, source, validation), hooks.states)
-                resumed = run.resume(epochs, lambda: self._as_format_1(given, class_weight, source), hooks.verbose > 0)
             arguments = FitArguments(
                 source=source,
                 initial_epoch=initial_epoch,
@@ -159,6 +139,11 @@ class Trainer:
                 validation_steps=validation_steps,
                 checkpoint_every=checkpoint_every,
             )
+            if claim is not None:
+                given = {"seed": self._seed, "shuffle": bool(shuffle), **arguments.identifying()}
+                rates = stack.enter_context(self._first_rates.of_run_in(store.folder))
+                run = Run(claim, self._engine, Identity(self._engine, given, rates, source, validation), hooks.states)
+                resumed = run.resume(epochs, lambda: self._as_format_1(given, class_weight, source), hooks.verbose > 0)
             history = Fitting(self._engine, arguments, hooks, run).run(resumed)
         self._epochs_run = arguments.first_pass + epochs
         return history
