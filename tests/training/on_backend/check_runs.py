@@ -28,6 +28,14 @@ def interrupt_at(step):
     return callbacks.LambdaCallback(on_train_batch_end=count)
 
 
+def test_a_variable_beyond_the_models_can_be_annealed():
+    model, weight = dense(), keras.Variable(1.0, trainable=False)
+    trainer = tpuready.Trainer(model, objective=lambda batch: model(batch.x) * 0 + weight)
+    anneal = callbacks.LambdaCallback(on_epoch_begin=lambda epoch, logs: weight.assign(epoch + 1.0))
+    history = trainer.fit(data(8)[0], epochs=3, callbacks=[anneal], verbose=0).history
+    assert history["loss"] == pytest.approx([1, 2, 3])
+
+
 def test_stock_callbacks(tmp_path, capsys):
     x, y = data(19)
     model, batches, optimizer = dense(), [], keras.optimizers.SGD(0.1)

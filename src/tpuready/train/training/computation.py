@@ -37,6 +37,20 @@ class Outcome(NamedTuple):
     """The sum of each term over this batch."""
 
 
+class _Scope(keras.StatelessScope):
+    """Notes each variable that is read although the scope has no value for it, with the value that was read."""
+
+    def __init__(self, values: list[tuple[Any, Any]], outside: dict[int, tuple[Any, Any]]) -> None:
+        super().__init__(values, collect_losses=True, initialize_variables=False)
+        self._outside = outside
+
+    def get_current_value(self, variable: Any) -> Any:
+        value = super().get_current_value(variable)
+        if value is None:
+            self._outside.setdefault(id(variable), (variable, variable._value))
+        return value
+
+
 class Computation:
     """Models, an objective and metrics. `values` always matches `models.variables`."""
 
@@ -46,6 +60,8 @@ class Computation:
         self.metrics = metrics
         self.names: list[str] = []
         """The logged terms, `loss` first; empty until `build`."""
+        self.read_outside: dict[int, tuple[Any, Any]] = {}
+        """The variables beyond the models that traces have read, such as an annealed weight, each with its value."""
 
     def build(self, rows: Rows) -> None:
         """Trace the objective once, so that models and metrics create their variables and the terms have names."""
@@ -142,7 +158,7 @@ class Computation:
             for index in self.models.seed_indices
         }
         shifted = [value + shifts[index] if index in shifts else value for index, value in enumerate(values)]
-        scope = keras.StatelessScope(list(zip(variables, shifted, strict=True)), True, initialize_variables=False)
+        scope = _Scope(list(zip(variables, shifted, strict=True)), self.read_outside)
         before = [scope.get_current_value(variable) for variable in variables]
         updates: dict[int, Any] = {}
         with scope, replaced(self.models.layers(), OverRealRows(rows.mask, cores)):

@@ -72,6 +72,11 @@ class JaxRunner:
         return graph_of(function, *arguments)
 
     def read_variables(self) -> None:
+        outside = self._computation.read_outside
+        if any(variable.value is not traced for variable, traced in outside.values()):
+            outside.clear()
+            for step in (self._train_step, self._train_steps, self._test_step, self._predict_step):
+                step.clear_cache()  # A trace holds such a variable as a constant.
         seen = [variable.value for variable in (*self._models.variables, *self._models.slots())]
         if len(seen) != len(self._last_seen):
             self._values = self.place(seen)
