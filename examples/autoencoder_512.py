@@ -14,7 +14,8 @@ tpuready.connect()
 keras.utils.set_random_seed(0)
 folder = sys.argv[1] if sys.argv[1:] else tpuready.sample_images(per_class=7, size=512)
 # Rotation happens before the batch is made, so the model sees one fixed shape.
-images = tpuready.ImageFolder(folder, size=512, batch_size=8, augment=tpuready.Augment(rotation=15, fill="reflect"))
+augment = tpuready.Augment(rotation=15, fill="reflect")
+images = tpuready.ImageFolder(folder, size=512, batch_size=8, augment=augment, labelled=False)
 training, validation = images.split(0.2)
 
 model = keras.Sequential(

@@ -15,7 +15,8 @@ CODE = 64
 
 tpuready.connect()
 keras.utils.set_random_seed(0)
-images = tpuready.ImageFolder(sys.argv[1] if sys.argv[1:] else tpuready.sample_images(), size=32, batch_size=32)
+folder = sys.argv[1] if sys.argv[1:] else tpuready.sample_images()
+images = tpuready.ImageFolder(folder, size=32, batch_size=32, labelled=False)
 
 generator = keras.Sequential(
     [

@@ -7,6 +7,7 @@ without its curves.png. Its convolutions began with equal weights, so that it co
 import errno
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -60,6 +61,21 @@ def train():
             return json.loads(process.stdout.readline())
 
         yield run
+
+
+@pytest.mark.slow
+def test_classes_settle_a_doubtful_layout_and_the_run_remembers_them(train):
+    names = sorted(path.name for path in Path("images").iterdir())
+    for number, path in enumerate(sorted(Path("images").glob("*/*"))):
+        year = path.parent / str(2023 + number % 2)
+        year.mkdir(exist_ok=True)
+        path.rename(year / path.name)
+    shutil.rmtree("run")
+    code, printed = train("--epochs", "1")
+    assert (code, "--classes" in printed) == (2, True), printed
+    assert train("--epochs", "1", "--classes", ",".join(names))[0] == 0
+    assert train("--epochs", "2")[0] == 0
+    assert (len(metrics(Path("run"))), json.loads(Path("run/classes.json").read_text())) == (2, names)
 
 
 @pytest.mark.slow

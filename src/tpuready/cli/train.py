@@ -23,6 +23,9 @@ def train(
     folder: Annotated[
         Path | None, Argument(metavar="[FOLDER]", help="Images, in a subfolder for each class. Default: drawn shapes.")
     ] = None,
+    classes: Annotated[
+        str | None, Option(metavar="NAME,NAME", help="The subfolders that are classes. Default: found from the layout.")
+    ] = None,
     size: Annotated[int | None, Option(help="The images' side in pixels. Default: 64, or 32 with no folder.")] = None,
     batch_size: Annotated[int, Option(help="Images in a step, on all cores together.")] = 32,
     epochs: Annotated[int, Option(help="Passes over the images; raise it to train a finished run further.")] = 10,
@@ -73,6 +76,7 @@ def train(
             devices=devices,
             require=require,
             skip_damaged=skip_damaged,
+            classes=classes.split(",") if classes else None,
         )
         if summary is not None:
             write(summary)

@@ -92,8 +92,8 @@ def require_two_classes(root: Path, class_names: Sequence[str]) -> None:
     if len(class_names) == 1:
         raise FolderError(
             f"{root} has only one class, {class_names[0]}, but a classifier needs a subfolder of images for each of at "
-            f"least two classes; pass labelled=False for images without classes, or classes={list(class_names)} to "
-            "validate on this one"
+            f"least two classes. An ImageFolder takes labelled=False for images without classes, or "
+            f"classes={list(class_names)} to validate on this one"
         )
 
 
@@ -108,14 +108,16 @@ def _found_classes(root: Path, tree: Tree, others: list[str], doubts: list[str |
     empty = [name for name in _subfolders(folder) if name not in inner.subfolders and not (folder / name).is_symlink()]
     within_empty = tuple(f"{prefix}{name}/" for name in empty)
     if foreign := foreign_files(root, (name for name in others if name.startswith(within_empty))):
-        raise FolderError(f"{root} would lose a whole class: {foreign}, or name the others with classes=[...]")
+        raise FolderError(
+            f"{root} would lose a whole class: {foreign}, or name the others with classes=[...] or --classes"
+        )
     require_two_classes(folder, classes)
     if reason := why_not_classes(inner):
         sizes = {name: part.total for name, part in inner.subfolders.items() if part.class_names()}
         largest = max(sizes, key=sizes.__getitem__)
         raise FolderError(
             f"the subfolders of {folder} do not look like classes: {reason}. Open one of them, such as "
-            f"{folder / largest}; if they are the classes, name them with classes=[...]"
+            f"{folder / largest}; if they are the classes, name them with classes=[...], or with --classes"
         )
     doubts.append(names_of_a_split(classes))
     if empty:

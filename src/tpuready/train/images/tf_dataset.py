@@ -54,7 +54,9 @@ def as_tf_dataset(folder: "ImageFolder", dtype: str, first_epoch: int, last_batc
     dataset = tf.data.Dataset.from_generator(lambda: epoch(next(epochs)), output_signature=signature)
     if not folder.class_names:  # a generator cannot yield None, but a map can
         dataset = dataset.map(lambda images, mask: (images, None, mask))
-    return dataset.apply(tf.data.experimental.assert_cardinality(length))
+    dataset = dataset.apply(tf.data.experimental.assert_cardinality(length))
+    dataset.class_names = folder.class_names  # as Keras's own loader has it, by which Trainer compares the numbering
+    return dataset
 
 
 def _require_shares(rows: int, hosts: int) -> None:

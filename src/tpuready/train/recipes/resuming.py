@@ -19,6 +19,12 @@ _KINDS_OF_FORMAT_1 = {
 }
 
 
+def stored_classes(stored: Checkpoint | None) -> list[str] | None:
+    """Return the classes that a run began with, if it has kept their names."""
+    images = stored and stored_images(stored)
+    return images.inventory.class_names if images and images.inventory else None
+
+
 def resumed(
     run: RunFolder,
     stored: Checkpoint,

@@ -1,5 +1,6 @@
 """One run of `tpuready train`, from a folder of images to a folder of results."""
 
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -10,9 +11,9 @@ from tpuready.records.errors import UsageError
 from tpuready.report.layout import visible
 from tpuready.train.images import Augment, ImageFolder
 from tpuready.train.images.arguments import number, one_of, whole
-from tpuready.train.images.messages import warn
+from tpuready.train.images.messages import FolderError, warn
 from tpuready.train.recipes.outputs import RESULTS, RunFolder, ordered
-from tpuready.train.recipes.resuming import resumed
+from tpuready.train.recipes.resuming import resumed, stored_classes
 from tpuready.train.recipes.samples import sample_images
 from tpuready.train.training.checkpoints import Checkpoint
 from tpuready.train.training.files import locked
@@ -55,10 +56,13 @@ def train(
     devices: int | None = None,
     require: str | None = None,
     skip_damaged: bool = False,
+    classes: Sequence[str] | None = None,
 ) -> str | None:
     """Train, or go on training, and write the results; return a line about them, or None on a host that does not."""
     whole("--epochs", epochs, 1)
     whole("--checkpoint-every", checkpoint_every, 1)
+    if classes and settings.kind != "classifier":
+        raise UsageError("--classes is for a classifier; any other kind reads every image")
     if out.exists() and not out.is_dir():
         raise UsageError(f"{out} is not a folder")
     if images is not None and out.resolve().is_relative_to(images.resolve()):
@@ -77,7 +81,12 @@ def train(
         else:
             keeper = keeper_of(start(), run.checkpoints.newest_step())
             stored = on_host(start(), keeper, claim)
-        training, validation = _open(settings, images, skip_damaged)
+        try:
+            training, validation = _open(settings, images, skip_damaged, classes)
+        except FolderError:
+            if classes or not (begun := stored_classes(stored)):
+                raise
+            training, validation = _open(settings, images, skip_damaged, begun)  # the run has settled the layout
         if stored is not None:
             training, validation = resumed(run, stored, asdict(settings), training, validation)
         return _fit(settings, run, training, validation, epochs, checkpoint_every, writes=start().host == keeper)
@@ -123,7 +132,9 @@ def _fit(
     return f"{last}\nwrote {written} to {visible(str(run.path))}"
 
 
-def _open(settings: Settings, images: Path | None, skip_damaged: bool) -> tuple[ImageFolder, Any]:
+def _open(
+    settings: Settings, images: Path | None, skip_damaged: bool, classes: Sequence[str] | None
+) -> tuple[ImageFolder, Any]:
     """Return the training images, and the validation images or None."""
     classifies = settings.kind == "classifier"
     folder = ImageFolder(
@@ -133,6 +144,7 @@ def _open(settings: Settings, images: Path | None, skip_damaged: bool) -> tuple[
         seed=settings.seed,
         augment=None if settings.augment == Augment() else settings.augment,
         color=settings.color,
+        classes=classes,
         labelled=classifies,
         skip_damaged=skip_damaged,
     )

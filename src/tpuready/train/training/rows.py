@@ -59,7 +59,7 @@ def unpack(batch: Any) -> Rows:
     if not 1 <= len(batch) <= 3:
         raise UsageError(f"a batch must be x, (x, y) or (x, y, sample_weight), but this one has {len(batch)} parts")
     rows = as_rows(*batch)
-    # As `ImageFolder.to_tf_dataset` gives its mask. Read as a weight, it would leave the filling in every count.
+    # As `to_tf_dataset(last_batch="pad")` gives its mask. Read as a weight, it would leave the filling in every count.
     if isinstance(rows.weight, np.ndarray) and rows.weight.dtype == bool and rows.weight.ndim == 1:
         return Rows(rows.x, rows.y, None, rows.weight)
     return rows
