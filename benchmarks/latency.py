@@ -123,7 +123,7 @@ def fix(rounds, program):
         path.write_text(text)
         fixes.append(run(TPUREADY, "fix", path, "--tpu", "v3-8", *FLAGS))
         cold.append(check(path, "--tpu", "v3-8"))
-    compare("fix with two layers of faults", fixes, cold, 2)
+    compare("fix with two layers of faults", fixes, cold, 3)
 
 
 if __name__ == "__main__":

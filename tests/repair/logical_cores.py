@@ -1,5 +1,6 @@
 """`logical_cores.py CORES FILE` runs a TensorFlow script with logical CPUs as the cores of its `TPUStrategy`."""
 
+import functools
 import runpy
 import sys
 
@@ -12,9 +13,9 @@ def resolver(tpu=None):
     return tpu
 
 
-class Strategy(tf.distribute.MirroredStrategy):
-    def __init__(self, resolver):
-        super().__init__(tf.config.list_logical_devices("CPU"))
+@functools.cache  # the collectives of two strategies in one process would clash
+def strategy(resolver):
+    return tf.distribute.MirroredStrategy(tf.config.list_logical_devices("CPU"))
 
 
 def pretend(cores):
@@ -23,7 +24,7 @@ def pretend(cores):
     tf.config.set_soft_device_placement(False)
     tf.distribute.cluster_resolver.TPUClusterResolver = resolver
     tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
-    tf.distribute.TPUStrategy = Strategy
+    tf.distribute.TPUStrategy = strategy
 
 
 if __name__ == "__main__":
