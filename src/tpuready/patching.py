@@ -13,6 +13,10 @@ class MissingTarget(AttributeError):
     """This version of a library lacks something that a patch needs."""
 
 
+class ChangedSignature(RuntimeError):
+    """A function takes arguments for which its patch has no parameters."""
+
+
 class Patcher:
     """Applies patches. A target that is gone raises `MissingTarget`, unless the patch calls it optional."""
 
@@ -53,7 +57,12 @@ class Patcher:
 
             @functools.wraps(original)
             def replacement(*args: Any, **kwargs: Any) -> Any:
-                return wrapper(original, *args, **kwargs)
+                try:
+                    return wrapper(original, *args, **kwargs)
+                except TypeError as error:
+                    if error.__traceback__ and error.__traceback__.tb_next is None and _takes(original, args, kwargs):
+                        raise ChangedSignature(f"{_name_of(owner)}.{name} takes other arguments than it did") from error
+                    raise
 
             # TensorFlow reads argument names without following `__wrapped__`.
             with contextlib.suppress(TypeError, ValueError):
@@ -85,6 +94,14 @@ class Patcher:
         # Its source would otherwise be rewritten by TensorFlow's AutoGraph, which knows this mark.
         wrapper.autograph_info__ = None  # type: ignore[attr-defined]
         setattr(owner, name, wrapper)
+
+
+def _takes(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except (TypeError, ValueError):
+        return False
+    return True
 
 
 def _name_of(owner: Any) -> str:

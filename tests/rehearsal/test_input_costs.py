@@ -30,7 +30,7 @@ def measured(new_session, monkeypatch):
             clocks["others"] += prefetching
             if steps:
                 session.part(Tally).add({Caller("step", (), None): 1})
-        for work in session.at_end:
+        for work in session.hooks.program_ended:
             work()
         (read,) = session.seen
         return read.cpu_seconds / read.batches

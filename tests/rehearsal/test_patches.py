@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import tpuready.rehearsal
-from tpuready.patching import MissingTarget, Patcher
+from tpuready.patching import ChangedSignature, MissingTarget, Patcher
 
 INSTALL_EVERYTHING = """
 import json
@@ -39,6 +39,16 @@ def test_a_missing_target_is_an_error_unless_it_is_declared_optional():
         patcher.around(library, "gone")(print)
     assert (library.double(4), patcher.targets, patcher.absent) == (9, ["library.double"], ["library.renamed"])
     assert not hasattr(library, "renamed")
+
+
+def test_a_wrong_call_is_the_callers_and_a_changed_signature_is_the_patchs():
+    library = types.ModuleType("library")
+    library.scale = lambda value, factor=2: factor * value
+    Patcher().around(library, "scale")(lambda original, value: original(value))
+    with pytest.raises(TypeError):
+        library.scale(1, 2, 3)
+    with pytest.raises(ChangedSignature, match=r"library\.scale"):
+        library.scale(1, factor=3)
 
 
 @pytest.mark.slow

@@ -73,7 +73,7 @@ def test_each_variant_is_compiled_once_and_a_shorter_batch_not_at_all(session):
 def test_of_many_shapes_only_the_first_and_the_clearly_larger_are_compiled_but_all_are_counted(session):
     for width in (10, 11, 12, 13, 14, 40):
         run(session, 8, width)
-    for work in session.at_end:
+    for work in session.hooks.program_ended:
         work()
     assert [each.bounds[0][1] for each in seen(session, Lowered)] == [10, 11, 12, 40]
     assert [(each.distinct, each.batches) for each in seen(session, ManyShapes)] == [(6, 6)]

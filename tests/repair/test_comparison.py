@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from repair.measurements import effects, original, repaired
 
+from tpuready.records.failures import Raised
 from tpuready.records.location import Location
-from tpuready.records.observations import Operation, Raised, SameRandomness
+from tpuready.records.observations import Operation, SameRandomness
 from tpuready.records.trials import Mixing, NotTried, PythonValue
 from tpuready.repair.comparison import Claim, Comparison, Run
 

@@ -7,7 +7,8 @@ from repair.measurements import effects, of_a_loop, repaired, revised
 from repair.programs import IMPORTS, SET_UP, at, changed, expect, finding, notebook, patches, script, text
 
 from tpuready.records.codes import Facts, HostTraining, OutsideScope
-from tpuready.records.observations import Operation, Raised, SameRandomness, StepInfo, UnscopedVariable
+from tpuready.records.failures import Raised
+from tpuready.records.observations import Operation, SameRandomness, StepInfo, UnscopedVariable
 from tpuready.records.trials import Mixing
 
 

@@ -6,9 +6,10 @@ import pytest
 from repair.programs import IMPORTS, at, finding, notebook, repairer, script, text
 
 from tpuready.records.codes import Facts, RemovedName, TooLarge
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Related, Report, Step, Unchecked
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Feed, Raised, StepInfo
+from tpuready.records.observations import Feed, StepInfo
 from tpuready.repair import porting
 
 TRAIN = Step("train_step", (), True, 1, 2)

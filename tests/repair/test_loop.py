@@ -13,9 +13,10 @@ from tpuready.checking import trials
 from tpuready.cli import app
 from tpuready.records.codes import Code, DataEnds, Facts, RemovedName
 from tpuready.records.errors import UsageError
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Report, Step, Unchecked
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Feed, Raised, StepInfo
+from tpuready.records.observations import Feed, StepInfo
 from tpuready.repair import offers
 from tpuready.repair.marking import marked
 from tpuready.repair.rewrite import rewrite

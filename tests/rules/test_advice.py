@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 import pytest
-from rules.records import COMPILED, FEED, FIT, LAYER, STEP, at, lowered, raised
+from rules.records import COMPILED, CUT, FEED, FIT, LAYER, STEP, at, lowered, raised
 
 from tpuready.catalogue import messages
 from tpuready.catalogue.entries import CODES
@@ -17,6 +17,7 @@ from tpuready.explain.pasted import diagnose
 from tpuready.records import observations as seen
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer, Refusal, RefusalKind
+from tpuready.records.failures import FailedBefore
 from tpuready.records.findings import Finding
 from tpuready.records.tensors import TensorInfo
 from tpuready.rules import setup
@@ -50,6 +51,7 @@ def rehearsals(step):
         [seen.Scaling(step, 4, 8.0, 1.0, LAYER)],
         [seen.Scaling(step, 4, 1 / 8, 1.0, LAYER, divisors=(8.0,))],
         [seen.KernelFailed(step, (4,), "assertion failed: x")],
+        [CUT, FailedBefore(raised("IndexError", "too few"), after_a_cut=True)],
         [raised("ValueError", "The filename must end in `.weights.h5`")],
         [raised("ValueError", "Invalid dtype: object", step=step)],
         *([seen.KernelFailed(step, (4,), message)] for message in MISMATCHES),

@@ -29,9 +29,11 @@ def test_a_gap_keeps_its_code_and_its_line_in_the_report(code):
     assert item.code is GapCode.STOPPED and item.location == FIT
 
 
-@pytest.mark.parametrize(("internal", "code"), [(True, GapCode.INTERNAL), (False, GapCode.STOPPED)])
-def test_a_bug_of_tpuready_is_told_from_a_stop_of_the_program(internal, code):
-    [item] = report_on(raised("OSError", "", rehearsal_fault="a reason", internal=internal)).unchecked
+@pytest.mark.parametrize(
+    ("facts", "code"), [({"origin": "own"}, GapCode.INTERNAL), ({"withheld": "a reason"}, GapCode.STOPPED)]
+)
+def test_a_bug_of_tpuready_is_told_from_a_stop_of_the_program(facts, code):
+    [item] = report_on(raised("OSError", "", **facts)).unchecked
     assert (item.code, item.location, item.fatal) == (code, FIT, True)
 
 

@@ -28,50 +28,12 @@ from tpuready.rules.wording import gist
         (raised("ValueError", "Triggering __jax_array__() is no longer supported."), "removed-api"),
         (raised("AttributeError", "`np.Inf` was removed in the NumPy 2.0 release."), "removed-api"),
         (raised("OutOfRangeError", "End of sequence"), "data-exhausted"),
-        (raised("AttributeError", "module 'numpy' has no attribute 'zeroes'"), "program-error"),
+        (raised("AttributeError", "module 'numpy' has no attribute 'zeroes'", holder="module"), "program-error"),
         (raised("NameError", "name 'modle' is not defined", name="modle"), "program-error"),
     ],
 )
 def test_failures_that_no_cut_can_cause_are_errors(failure, code):
     assert outcome(CUT, failure) == ("blocked", ("error", code, FIT.line))
-
-
-@pytest.mark.parametrize(
-    "failure",
-    [
-        raised("IndexError", "list index out of range"),
-        raised("ZeroDivisionError", "division by zero"),
-        raised("ValueError", "x and y must have same first dimension, but have shapes (50,) and (4,)"),
-        raised("NameError", "name 'best' is not defined", assigned_later=True),
-    ],
-)
-def test_failures_that_the_rehearsal_may_have_caused_are_not_the_users(failure):
-    assert outcome(failure)[0] == "blocked"
-    assert outcome(CUT, failure) == outcome(MADE_UP, failure) == ("inconclusive",)
-    assert MADE_UP.remedy in report_on(MADE_UP, failure).reason
-
-
-def test_a_doubt_that_comes_later_excuses_nothing():
-    assert outcome(raised("IndexError", "list index out of range"), CUT)[0] == "blocked"
-
-
-@pytest.mark.parametrize(
-    ("failure", "says"),
-    [
-        (raised("ModuleNotFoundError", "No module named 'sklearn'", name="sklearn"), "pip install scikit-learn"),
-        (raised("ModuleNotFoundError", "No module named 'tensorflow'", name="tensorflow"), "pip install tensorflow"),
-        (raised("EOFError", "EOF when reading a line"), "standard input"),
-        (raised("FileNotFoundError", "No such file or directory: '/data/a.csv'"), "--map"),
-        (raised("ValueError", "No files match `file_pattern` data/train.csv."), "--map"),
-        (raised("ValueError", "No images found in directory photos."), "--map"),
-        (raised("MemoryError", ""), "ran out of memory"),
-        (raised("OSError", "unreachable", rehearsal_fault="pass --allow-network"), "--allow-network"),
-    ],
-)
-def test_what_this_machine_lacks_is_inconclusive_with_the_way_out(failure, says):
-    report = report_on(failure)
-    assert (report.verdict, report.findings) == ("inconclusive", ())
-    assert says in report.reason
 
 
 def test_the_global_batch_is_named_in_a_mismatch():

@@ -15,7 +15,7 @@ from dataclasses import is_dataclass
 
 from tpuready import masking
 from tpuready.records import observations, wire
-from tpuready.records.gaps import GapCode
+from tpuready.records.gaps import GapCode, internal_failure
 from tpuready.rehearsal.channel import VARIABLE_MARK, Variable
 from tpuready.rehearsal.job import Job
 
@@ -156,10 +156,7 @@ class Child:
             if not is_dataclass(record):
                 raise ValueError("not a record")
         except Exception as error:
-            message = (
-                f"tpuready itself failed (it could not read a record from the rehearsal: {str(error)[:200]}); "
-                "this says nothing about the program, so please report it"
-            )
+            message = internal_failure(f"it could not read a record from the rehearsal: {str(error)[:200]}")
             self._inbox.put(observations.Gap(GapCode.INTERNAL, message, fatal=True))
             self._inbox.put(observations.Ended())
             return False

@@ -35,8 +35,8 @@ class GuardedChild:
 
     def suits(self, job: Job, policy: Policy) -> bool:
         """Say whether a spare was started as the child for this job would be."""
-        same = replace(self._job, program=job.program, extra_turns=job.extra_turns, role=job.role)
-        return (same, self._policy, self._surroundings) == (job, policy, _surroundings())
+        same = replace(self._job.for_spare(), program=job.program)
+        return (same, self._policy, self._surroundings) == (job.for_spare(), policy, _surroundings())
 
     def hand_over(self, deadline: float) -> Unfit | None:
         """Wait for a spare's imports, and show it the files as they are now. Return why it cannot be used, if so."""

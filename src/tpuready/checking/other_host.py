@@ -7,9 +7,10 @@ from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.repetition import Repetition
 from tpuready.guard import Policy
+from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary, OtherHost, OwnRows, SharedValue
-from tpuready.records.observations import Gap, Position, Raised
+from tpuready.records.observations import Gap, Position
 from tpuready.rehearsal.job import Job
 
 _TIMES_THE_FIRST = 3

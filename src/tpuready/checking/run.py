@@ -15,9 +15,9 @@ from tpuready.guard import Policy
 from tpuready.masking import masked
 from tpuready.program import Program, learn_secrets, modules_at, siblings
 from tpuready.records import tpus
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Report
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Raised
 from tpuready.records.trials import AsRepaired
 from tpuready.rehearsal.job import Job
 from tpuready.rules import packages

@@ -91,7 +91,7 @@ class Standby:
     @contextlib.contextmanager
     def child(self, job: Job, policy: Policy, deadline: float) -> Iterator[GuardedChild]:
         """Give a child that waits for its job: the spare if that suits, and else a new one."""
-        self._latest = replace(job, role=None), policy
+        self._latest = job.for_spare(), policy
         taken = self._take_spare(job, policy, deadline) or GuardedChild(job, policy)
         try:
             self._imports.begin()

@@ -14,7 +14,6 @@ from tpuready.checking.guarded_child import GuardedChild
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.other_host import OtherHostRehearsal
-from tpuready.checking.repetition import Repetition
 from tpuready.checking.standby import SpareUnfit, Standby
 from tpuready.compiler.service import Compiler
 from tpuready.guard import Policy
@@ -22,17 +21,17 @@ from tpuready.guard.full_disk import DiskFull
 from tpuready.guard.limits import Excess, Watch
 from tpuready.program import siblings
 from tpuready.records.compiling import Answer, Module, Resize, Resized
+from tpuready.records.failures import FailedBefore
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary
 from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Gap, Lowered, Position
 from tpuready.records.tpus import Tpu
 from tpuready.rehearsal.job import Job
-from tpuready.rules import second_opinion
+from tpuready.rules import conclusion, exceptions
 from tpuready.rules.evidence import Evidence, WaysOut
 
 _MOST_NAMES = 5
-_EXTRA_TURNS = 2
 
 Lower = Callable[[int, int], Module | None]
 """Lowers the step of a number again, with other rows on each core."""
@@ -72,11 +71,8 @@ class Supervisor:
         """
         self._inquiry = inquiry
         try:
-            try:
-                self._rehearse_once(policy)
-            except SpareUnfit:
-                self._seen, self._asked, self._position = [], {}, None
-                self._rehearse_once(policy)
+            self._rehearse_anew(policy)
+            self._settle_failure(policy)
         except _LimitReached:
             assert self._excess
             excess = self._excess
@@ -126,22 +122,30 @@ class Supervisor:
             self._rehearse_other_host(policy, time.monotonic() - started)
             self._ended = True
             self._await_answers(child)
-        self._repeat_with_another_cut(policy)
 
-    def _repeat_with_another_cut(self, policy: Policy) -> None:
-        """A failure that comes again word for word, after more turns of every loop, is the program's own."""
-        if not (doubted := second_opinion.doubted(self._evidence_so_far())):
+    def _settle_failure(self, policy: Policy) -> None:
+        """Rehearse again, with less left out, if that may show whose a failure is. The second rehearsal then counts."""
+        evidence = self._evidence_so_far()
+        if not (doubted := exceptions.doubted(evidence)) or self._inquiry or conclusion.has_error(evidence):
             return
-        self._listener.progress(f"rehearsing again with longer loops, to see whose failure {doubted.stack[-1]} is")
-        repetition = Repetition(replace(self._job, extra_turns=_EXTRA_TURNS, role=None), self._options, self._standby)
-        with contextlib.suppress(TimeoutError):  # the failure then stays excused
-            observed = list(repetition.observations(policy, self._deadline))
-            again = Evidence(self._job.program.path, self._job.tpu, observed).first_failure()
-            if again and (again.stack, again.message) == (doubted.stack, doubted.message):
-                self._seen[self._seen.index(doubted)] = replace(doubted, independent=True)
+        self._listener.progress(f"rehearsing again, to see whose failure {evidence.place(doubted.stack)} is")
+        first = self._seen, self._asked, self._ways_out
+        after_a_cut = any(gap.deviation == "cut" for gap in evidence.deviations(doubted))
+        self._job = replace(self._job, is_second=True)
+        try:
+            self._rehearse_anew(policy, FailedBefore(doubted, after_a_cut))
+        except (TimeoutError, _LimitReached):  # the failure then stays unexplained
+            self._seen, self._asked, self._ways_out = first
+
+    def _rehearse_anew(self, policy: Policy, *known: object) -> None:
+        while True:
+            self._seen, self._asked, self._ways_out, self._position, self._ended = [*known], {}, {}, None, False
+            with contextlib.suppress(SpareUnfit):  # the next child is a new one
+                return self._rehearse_once(policy)
 
     def _evidence_so_far(self) -> Evidence:
-        return Evidence(self._job.program.path, self._job.tpu, self._seen)
+        answers = {number: future.result() for number, (_, future) in self._asked.items()}
+        return Evidence(self._job.program.path, self._job.tpu, self._seen, answers)
 
     def _rehearse_other_host(self, policy: Policy, first_seconds: float) -> None:
         """Only a program that each host of a pod runs for itself leaves an itinerary."""
@@ -218,9 +222,7 @@ class Supervisor:
             self._listener.progress(f"compiling {lowered.step.name} for {self._job.tpu.name}")
             self._wait(future)
         if self._inquiry:
-            answers = {number: future.result() for number, (_, future) in self._asked.items()}
-            evidence = replace(self._evidence_so_far(), answers=answers)
-            self._inquiry(evidence, functools.partial(self._lower, child), self._ask)
+            self._inquiry(self._evidence_so_far(), functools.partial(self._lower, child), self._ask)
             return
         for lowered, future in self._asked.values():
             answer = future.result()

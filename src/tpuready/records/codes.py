@@ -4,8 +4,9 @@ import enum
 from dataclasses import dataclass
 from typing import ClassVar, Literal, Self
 
+from tpuready.records.failures import Raised
 from tpuready.records.location import Location
-from tpuready.records.observations import Feed, Leaf, Raised, Stack, StepInfo, UnscopedVariable
+from tpuready.records.observations import Feed, Leaf, Stack, StepInfo, UnscopedVariable
 from tpuready.records.tensors import Shape
 
 

@@ -60,3 +60,8 @@ class GapCode(enum.StrEnum):
     SCRATCH_LIMIT = "scratch-limit"
     DISK_FULL = "disk-full"
     INTERNAL = "internal"
+
+
+def internal_failure(how: str) -> str:
+    """Return the message of a gap with the code `INTERNAL`."""
+    return f"tpuready itself failed ({how}); this says nothing about the program, so please report it"

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from tpuready.records.failures import Raised
 from tpuready.records.location import Location
-from tpuready.records.observations import Raised, Stack, StepInfo
+from tpuready.records.observations import Stack, StepInfo
 from tpuready.records.tensors import Shape
 
 MeetingKind = Literal["step", "computation", "collective", "barrier", "checkpoint"]

@@ -10,9 +10,12 @@ from tpuready.records.tensors import Shape, Stage, TensorInfo
 
 Stack = tuple[Location, ...]
 """The user's own frames, outermost first."""
-Deviation = Literal["cut", "skipped", "data", "values", "sample", "weights", "inert"]
-"""How the rehearsal left the real run: a loop cut short, a step not executed, made-up data, made-up values in the real
-shapes, a sample of the real data, random weights in place of trained ones, or an inert module's answer."""
+Deviation = Literal["cut", "skipped", "weights", "values", "sample", "data", "inert"]
+"""How the rehearsal left the real run: turns of the program's own code left out, results that no step computed, random
+weights in place of trained ones, made-up values in the real form, a sample of the real data, data whose very form is
+a guess, or an inert module's answer."""
+Owner = Literal["user", "library", "framework", "own"]
+"""Whose code a frame runs. `own` is the rehearsal's."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Gap:
     """The check cannot call the program ready."""
     location: Location | None = None
     """The line that it is about. `fix` compares two checks by it."""
+    could_run: bool = False
+    """Steps were left out that a larger budget would run."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "code", GapCode(self.code))  # the wire may give the code as its string
@@ -64,6 +69,11 @@ class Span:
 @dataclass(frozen=True)
 class NotTaken(Span):
     """An arm of an `if` that never ran although the other one did."""
+
+
+@dataclass(frozen=True)
+class Unreached(Span):
+    """An arm that had not run when turns of a loop around it were left out, and that never ran later."""
 
 
 @dataclass(frozen=True)
@@ -363,44 +373,3 @@ class Stages:
     """The shapes along one step."""
 
     stages: tuple[Stage, ...]
-
-
-@dataclass(frozen=True)
-class Raised:
-    """An exception that the program did not catch."""
-
-    types: tuple[str, ...]
-    """The exception's class and its bases, most specific first."""
-    message: str
-    stack: Stack
-    name: str | None = None
-    """The missing name, attribute, module or key."""
-    rehearsal_fault: str | None = None
-    """Why the rehearsal, not the program, is the cause, and what to do."""
-    step: StepInfo | None = None
-    """The step that was being traced."""
-    building: bool = False
-    """It came while a graph or a model was being built, where the data's values play no part."""
-    feed: Feed | None = None
-    operands: tuple[Operation, ...] = ()
-    """The inputs of the operation that could not be built."""
-    layer: Operation | None = None
-    unscoped_variables: tuple[UnscopedVariable, ...] = ()
-    distributed: bool = False
-    """A value with one part for each core was involved."""
-    in_namespace: bool = False
-    """The missing module belongs to a name, such as `orbax`, that several packages share."""
-    assigned_later: bool = False
-    """The missing name is assigned somewhere in the program."""
-    loop: Span | None = None
-    """The innermost loop that was running."""
-    frameworks: tuple[str, ...] = ()
-    """The frameworks whose code the exception passed through, or whose values it is about."""
-    internal: bool = False
-    """The rehearsal's fault is a bug of tpuready's own."""
-    independent: bool = False
-    """What failed uses nothing that a cut, a skipped step or made-up data has touched."""
-    structural: bool = False
-    """A framework refused shapes, types or layouts, and named no length that a cut may have left a list with."""
-    passed_over: bool = False
-    """A library has changed, and the program went on with its old behaviour. So this causes no later failure."""

@@ -5,11 +5,12 @@ import os
 import sys
 import threading
 import time
+from typing import Any
 
 from tpuready.guard import inside
 from tpuready.records.observations import Position
 from tpuready.records.spares import Handover
-from tpuready.rehearsal import addresses, data, frameworks
+from tpuready.rehearsal import addresses, data, failures, frameworks
 from tpuready.rehearsal.channel import Channel
 from tpuready.rehearsal.preloading.recording import Recorder
 from tpuready.rehearsal.preloading.spare import Spare
@@ -21,10 +22,26 @@ from tpuready.rehearsal.swallowed import Swallowed
 
 def install(session: Session) -> None:
     """Arrange for every library to be patched when the program imports it."""
+    _watch_environment(session)
+    failures.install(session)
     addresses.install(session)
     session.part(Swallowed).install()
     data.install(session)
     frameworks.register(session)
+
+
+def _watch_environment(session: Session) -> None:
+    """These two are behind `os.environ`, `%env` and the libraries that load a `.env` file."""
+
+    @session.patcher.around(os, "putenv")
+    def _(put: Any, name: Any, value: Any) -> None:
+        put(name, value)
+        session.hooks.environment_written(os.fsdecode(name), os.fsdecode(value))
+
+    @session.patcher.around(os, "unsetenv")
+    def _(unset: Any, name: Any) -> None:
+        unset(name)
+        session.hooks.environment_written(os.fsdecode(name), None)
 
 
 def _report_position(session: Session) -> None:
@@ -57,7 +74,7 @@ def main() -> None:
     session = Session(channel.job(), channel.emit)
     inside.activate()
     install(session)
-    session.patcher.around(os, "putenv")(channel.announce)
+    session.hooks.environment_written.add(channel.announce)
     session.part(Recorder).install()
     if is_spare := session.job.is_provisional:
         _stand_by(session, channel)
@@ -67,7 +84,7 @@ def main() -> None:
         session.part(Spare).check_places()
     ended = runner.run()
     if not channel.is_in_fork:
-        for work in session.at_end:
+        for work in session.hooks.program_ended:
             with session.contained():
                 work()
         session.emit(ended)

@@ -5,13 +5,13 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tpuready import program
 from tpuready.records import wire
-from tpuready.records.gaps import GapCode
+from tpuready.records.gaps import GapCode, internal_failure
 from tpuready.records.observations import Ended, Gap
 from tpuready.rehearsal.job import Job
 
@@ -71,15 +71,13 @@ class Channel:
                 self._observations.write(line)
                 self._observations.flush()
 
-    def announce(self, put: Callable[[Any, Any], None], name: Any, value: Any) -> None:
-        """Wrap `os.putenv`, which is behind `os.environ`, `%env` and the libraries that load a `.env` file."""
-        put(name, value)
-        if not self.is_in_fork:
-            self.emit(Variable(os.fsdecode(name), os.fsdecode(value)))
+    def announce(self, name: str, value: str | None) -> None:
+        """Tell the parent of an environment variable."""
+        if value is not None and not self.is_in_fork:
+            self.emit(Variable(name, value))
             os.write(self._output, VARIABLE_MARK)
 
     def _fail(self, how: str) -> NoReturn:
-        message = f"tpuready itself failed ({how}); this says nothing about the program, so please report it"
-        self.emit(Gap(GapCode.INTERNAL, message, fatal=True))
+        self.emit(Gap(GapCode.INTERNAL, internal_failure(how), fatal=True))
         self.emit(Ended())
         os._exit(0)

@@ -1,26 +1,48 @@
-"""Describing an exception that the program did not catch."""
+"""Recording the facts about an exception that the program did not catch."""
 
-import ast
-import re
+import dis
+import errno
+import inspect
+import os
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType, ModuleType, TracebackType
+from typing import Any, NoReturn
 
 from tpuready.guard import full_disk, inside
-from tpuready.records.location import Location
-from tpuready.records.observations import Raised, Span
-from tpuready.rehearsal import frames, provenance
-from tpuready.rehearsal.session import Session, own_fault
+from tpuready.records.failures import Holder, Raised
+from tpuready.records.observations import Owner, Stack
+from tpuready.rehearsal import frames
+from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.session import Session
 
 _MOST_CHARACTERS = 6000
-_USAGE = re.compile(r"Usage|ArgumentTypeError|ArgumentError|ClickException|^Exit$|^Abort$|FlagValueError")
-_OWN_FOLDER = str(Path(__file__).parent)
+_MOST_SETTINGS = 64
+_STARTED_AT = "_tpuready_started_at"
+_PASSES_ON = {"CALL_FUNCTION_EX", "GET_ITER", "FOR_ITER"}
+"""The instructions with which a wrapper calls or iterates what the program gave it."""
 
 
 class Unavailable(OSError):
     """The program wants something that the rehearsal cannot give it. The message says what to do."""
+
+
+def refuse(error: Exception) -> NoReturn:
+    """Raise what the framework would on a real TPU. It then counts as the framework's exception, and not as ours."""
+    raise error
+
+
+def install(session: Session) -> None:
+    """Remember which line starts each thread, since work in the background raises only when it is waited for."""
+
+    @session.patcher.around(threading.Thread, "start")
+    def _(start: Any, thread: threading.Thread) -> None:
+        if frames.is_main_thread():
+            setattr(thread, _STARTED_AT, session.code.stack())
+        start(thread)
 
 
 def chain(error: BaseException | None) -> Iterator[BaseException]:
@@ -39,31 +61,31 @@ def passed(error: BaseException) -> list[FrameType]:
 
 def describe(session: Session, error: BaseException) -> Raised:
     """Return the facts about an exception."""
+    code, entries = session.code, list(frames.entries(error.__traceback__))
     name = getattr(error, "name", None) if isinstance(error, NameError | AttributeError | ImportError) else None
-    if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str):
-        name = error.args[0]
-    stack = session.code.stack_of(error)
-    if cause := provenance.own_cause(session, error, stack):
-        stack = (*stack[:-1], cause)
+    stack = _stack(session, error)
     packages = {frames.module_of(frame).partition(".")[0] for frame in passed(error)}
     raised = Raised(
-        types=tuple(kind.__name__ for kind in type(error).__mro__[:-1]),
+        types=_types(error),
         message=_text(error),
         stack=stack,
-        loop=next(filter(None, (_loop_around(session, place) for place in reversed(stack))), None),
+        origin=_origin(session, entries),
+        stated=_instruction(entries[-1]) in ("RAISE_VARARGS", "RERAISE"),
+        withheld=_withheld(error),
+        own_file=bool(session.part(Loops).steps) and _is_in_the_working_folder(getattr(error, "filename", None)),
         name=name,
-        rehearsal_fault=_rehearsal_fault(error),
-        assigned_later=isinstance(error, NameError) and (name is None or _is_assigned(session, name)),
+        holder=_holder(error.obj) if isinstance(error, AttributeError) and name else None,
+        assigned=name is None or any(name in source.assigned for source in list(code.sources.values())),
         in_namespace=isinstance(error, ModuleNotFoundError) and _is_shared((name or "").rpartition(".")[0]),
-        independent=cause is not None,
-        structural=provenance.is_structural(session, error),
+        given_data=_was_given_data(session, entries),
+        loop=next(filter(None, map(code.loop_around, reversed(stack))), None),
         frameworks=tuple(title for package, title in session.frameworks.items() if package in packages),
     )
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         raised = replace(raised, message=f"{error.msg} (line {error.lineno} of {Path(error.filename).name})")
-    for describer in session.describers:
-        raised = describer(error, raised)
-    return replace(raised, internal=raised.rehearsal_fault == own_fault(error))
+    for add_facts in session.hooks.failed:
+        raised = add_facts(error, raised)
+    return raised
 
 
 def behind_exit(session: Session, stop: SystemExit) -> Raised | None:
@@ -71,26 +93,111 @@ def behind_exit(session: Session, stop: SystemExit) -> Raised | None:
     error = stop.__context__
     if stop.code in (None, 0) or not isinstance(error, Exception):
         return None
+    entries = list(frames.entries(error.__traceback__))
+    catcher, raiser = entries[0].tb_frame, entries[-1].tb_frame
     # An error that the user's own handler turns into a message is meant, unless it came from a function further in.
-    least = 2 if session.code.locate(next(frames.entries(error.__traceback__)).tb_frame) else 1
-    is_usage = any(_USAGE.search(kind.__name__) for kind in type(error).__mro__)
-    if is_usage or len(session.code.stack_of(error)) < least:
+    least = 2 if session.code.locate(catcher) else 1
+    # So is one of the wrapper's own kinds, as with which a parser of arguments asks for its usage to be printed.
+    wrapper = frames.module_of(catcher).partition(".")[0]
+    homes = {kind.__module__.partition(".")[0] for kind in type(error).__mro__}
+    is_asked_for = session.code.locate(raiser) is not None and type(error).__module__ not in ("builtins", "__main__")
+    if (least == 1 and (wrapper in homes or is_asked_for)) or len(session.code.stack_of(error)) < least:
         return None
     return describe(session, error)
+
+
+def _types(error: BaseException) -> tuple[str, ...]:
+    names = tuple(kind.__name__ for kind in type(error).__mro__[:-1])
+    return (*names, "MemoryError") if isinstance(error, OSError) and error.errno == errno.ENOMEM else names
+
+
+def _stack(session: Session, error: BaseException) -> Stack:
+    """Return the user's frames. An error from a library's thread ends at the line that started the thread."""
+    stack = session.code.stack_of(error)
+    for entry in frames.entries(error.__traceback__):
+        *_, outermost = frames.outwards(entry.tb_frame)
+        if outermost.f_code.co_filename != threading.__file__:
+            continue
+        runs_users_code = any(session.code.locate(inner.tb_frame) for inner in frames.entries(entry))
+        thread = outermost.f_locals.get("self")
+        is_shared = getattr(getattr(thread, "_target", None), "__module__", "") == "concurrent.futures.thread"
+        started = () if runs_users_code or is_shared else getattr(thread, _STARTED_AT, ())
+        return (*stack, started[-1]) if started and started[-1:] != stack[-1:] else stack
+    return stack
+
+
+def _origin(session: Session, entries: list[TracebackType]) -> Owner:
+    """Compiled code raises without a frame, which leaves the wrapper that called it as the innermost."""
+    last = entries[-1]
+    if last.tb_frame.f_code is refuse.__code__:
+        return "framework"
+    owner = session.code.owner_of(last.tb_frame)
+    if owner != "own" or _instruction(last) not in _PASSES_ON:
+        return owner
+    in_a_framework = frames.module_of(last.tb_frame).startswith(f"{__package__}.frameworks")
+    return "framework" if in_a_framework else "library"
+
+
+def _instruction(entry: TracebackType) -> str:
+    return dis.opname[entry.tb_frame.f_code.co_code[max(entry.tb_lasti, 0)]]
+
+
+def _withheld(error: BaseException) -> str | None:
+    # Keras raises a copy of an exception, with its own words around the message.
+    if said := [str(link) for link in chain(error) if isinstance(link, Unavailable)]:
+        return said[-1]
+    if isinstance(error, NameError) and (error.name or "").startswith("__tpuready"):
+        return "a check cannot send a module's lambda or inner function to a worker; move it to the module's top level"
+    return full_disk.ADVICE if full_disk.caused(error) else inside.refusal(error)
+
+
+def _holder(owner: object) -> Holder:
+    home = (owner if isinstance(owner, type) else type(owner)).__module__
+    if home.startswith(f"{__package__}.data"):
+        return "stand-in"
+    if isinstance(owner, ModuleType):
+        return "module"
+    if isinstance(owner, type):
+        return "class"
+    if owner is None:
+        return "none"
+    is_value = home == "builtins" or hasattr(type(owner), "__array__") or isinstance(owner, Mapping)
+    return "value" if is_value and not callable(owner) else "object"
+
+
+def _was_given_data(session: Session, entries: list[TracebackType]) -> bool:
+    """Look at the arguments of the library's function that the user's innermost line called."""
+    owners = [session.code.owner_of(entry.tb_frame) for entry in entries]
+    start = len(owners) - owners[::-1].index("user") if "user" in owners else len(owners)
+    called = (entry for entry, owner in zip(entries[start:], owners[start:], strict=True) if owner != "own")
+    if (entry := next(called, None)) is None:
+        return True
+    values = entry.tb_frame.f_locals
+    return not all(_is_setting(values.get(name)) for name in _parameters(entry.tb_frame.f_code))
+
+
+def _parameters(code: CodeType) -> tuple[str, ...]:
+    """An object that is only being made holds nothing yet."""
+    count = code.co_argcount + code.co_kwonlyargcount
+    count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)
+    return code.co_varnames[code.co_name == "__init__" : count]
+
+
+def _is_setting(value: object, depth: int = 0) -> bool:
+    if type(value) in (list, tuple, dict) and isinstance(value, list | tuple | dict):
+        members = value.values() if isinstance(value, dict) else value
+        return depth < 3 and len(value) <= _MOST_SETTINGS and all(_is_setting(each, depth + 1) for each in members)
+    return value is None or isinstance(value, str | int | float | type | os.PathLike)
+
+
+def _is_in_the_working_folder(path: object) -> bool:
+    return isinstance(path, str | os.PathLike) and Path(os.path.abspath(path)).is_relative_to(Path.cwd())
 
 
 def _is_shared(package: str) -> bool:
     """Say whether a package and those above it have no code of their own, so that other packages may add to it."""
     names = [package.rsplit(".", cut)[0] for cut in range(package.count(".") + 1)]
     return all(name in sys.modules and not getattr(sys.modules[name], "__file__", None) for name in names)
-
-
-def _loop_around(session: Session, place: Location) -> Span | None:
-    loops = (
-        node for node in ast.walk(session.code.tree_at(place)) if isinstance(node, ast.For | ast.While | ast.ListComp)
-    )
-    spans = (Span(Location(place.path, node.lineno, place.cell), node.end_lineno or 0) for node in loops)
-    return max((span for span in spans if span.holds(place)), key=lambda span: span.start.line, default=None)
 
 
 def _text(error: BaseException) -> str:
@@ -100,28 +207,3 @@ def _text(error: BaseException) -> str:
         return ""
     half = _MOST_CHARACTERS // 2
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:half]} ... {text[-half:]}"
-
-
-def _is_assigned(session: Session, name: str) -> bool:
-    nodes = (node for source in session.code.sources.values() for node in ast.walk(source.tree))
-    return any(isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == name for node in nodes)
-
-
-def _rehearsal_fault(error: BaseException) -> str | None:
-    # Keras raises a copy of an exception, with its own words around the message.
-    if said := [str(link) for link in chain(error) if isinstance(link, Unavailable)]:
-        return said[-1]
-    if isinstance(error, NameError) and "'__tpuready" in str(error):
-        return "a check cannot send a module's lambda or inner function to a worker; move it to the module's top level"
-    if full_disk.caused(error):
-        return full_disk.ADVICE
-    if refusal := inside.refusal(error):
-        return refusal
-    *_, last = frames.entries(error.__traceback__)
-    code = last.tb_frame.f_code
-    # A pass-through wrapper is the innermost frame when the program calls what it wraps wrongly.
-    passes_through = isinstance(error, TypeError) and ("argument" in str(error) or code.co_name in ("each", "_cut"))
-    iterates = code.co_filename.endswith("loops.py") and not isinstance(error, NameError | AttributeError)
-    if code.co_filename.startswith(_OWN_FOLDER) and not passes_through and not iterates:
-        return own_fault(error)
-    return None

@@ -11,9 +11,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
+from typing import NamedTuple
 
+from tpuready.catalogue import frameworks
 from tpuready.records.location import Location
-from tpuready.records.observations import Stack
+from tpuready.records.observations import Owner, Span, Stack
+
+_OWN = ("tpuready.rehearsal", "tpuready.guard", "tpuready.patching", "tpuready.importhooks")
+
+
+class Caller(NamedTuple):
+    """A frame, and whose code it runs."""
+
+    owner: Owner
+    frame: FrameType
+
+    @property
+    def module(self) -> str:
+        return module_of(self.frame)
 
 
 @dataclass(frozen=True)
@@ -23,6 +38,12 @@ class SourceFile:
     path: str
     cell: int | None
     tree: ast.Module
+
+    @functools.cached_property
+    def assigned(self) -> frozenset[str]:
+        """The names and attributes that it gives a value."""
+        stored = (node for node in ast.walk(self.tree) if isinstance(getattr(node, "ctx", None), ast.Store))
+        return frozenset(getattr(node, "id", None) or getattr(node, "attr", "") for node in stored)
 
 
 class UserCode:
@@ -35,6 +56,7 @@ class UserCode:
         """The program's cells, also those that have not been reached."""
         self.generated: dict[str, dict[int, tuple[str, int]]] = {}
         """For code that a framework wrote from the user's: the original file name and line of each line."""
+        self.frameworks = frameworks.packages()
         self.locate_code = functools.cache(self._locate_code)
         self._reading_main = threading.RLock()
 
@@ -61,6 +83,27 @@ class UserCode:
         start, end = (len(text[:offset].decode(errors="ignore")) for offset in (start, end))
         return Location(source.path, line, source.cell, start, end)
 
+    def owner_of(self, frame: FrameType) -> Owner:
+        """Say whose code a frame runs. The library that trains is a library like any other."""
+        name, module = frame.f_code.co_filename, module_of(frame)
+        if name in self.sources or name in self.generated:
+            return "user"
+        if module.startswith(_OWN):
+            return "own"
+        return "framework" if module.partition(".")[0] in self.frameworks else "library"
+
+    def callers(self, through: tuple[str, ...] = ()) -> Iterator[Caller]:
+        """Yield the frames that have led here, outwards, without our own and those of the modules in `through`."""
+        for frame in outwards(sys._getframe(1)):
+            owner, module = self.owner_of(frame), module_of(frame)
+            is_passed = any(module == name or module.startswith(f"{name}.") for name in through)
+            if owner == "user" or (owner != "own" and not is_passed):
+                yield Caller(owner, frame)
+
+    def caller(self, through: tuple[str, ...] = ()) -> Caller:
+        """Return who has called into the rehearsal, however many of its wrappers lie in between."""
+        return next(self.callers(through), None) or Caller("own", sys._getframe(1))
+
     def here(self) -> Location | None:
         """Return the user's innermost frame."""
         return next(filter(None, map(self.locate, outwards(sys._getframe()))), None)
@@ -85,6 +128,12 @@ class UserCode:
     def stack_of(self, error: BaseException) -> Stack:
         """Return the user's frames that an exception passed through."""
         return _without_repeats(self.locate(entry.tb_frame, entry.tb_lasti) for entry in entries(error.__traceback__))
+
+    def loop_around(self, place: Location) -> Span | None:
+        """Return the innermost loop that holds a line."""
+        loops = (node for node in ast.walk(self.tree_at(place)) if isinstance(node, ast.For | ast.While | ast.ListComp))
+        spans = (Span(Location(place.path, node.lineno, place.cell), node.end_lineno or 0) for node in loops)
+        return max((span for span in spans if span.holds(place)), key=lambda span: span.start.line, default=None)
 
     def trees(self) -> list[ast.Module]:
         """Return the syntax trees of all the user's code that is known by now."""
@@ -128,7 +177,7 @@ def called_name(node: ast.AST) -> str:
 
 def module_of(frame: FrameType) -> str:
     """Return the name of the module whose code a frame runs."""
-    return frame.f_globals.get("__name__", "")
+    return frame.f_globals.get("__name__") or ""
 
 
 def _without_repeats(locations: Iterator[Location | None]) -> Stack:

@@ -18,7 +18,7 @@ class InputCosts(Part):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._read: dict[Location, BatchesRead] = {}
-        session.at_end.append(self._report)
+        session.hooks.program_ended.add(self._report)
 
     def measured(self, batches: Iterator[Any], place: Location | None, stacks: tuple[Stack, ...]) -> Iterator[Any]:
         """Return the same batches. `stacks` says where the steps that they feed are called."""

@@ -1,6 +1,6 @@
 """What the parent asks the child to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpuready.program import Program
 from tpuready.records.hosts import Itinerary
@@ -26,9 +26,13 @@ class Job:
     """Which of a pod's hosts the program takes itself for."""
     first_host: Itinerary | None = None
     """What the first host did, if this is the rehearsal of another."""
-    extra_turns: int = 0
-    """How many more turns each loop runs, in a second rehearsal that shows whether a failure depends on the cut."""
+    is_second: bool = False
+    """It is to settle a failure. So it has larger budgets, and whatever it must make up is made up otherwise."""
     role: Role | None = None
     """The program's part in a comparison of results."""
     is_provisional: bool = False
-    """The child is a spare. Imports follow, and then a job that differs in program, turns and role alone."""
+    """The child is a spare. Imports follow, and then a job that `for_spare` does not tell from this one."""
+
+    def for_spare(self) -> "Job":
+        """Return the job without what a child learns only after its imports."""
+        return replace(self, is_second=False, role=None)

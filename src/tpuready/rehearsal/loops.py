@@ -79,7 +79,7 @@ class Loops(Part):
 
     def each(self, items: Iterable[Any], leaves_early: bool) -> Iterator[Any]:
         """Return an iterator for a `for` loop; `leaves_early` says that the loop has a `break` or `return`."""
-        iterator = iter(items)  # raises here, in the program's own frame, for something that is not iterable
+        iterator = iter(*(items,))  # raises here, in the program's own frame, for something that is not iterable
         if isinstance(items, _WRITTEN_OUT) and isinstance(items, Sized) and len(items) <= _SHORT_LOOP:
             return iterator  # models or settings that the program's text lists, each of which may differ
         return self._cut(items, iterator, leaves_early)

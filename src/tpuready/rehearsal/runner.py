@@ -21,9 +21,10 @@ from typing import Any
 from tpuready.guard import inside
 from tpuready.program import Cell
 from tpuready.program.syntax import deep_trees, parse, parse_file
+from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
-from tpuready.records.observations import Ended, Position, Raised
+from tpuready.records.observations import Ended, Position
 from tpuready.rehearsal import failures, interactive
 from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.frames import SourceFile
@@ -126,7 +127,7 @@ class Runner:
                 continue
             place = Location(self._program.path, statement.lineno, cell.number)
             self._session.emit(Position(place))
-            for prepare in self._session.before_statement:
+            for prepare in self._session.hooks.statement_begins:
                 with contextlib.suppress(OSError):  # the program then finds that the file is missing
                     prepare(place)
             try:

@@ -9,13 +9,13 @@ from typing import Any, NoReturn, TypeVar
 
 from tpuready.importhooks import after_import
 from tpuready.patching import Patcher
-from tpuready.records.gaps import GapCode
+from tpuready.records.gaps import GapCode, internal_failure
 from tpuready.records.location import Location
-from tpuready.records.observations import Deviation, Ended, Gap, Raised
+from tpuready.records.observations import Deviation, Ended, Gap
 from tpuready.rehearsal.frames import UserCode
+from tpuready.rehearsal.hooks import Hooks
 from tpuready.rehearsal.job import Job
 
-Describer = Callable[[BaseException, Raised], Raised]
 Kind = TypeVar("Kind", bound="Part")
 
 
@@ -27,23 +27,16 @@ class Part:
 
 
 class Session:
-    """The job, the line to the parent, the user's code, the patches, and each module's part."""
+    """The job, the line to the parent, the user's code, the patches, the hooks, and each module's part."""
 
     def __init__(self, job: Job, emit: Callable[[object], None]) -> None:
         self.job = job
         self._send = emit
         self.code = UserCode()
         self.patcher = Patcher()
+        self.hooks = Hooks()
         self.frameworks: dict[str, str] = {}
         """The name of each framework that can be rehearsed, by its package."""
-        self.describers: list[Describer] = []
-        """Each adds what it knows of an exception that the program did not catch."""
-        self.before_statement: list[Callable[[Location], None]] = []
-        """Each is told of the program's next statement at the top level."""
-        self.at_end: list[Callable[[], None]] = []
-        """Work that is put off until the program is over, so that the program cannot notice it."""
-        self.departures: set[Location] = set()
-        """The user's lines that were running when the rehearsal left the real run in some way."""
         self._emitted: set[object] = set()
         self._parts: dict[type, Any] = {}
 
@@ -55,7 +48,6 @@ class Session:
 
     def emit(self, observation: object) -> None:
         """Send an observation to the parent."""
-        self._note_departure(observation)
         self._send(observation)
 
     @contextlib.contextmanager
@@ -67,17 +59,11 @@ class Session:
         finally:
             self._send = send
 
-    def _note_departure(self, observation: object) -> None:
-        if isinstance(observation, Gap) and observation.deviation:
-            self.departures.update(self.code.stack())
-
     def emit_once(self, observation: object) -> None:
         """Send an observation unless an equal one was sent before."""
         if observation not in self._emitted:
             self._emitted.add(observation)
             self.emit(observation)
-        else:
-            self._note_departure(observation)
 
     def gap(self, code: GapCode, message: str, deviation: Deviation | None = None, remedy: str = "") -> None:
         """Say that something went unchecked."""
@@ -124,7 +110,4 @@ def own_fault(error: BaseException) -> str:
     """Describe a failure of the rehearsal's own code."""
     place = traceback.extract_tb(error.__traceback__)[-1]
     detail = " ".join(str(error).split())[:300]
-    return (
-        f"tpuready itself failed ({type(error).__name__} in {place.name}: {detail}); "
-        "this says nothing about the program, so please report it"
-    )
+    return internal_failure(f"{type(error).__name__} in {place.name}: {detail}")

@@ -21,7 +21,7 @@ class Swallowed(Part):
     def install(self) -> None:
         for owner, name in ((traceback, "print_exc"), (traceback, "format_exc"), (logging.Logger, "exception")):
             self._session.patcher.around(owner, name)(self._printed)
-        self._session.at_end.append(self._report)
+        self._session.hooks.program_ended.add(self._report)
 
     def _printed(self, show: Any, *args: Any, **kwargs: Any) -> Any:
         code, error = self._session.code, sys.exception()

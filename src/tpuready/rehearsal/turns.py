@@ -46,7 +46,7 @@ class Turns:
     @property
     def enough(self) -> bool:
         usual = MOST_TURNS if self._latest_was_new else FIRST_BATCHES
-        return self._stepping_turns >= usual + self._session.job.extra_turns
+        return self._stepping_turns >= usual + 2 * self._session.job.is_second
 
     def ran_step(self) -> bool:
         """End a turn, and say whether a step has run in it."""

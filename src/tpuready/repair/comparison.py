@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar
 
+from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Gap, Operation, Raised, SameRandomness
+from tpuready.records.observations import Gap, Operation, SameRandomness
 from tpuready.records.trials import (
     OWN_STEP,
     Array,

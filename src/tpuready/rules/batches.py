@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, DataEnds, UnevenBatch
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Severity
 from tpuready.records.location import Location
-from tpuready.records.observations import DataRunsOut, ManyShapes, NonFinite, Raised, Split, StepInfo
+from tpuready.records.observations import DataRunsOut, ManyShapes, NonFinite, Split, StepInfo
 from tpuready.records.units import counted, shape_text
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from tpuready.records.codes import RemovedName
 from tpuready.records.compiling import Answer
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Report, Step, Unchecked, Verdict
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Gap, Lowered, Raised, Refused, Stages
+from tpuready.records.observations import Gap, Lowered, Refused, Stages
 from tpuready.records.units import counted
 from tpuready.rules import input_rate, memory, pace
 from tpuready.rules.discovery import all_rules
@@ -29,6 +30,11 @@ _REASONS = (
 def judge(evidence: Evidence) -> list[Finding | Gap]:
     """Return what the rules make of a rehearsal."""
     return [result for rule in all_rules() for result in rule.judge(evidence)]
+
+
+def has_error(evidence: Evidence) -> bool:
+    """Say whether a rehearsal blocks the program already."""
+    return any(isinstance(result, Finding) and result.severity == "error" for result in judge(evidence))
 
 
 def conclude(evidence: Evidence, scanned: Scanned, compiler: str | None) -> Report:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from tpuready.records.codes import Code, Facts
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Related
-from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Gap, NotTaken, Raised
+from tpuready.records.observations import NotTaken
 from tpuready.records.runtime import DonatedTwice, ReadAfterDonation, SharedArray
 from tpuready.records.units import counted, shape_text
+from tpuready.rules.blame import Known
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 
@@ -30,20 +31,13 @@ def twice(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
+def exception(evidence: Evidence, raised: Raised) -> Known | None:
     """Return what an exception means, if it is about an array that was donated before."""
     read = next((seen for seen in evidence.of(ReadAfterDonation) if seen.stack == raised.stack), None)
     if read is None:
         return None
     place, donation = evidence.place(raised.stack), read.donation
     donated_at = evidence.place(donation.stack)
-    unrun = (line for line in read.assignments if any(arm.holds(line) for arm in evidence.of(NotTaken)))
-    if evidence.deviations(raised) and (renewal := next(unrun, None)):
-        message = (
-            f"the program stopped at {place} on `{read.variable}`, which was donated at {donated_at}; "
-            f"a full run may give it a new value at {renewal}, which the check did not reach"
-        )
-        return Gap(GapCode.STOPPED, message, fatal=True, location=place)
     array = f"{read.info.dtype} array of shape {shape_text(read.info.shape)}"
     subject = f"`{read.variable}` holds a {array} that" if read.variable else f"this {array}"
     remedy = f"use the results of {donation.function} from then on, or keep a copy from before the call, with {_COPY}"
@@ -53,7 +47,7 @@ def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
         remedy = (
             f"pass each call of {donation.function} the results of the one before, or leave this argument undonated"
         )
-    return Finding(
+    finding = Finding(
         Code.DONATED_BUFFER,
         "error",
         f"{subject} was donated to {donation.function}, and can no longer be read",
@@ -62,3 +56,5 @@ def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
         related=(Related(donated_at, f"donated here, as {donation.argument}"),),
         facts=Facts(raised=raised),
     )
+    may_be_renewed = any(arm.holds(line) for arm in evidence.of(NotTaken) for line in read.assignments)
+    return Known(finding, unless=("cut", "skipped", "values", "data") if may_be_renewed else ())

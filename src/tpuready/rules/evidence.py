@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tpuready.records.compiling import Answer
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Unchecked
 from tpuready.records.location import Location
-from tpuready.records.observations import Ended, Gap, NotTaken, Raised, Stack
+from tpuready.records.observations import Ended, Gap, NotTaken, Stack
 from tpuready.records.tpus import Tpu
 
 Kind = TypeVar("Kind")

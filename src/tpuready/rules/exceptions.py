@@ -6,13 +6,15 @@ from dataclasses import replace
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, Facts, WrongSuffix
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Related
-from tpuready.records.observations import Gap, Lowered, Raised, UnscopedVariable
+from tpuready.records.observations import Gap, Lowered, UnscopedVariable
 from tpuready.records.units import shape_text
 from tpuready.rules import blame, donation, inputs, jax_arrays, mismatch, placement, shardings
+from tpuready.rules.blame import Known
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
-from tpuready.rules.wording import gist, notes, recognised
+from tpuready.rules.wording import gist, notes, recognised, summary
 
 _OWNERS = (("was not created in the distribution", "model"), ("[Mm]etric", "metric"), ("ptimizer|Mixing", "optimizer"))
 _REDUCE = 'reduce it first: strategy.reduce("SUM", value, axis=None), or strategy.gather(value, axis=0) for rows'
@@ -22,18 +24,31 @@ _REDUCE = 'reduce it first: strategy.reduce("SUM", value, axis=None), or strateg
 def findings(evidence: Evidence) -> Iterator[Finding | Gap]:
     """Explain each exception, or say why it proves nothing."""
     for raised in evidence.of(Raised):
-        yield (
-            blame.outside_cause(evidence, raised)
-            or donation.exception(evidence, raised)
-            or jax_arrays.exception(evidence, raised)
-            or shardings.exception(evidence, raised)
-            or _about_the_tpu(evidence, raised)
-            or _about_meshes(evidence, raised)
-            or _about_versions(evidence, raised)
-            or _about_batches(evidence, raised)
-            or blame.possible_cause(evidence, raised)
-            or _plain(evidence, raised)
-        )
+        known = _known(evidence, raised)
+        decision = blame.decide(evidence, raised, known)
+        if decision.whose != "program":
+            yield blame.gap_for(evidence, raised, decision)
+        else:
+            yield known.finding if known else _plain(evidence, raised, decision.reason)
+
+
+def doubted(evidence: Evidence) -> Raised | None:
+    """Return the first failure, if nothing says whose it is and a second rehearsal may."""
+    if (raised := evidence.first_failure()) is None:
+        return None
+    known = _known(evidence, raised)
+    is_open = blame.decide(evidence, raised, known).whose == "unknown"
+    return raised if is_open and blame.may_be_settled(evidence, raised, known) else None
+
+
+def _known(evidence: Evidence, raised: Raised) -> Known | None:
+    for rule_of_arrays in (donation.exception, jax_arrays.exception, shardings.exception):
+        if known := rule_of_arrays(evidence, raised):
+            return known
+    for rule_of_set_up in (_about_the_tpu, _about_meshes, _about_versions, _about_batches):
+        if finding := rule_of_set_up(evidence, raised):
+            return Known(finding)
+    return None
 
 
 def _about_the_tpu(evidence: Evidence, raised: Raised) -> Finding | None:
@@ -41,7 +56,7 @@ def _about_the_tpu(evidence: Evidence, raised: Raised) -> Finding | None:
     message, place = raised.message, evidence.place(raised.stack)
     about_scope = recognised("scope", raised)
     if about_scope and (unscoped := _unscoped(raised)):
-        return placement.outside_scope(unscoped, raised.stack, f"so this raises {blame.summary(raised)}", error=True)
+        return placement.outside_scope(unscoped, raised.stack, f"so this raises {summary(raised)}", error=True)
     if recognised("ragged", raised):
         return inputs.ragged(raised.feed, place)
     lost_rank = recognised("unknown-rank", raised) and inputs.has_unknown_rank(raised.feed)
@@ -106,7 +121,7 @@ def _about_versions(evidence: Evidence, raised: Raised) -> Finding | None:
             facts = WrongSuffix(old.message.suffix, raised=raised)
         return Finding(Code.REMOVED_API, "error", message, remedy, place, facts=facts)
     if withdrawn := recognised("withdrawn", raised):
-        message, remedy = blame.summary(raised), withdrawn.message.help
+        message, remedy = summary(raised), withdrawn.message.help
         return Finding(Code.REMOVED_API, "error", message, remedy, place, related=_callers(raised), facts=facts)
     return None
 
@@ -143,15 +158,15 @@ def _about_batches(evidence: Evidence, raised: Raised) -> Finding | None:
     return None
 
 
-def _plain(evidence: Evidence, raised: Raised) -> Finding:
+def _plain(evidence: Evidence, raised: Raised, proof: str) -> Finding:
     place, layer = evidence.place(raised.stack), raised.layer
     if mismatch.is_mismatch(raised.message):
         found = mismatch.finding(raised.message, place, raised.step, raised.operands)
     else:
-        remedy = "this is a plain error in the program, which would stop it on any machine with these versions"
+        remedy = f"this is a plain error in the program, on any machine with these versions: {proof}"
         if raised.step:
             remedy = f"this is raised while {raised.step.name} is traced for the TPU"
-        found = Finding(Code.PROGRAM_ERROR, "error", blame.summary(raised), remedy, place, related=_callers(raised))
+        found = Finding(Code.PROGRAM_ERROR, "error", summary(raised), remedy, place, related=_callers(raised))
     if layer and layer.info:
         found = replace(
             found,

@@ -4,16 +4,17 @@ import itertools
 from collections.abc import Iterator
 
 from tpuready.records.codes import Code, Facts
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary, Meeting, OtherHost, OwnRows, PythonInPipeline, SharedValue, meetings
-from tpuready.records.observations import Ended, Gap, Raised
+from tpuready.records.observations import Ended, Gap
 from tpuready.records.units import shape_text
-from tpuready.rules import blame, itineraries
+from tpuready.rules import itineraries
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.itineraries import Alone, Uneven, Unlike
-from tpuready.rules.wording import notes, recognised
+from tpuready.rules.wording import notes, recognised, summary
 
 _ON_EVERY_HOST = {
     "checkpoint": "call it on every host: Orbax has each write its own shards, and the first host the rest",
@@ -90,20 +91,19 @@ def failing_alone(evidence: Evidence) -> Iterator[Finding | Gap]:
                 yield Finding(
                     Code.HOSTS_DIVERGE,
                     "warning",
-                    f"host {host} stops here with {blame.summary(raised)}, while host 0 goes on",
+                    f"host {host} stops here with {summary(raised)}, while host 0 goes on",
                     "if only the first host makes this object, put its uses under the same test",
                     place,
                     goes_wrong=True,
                 )
             else:
                 is_first = False
-                message = f"host {host} was compared only up to {place}, where it stopped with {blame.summary(raised)}"
+                message = f"host {host} was compared only up to {place}, where it stopped with {summary(raised)}"
                 yield Gap(GapCode.HOSTS, message, location=place)
 
 
 def _lacks_a_name(raised: Raised) -> bool:
-    is_none = "AttributeError" in raised.types and "'NoneType' object has no attribute" in raised.message
-    return not raised.rehearsal_fault and (is_none or "NameError" in raised.types)
+    return not raised.withheld and (raised.holder == "none" or "NameError" in raised.types)
 
 
 @rule()

@@ -5,11 +5,13 @@ from dataclasses import replace
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, Facts, UnevenBatch
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Related
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
-from tpuready.records.observations import Gap, Indivisible, Lowered, Placed, Raised, StepInfo
+from tpuready.records.observations import Gap, Indivisible, Lowered, Placed, StepInfo
 from tpuready.records.units import counted
+from tpuready.rules.blame import Known
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, recognised
@@ -35,7 +37,7 @@ def keras_batches(evidence: Evidence) -> Iterator[Finding | Gap]:
         yield _batch(step, seen.rows, parts, seen.full_rows if short else None, place, why, fillable)
 
 
-def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
+def exception(evidence: Evidence, raised: Raised) -> Known | None:
     """Return what an exception means, if it is about an array that does not divide among the cores."""
     place = evidence.place(raised.stack)
     known = recognised("indivisible", raised)
@@ -51,21 +53,16 @@ def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
     if axis or raised.layer:
         message = f"axis {axis} of an array has size {size}, which does not divide among {parts} cores"
         remedy = f"make that size a multiple of {parts}, or leave this axis unsplit"
-        return Finding(
-            Code.BATCH_NOT_DIVISIBLE, "error", message, remedy, place, related=(why,), facts=Facts(raised=raised)
-        )
+        facts = Facts(raised=raised)
+        return Known(Finding(Code.BATCH_NOT_DIVISIBLE, "error", message, remedy, place, related=(why,), facts=facts))
     # It is a last batch only if the same loop has run a step on a larger one.
     in_loop = (seen for seen in evidence.of(Lowered) if raised.loop and any(map(raised.loop.holds, seen.step.stack)))
     before = next((seen for seen in in_loop if seen.rows), None)
     full = before.rows * before.step.cores if before and before.rows else None
     full = full if full and size < full else None
-    if unreal := evidence.unreal_data(raised):
-        message = f"the program stopped at {place} on an array that does not divide among {parts} cores"
-        message += f", which may come from data that is not the real data; {unreal.remedy}"
-        return Gap(GapCode.STOPPED, message, fatal=True, location=place)
     step = before.step if before and full else StepInfo("", raised.stack, (), parts, trains=True, framework="JAX")
     batch = _batch(step, size, parts, full, place, why)
-    return replace(batch, facts=replace(batch.facts, raised=raised))
+    return Known(replace(batch, facts=replace(batch.facts, raised=raised)), unless=("values", "sample", "data"))
 
 
 def _batch(

@@ -3,9 +3,9 @@
 import re
 
 from tpuready.records.codes import Code, Facts
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Related
-from tpuready.records.observations import Gap, Raised
-from tpuready.rules import blame
+from tpuready.rules.blame import Known
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, recognised
 
@@ -13,7 +13,7 @@ _OF_THE_STAND_IN = re.compile(r" on platform CPU|, (?:device_kind|platform)=cpu|
 _MANY_DEVICES = re.compile(r"\[(\d+, \d+), (?:\d+, ){6,}(\d+)\]")
 
 
-def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
+def exception(evidence: Evidence, raised: Raised) -> Known | None:
     """Return what an exception means, if it is about shardings. JAX's own words name both of them."""
     known = recognised("sharding", raised)
     if known is None:
@@ -21,13 +21,10 @@ def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
     # Outside a trace, the arrays may be placeholders, which have the right devices but whose shardings are a guess.
     # Along Explicit axes, a sharding is a part of the type, which a placeholder has too.
     is_certain = raised.building or "ShardingTypeError" in raised.types or "incompatible devices" in raised.message
-    was_skipped = any(gap.deviation == "skipped" for gap in evidence.deviations(raised))
-    if was_skipped and not is_certain and (doubt := blame.possible_cause(evidence, raised)):
-        return doubt
     place = evidence.place(raised.stack)
     said = _MANY_DEVICES.sub(r"[\1, ..., \2]", _OF_THE_STAND_IN.sub("", raised.message))
     callers = tuple(Related(frame, "called from here") for frame in raised.stack[-2::-1][:1])
-    return Finding(
+    finding = Finding(
         Code.SHARDING_MISMATCH,
         "error",
         known.message.wording(known.groups),
@@ -36,3 +33,4 @@ def exception(evidence: Evidence, raised: Raised) -> Finding | Gap | None:
         related=(Related(place, f"JAX says:\n{gist(said, 600)}"), *callers),
         facts=Facts(raised=raised),
     )
+    return Known(finding, unless=() if is_certain else ("skipped",))

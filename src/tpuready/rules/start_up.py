@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tpuready.records.codes import Code
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding
-from tpuready.records.observations import Raised
 from tpuready.records.start_up import LateStart, TooLate
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence

@@ -3,9 +3,10 @@
 import re
 
 from tpuready.catalogue import messages
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Related
 from tpuready.records.location import Location
-from tpuready.records.observations import Operation, Raised
+from tpuready.records.observations import Operation
 
 _NOISE = re.compile(
     r"\[\[.*?\]\]|\{\{function_node \w+\}\}|\[Op:\w+\]|tf2xla conversion failed.*|Stack trace for op definition.*"
@@ -28,6 +29,11 @@ def gist(message: str, most: int = 400) -> str:
     words = " ".join(_NOISE.sub("", _AROUND_A_LAYER.sub("", message)).split())
     words = re.sub(r"\{\{node ([^}]+)\}\}", r"\1", words)
     return words if len(words) <= most else f"{words[: most - 4]} ..."
+
+
+def summary(raised: Raised) -> str:
+    """Return an exception as its last line reads."""
+    return ": ".join(filter(None, (raised.types[0], gist(raised.message))))
 
 
 def recognised(kind: messages.Kind, raised: Raised) -> messages.Recognised | None:

@@ -30,7 +30,7 @@ def install(session: Session) -> None:
                 with contextlib.suppress(OSError):  # the program then finds that the file is missing
                     _bring_about(session, effect, f"run the command at {command.location} yourself")
 
-    session.before_statement.append(make_files_before)
+    session.hooks.statement_begins.add(make_files_before)
 
 
 def _bring_about(session: Session, effect: Effect, advice: str) -> None:

@@ -5,27 +5,24 @@ import functools
 import os
 import re
 from dataclasses import replace
-from types import FunctionType, ModuleType
 
 from tpuready.guard import refusals
 from tpuready.program.model import Skipped
+from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Gap, Raised
-from tpuready.rehearsal import frames
+from tpuready.records.observations import Gap
 from tpuready.rehearsal.data import names, places
-from tpuready.rehearsal.session import Session, own_fault
+from tpuready.rehearsal.session import Session
 
 _NOT_FOUND = re.compile(
     r"No such file|[Nn]o files? match|(does not|doesn't) exist|not find|[Nn]ot found|No file or dir"
 )
 _PATH = re.compile(r"(?:gs://|(?<![\w/\\.])(?:[A-Za-z]:|\.\.)?[/\\])[^\s'\"`;,:]+")
-_HOLDS_DATA = {"builtins", "numpy", "pandas", "PIL", "datasets", "transformers", "tokenizers"}
-_WRONG_CALL = re.compile(r"\(\) (got|missing|takes) ")
 _FETCHES = re.compile(r"\b(wget|curl|gsutil|gdown|kaggle|unzip|unrar|tar|7z|git clone|gcloud storage)\b")
 
 
 def install(session: Session) -> None:
-    session.describers.append(functools.partial(_describe, session))
+    session.hooks.failed.add(functools.partial(_describe, session))
 
 
 def _describe(session: Session, error: BaseException, raised: Raised) -> Raised:
@@ -34,24 +31,18 @@ def _describe(session: Session, error: BaseException, raised: Raised) -> Raised:
     if path := next(filter(functools.partial(places.is_absent, session), paths_in(message)), None):
         if _NOT_FOUND.search(message) or isinstance(error, FileNotFoundError):
             why = f"{path} is not on this machine and cannot be made up; {places.remedy(path)}"
-            return replace(raised, rehearsal_fault=why)
+            return replace(raised, withheld=why)
         session.emit_once(Gap(GapCode.MISSING_DATA, "", "data", places.remedy(path)))  # each library has its own words
-    if raised.rehearsal_fault == refusals.NETWORK and (url := session.part(places.Outside).refused_url):
+    if raised.withheld == refusals.NETWORK and (url := session.part(places.Outside).refused_url):
         why = f"it downloads {url}, which cannot be made up; {places.remedy(url)} or --allow-network"
-        return replace(raised, rehearsal_fault=why)
+        return replace(raised, withheld=why)
     if isinstance(error, FileNotFoundError) and _is_in_a_missing_folder(session, error.filename):
         why = f"{error.filename} is not on this machine and cannot be made up; {places.advice(session, error.filename)}"
-        return replace(raised, rehearsal_fault=raised.rehearsal_fault or why)
+        return replace(raised, withheld=raised.withheld or why)
     if command := _command_behind(session, raised):
-        return replace(
-            raised, rehearsal_fault=f"it needs what the command at {command.location} gives, which is not run"
-        )
+        return replace(raised, withheld=f"it needs what the command at {command.location} gives, which is not run")
     _doubt_what_was_never_read(session, raised)
-    fault = raised.rehearsal_fault or _own_fault(error)
-    if not fault and (guesses := session.part(places.Outside).guesses) and _may_be_a_wrong_guess(error, raised):
-        gist = message.strip().splitlines()[0][:200]
-        fault = f"{raised.types[0]}: {gist}, which may come from made-up data; {guesses[-1]}"
-    return replace(raised, rehearsal_fault=fault)
+    return raised
 
 
 def _is_in_a_missing_folder(session: Session, path: object) -> bool:
@@ -61,27 +52,9 @@ def _is_in_a_missing_folder(session: Session, path: object) -> bool:
     return not os.path.isdir(folder) or folder in session.part(places.Outside).made_up_folders
 
 
-def _may_be_a_wrong_guess(error: BaseException, raised: Raised) -> bool:
-    """Say whether a column that is missing, or of another type than the real one, could explain a failure."""
-    if raised.independent or not raised.message.strip():
-        return False
-    if isinstance(error, AttributeError):
-        owner = type(error.obj).__module__.partition(".")[0] if error.name else "builtins"
-        return owner in _HOLDS_DATA and not isinstance(error.obj, ModuleType | FunctionType | type)
-    is_plain = type(error) is TypeError or not type(error).__module__.startswith(("jax", "flax", "tensorflow"))
-    return isinstance(error, TypeError) and is_plain and not _WRONG_CALL.search(raised.message)
-
-
 def paths_in(message: str) -> list[str]:
     """Return the absolute paths, bucket paths and paths above the working folder that a message names."""
     return [places.portable(path.rstrip(".")) for path in _PATH.findall(message)]
-
-
-def _own_fault(error: BaseException) -> str | None:
-    """A substitute is the innermost frame for its own bug, and for a wrong call of the function that it wraps."""
-    *_, last = frames.entries(error.__traceback__)
-    is_here = frames.module_of(last.tb_frame).startswith(f"{__package__}.")
-    return own_fault(error) if is_here and not _WRONG_CALL.search(str(error)) else None
 
 
 def _doubt_what_was_never_read(session: Session, raised: Raised) -> None:

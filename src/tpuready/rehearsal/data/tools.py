@@ -8,8 +8,8 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
+from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import Raised
 from tpuready.rehearsal.data import inert
 from tpuready.rehearsal.session import Session
 
@@ -18,7 +18,7 @@ _LOGINS = {"huggingface_hub": ("login", "notebook_login", "interpreter_login"), 
 
 def install(session: Session) -> None:
     os.environ["WANDB_MODE"] = "disabled"  # for a library that imports the real one
-    session.describers.append(_describe)
+    session.hooks.failed.add(_describe)
     for package in _LOGINS:
         session.on_import(package, functools.partial(_skip_logins, session))
 
@@ -39,8 +39,8 @@ def _describe(error: BaseException, raised: Raised) -> Raised:
     if "tqdm" in replaced and (raised.name or "").startswith("progress_"):  # the methods that tqdm adds to pandas
         named = ["tqdm"]
     is_involved = named or "Inert" in raised.message or isinstance(getattr(error, "obj", None), inert.Inert)
-    if raised.rehearsal_fault or not replaced or not is_involved:
+    if raised.withheld or not replaced or not is_involved:
         return raised
     suspects = named or replaced
     why = f"it needs a value from {' or '.join(suspects)}, which is inert in this check; {inert.advice(suspects[0])}"
-    return replace(raised, rehearsal_fault=why)
+    return replace(raised, withheld=why)

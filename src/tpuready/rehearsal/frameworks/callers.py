@@ -59,7 +59,7 @@ class Callers(Part):
         self._latest: _Line | None = None
         self._read_since: set[Location] = set()
         session.part(Pipeline).after_call.append(self._count)
-        session.at_end.append(self._report)
+        session.hooks.program_ended.add(self._report)
         session.on_import(trainer.MODULE, functools.partial(trainer.install, session))
 
     def entered_graph(self, framework: str) -> None:

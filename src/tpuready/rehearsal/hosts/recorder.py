@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary, Meeting, Statement
 from tpuready.records.location import Location
-from tpuready.records.observations import Raised
 from tpuready.rehearsal.frames import is_main_thread
 from tpuready.rehearsal.hosts.entries import Entry, Events
 from tpuready.rehearsal.loops import Loops
@@ -43,8 +43,8 @@ class Recorder(Part):
     def install(self) -> None:
         """Follow the statements and loops from here on."""
         session, loops = self._session, self._session.part(Loops)
-        session.before_statement.append(self._begin)
-        session.describers.append(self._note_failure)
+        session.hooks.statement_begins.add(self._begin)
+        session.hooks.failed.add(self._note_failure)
         session.patcher.around(loops, "_cut")(self._follow_items)
         session.patcher.around(loops, "turns")(self._follow_turns)
         session.patcher.around(loops, "say_cut")(self._note_cut)

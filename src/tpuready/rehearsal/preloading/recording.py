@@ -2,11 +2,9 @@
 
 import importlib.abc
 import importlib.machinery
-import os
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any
 
 from tpuready.records.spares import Import, OwnFiles
 from tpuready.rehearsal import frames
@@ -27,17 +25,8 @@ class Recorder(Part, importlib.abc.MetaPathFinder):
 
     def install(self) -> None:
         sys.meta_path.insert(sys.meta_path.index(importlib.machinery.PathFinder), self)
-        self._session.at_end.append(self._report_own_files)
-
-        @self._session.patcher.around(os, "putenv")
-        def _(put: Any, name: Any, value: Any) -> None:
-            put(name, value)
-            self.settings[os.fsdecode(name)] = os.fsdecode(value)
-
-        @self._session.patcher.around(os, "unsetenv")
-        def _(unset: Any, name: Any) -> None:
-            unset(name)
-            self.settings[os.fsdecode(name)] = None
+        self._session.hooks.program_ended.add(self._report_own_files)
+        self._session.hooks.environment_written.add(self.settings.__setitem__)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
         # A spare that fails at an import has to start over, which is only cheap before the first step.

@@ -51,7 +51,7 @@ class Pipeline(Part):
         self._entries = 0
         self._found_non_finite = False
         self._trusts_numbers = True
-        session.at_end.append(self._report_recompiles)
+        session.hooks.program_ended.add(self._report_recompiles)
 
     def run(self, call: StepCall) -> Any:
         """Return a call's results: real ones where it is executed, and else placeholders."""

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
+from tpuready.records.failures import Raised
 from tpuready.records.location import Location
-from tpuready.records.observations import Raised
 from tpuready.records.runtime import ReadAfterDonation
 from tpuready.records.tensors import TensorInfo
 from tpuready.rehearsal import failures

@@ -24,12 +24,11 @@ class Environment(Part):
         if "KERAS_BACKEND" not in os.environ and importlib.util.find_spec("tensorflow") is None:
             os.environ["KERAS_BACKEND"] = "jax"
             self._session.on_import("keras", self._say_backend)
+        self._session.hooks.environment_written.add(self._note)
 
-        @self._session.patcher.around(os, "putenv")
-        def _(put: Any, name: Any, value: Any) -> None:
-            put(name, value)
-            if (text := os.fsdecode(name)) in _WATCHED:
-                self.written[text] = self._session.code.stack()
+    def _note(self, name: str, value: str | None) -> None:
+        if name in _WATCHED and value is not None:
+            self.written[name] = self._session.code.stack()
 
     def _say_backend(self, keras: Any) -> None:
         if "KERAS_BACKEND" not in self.written:

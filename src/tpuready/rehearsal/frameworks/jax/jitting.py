@@ -10,7 +10,8 @@ from typing import Any
 import jax
 from jax._src import api, core, pjit
 
-from tpuready.records.observations import Raised, Unjitted
+from tpuready.records.failures import Raised
+from tpuready.records.observations import Unjitted
 from tpuready.rehearsal import failures, frames
 from tpuready.rehearsal.frameworks.jax import buffers, deleted, dispatching, donations, forks
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
@@ -29,8 +30,8 @@ def install(session: Session) -> None:
     jax.config.update("jax_traceback_filtering", "off")
     if jax.config.values.get("jax_pmap_shmap_merge") is False:
         _use_the_newer_pmap(session)
-    session.describers.append(functools.partial(_describe, session))
-    session.describers.append(functools.partial(deleted.describe, session))
+    session.hooks.failed.add(functools.partial(_describe, session))
+    session.hooks.failed.add(functools.partial(deleted.describe, session))
     session.part(buffers.Buffers).install()
     session.part(forks.Forks).install()
 
@@ -162,31 +163,16 @@ def _refuse_other_devices(call: Invocation) -> None:
         call.traced.lower()
 
 
-_PASS_THROUGH = [
-    function.__code__
-    for function in (
-        Invocation.run,
-        Watched.__call__,
-        Watched.__getattr__,
-        Watched.lower,
-        _Compiled.__getattr__,
-        _trace,
-    )
-]
-
-
 def _describe(session: Session, error: BaseException, raised: Raised) -> Raised:
     passed = [entry.tb_frame.f_code for entry in frames.entries(error.__traceback__)]
-    # JAX's compiled code raises without a frame of its own, which leaves the wrapper's as the innermost.
-    if passed[-1] in _PASS_THROUGH:
-        raised = replace(raised, rehearsal_fault=None)
     if "Only interpret mode is supported on CPU" in raised.message:
-        raised = replace(
-            raised, rehearsal_fault="a TPU kernel cannot run on this CPU; call it under jax.jit to check it"
-        )
+        raised = replace(raised, withheld="a TPU kernel cannot run on this CPU; call it under jax.jit to check it")
+    if isinstance(error, jax.errors.JaxRuntimeError) and raised.message.startswith("RESOURCE_EXHAUSTED"):
+        raised = replace(raised, types=(*raised.types, "ResourceExhaustedError"))  # XLA's status code
     # Keras fails while it rewords JAX's errors about traced values, which hides both the message and the line.
     hidden = next((link for link in failures.chain(error) if isinstance(link, jax.errors.JAXTypeError)), error)
     if hidden is not error and isinstance(error, AttributeError):
         stack = (*raised.stack, *session.code.stack_of(hidden))
         raised = replace(raised, types=(type(hidden).__name__, "TypeError"), message=str(hidden), stack=stack)
+        raised = replace(raised, name=None, holder=None)
     return replace(raised, building=raised.building or _trace.__code__ in passed)

@@ -30,7 +30,7 @@ class LayoutMaps(Part):
 
     def install(self, distribution: Any) -> None:
         patcher = self._session.patcher
-        self._session.at_end.append(self._report)
+        self._session.hooks.program_ended.add(self._report)
 
         @patcher.around(distribution.LayoutMap, "__setitem__")
         def _(add: Any, layouts: Any, pattern: str, layout: Any) -> None:

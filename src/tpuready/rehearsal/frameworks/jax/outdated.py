@@ -43,7 +43,7 @@ class Outdated(Part):
         if place not in self._reported:
             self._reported.add(place)
             raised = failures.describe(session, _with_callers(error))
-            session.emit(replace(raised, passed_over=True, rehearsal_fault=None))
+            session.emit(replace(raised, passed_over=True, origin="framework"))
         return True
 
 

@@ -38,7 +38,7 @@ class StartUp(Part):
 
     def install(self) -> None:
         session, around = self._session, self._session.patcher.around
-        session.at_end.append(self._report_variables)
+        session.hooks.program_ended.add(self._report_variables)
 
         @around(jax.distributed, "initialize")
         def _(initialize: Any, *args: Any, **kwargs: Any) -> Any:
@@ -54,14 +54,7 @@ class StartUp(Part):
             update(name, value)
             self._note_setting()
 
-        @around(os, "putenv")
-        def _(put: Any, name: Any, value: Any) -> None:
-            put(name, value)
-            if (text := os.fsdecode(name)) in self._read and self._is_late_and_the_users():
-                self._unread.setdefault(text, self._too_late("variable", text))
-                if os.fsdecode(value) == self._read[text]:
-                    del self._unread[text]
-            self._note_setting()
+        session.hooks.environment_written.add(self._note_variable)
 
         def inherit(start: Any, *args: Any, **kwargs: Any) -> Any:
             self._unread.clear()
@@ -69,6 +62,15 @@ class StartUp(Part):
 
         around(subprocess.Popen, "__init__")(inherit)
         around(multiprocessing.process.BaseProcess, "start")(inherit)
+
+    def _note_variable(self, name: str, value: str | None) -> None:
+        if value is None:
+            return
+        if name in self._read and self._is_late_and_the_users():
+            self._unread.setdefault(name, self._too_late("variable", name))
+            if value == self._read[name]:
+                del self._unread[name]
+        self._note_setting()
 
     def _note_setting(self) -> None:
         """A library that sets something as it is imported does that for itself."""
@@ -80,10 +82,8 @@ class StartUp(Part):
 
     def _is_late_and_the_users(self) -> bool:
         """What a library sets as it is imported is not the user's to move."""
-        callers = frames.outwards(sys._getframe())
-        passing_on = ("tpuready", "os", "collections")
-        caller = next((each for each in callers if frames.module_of(each).partition(".")[0] not in passing_on), None)
-        return xla_bridge.backends_are_initialized() and bool(caller and self._session.code.locate(caller))
+        caller = self._session.code.caller(through=("os", "collections"))
+        return xla_bridge.backends_are_initialized() and caller.owner == "user"
 
     def _too_late(self, kind: Any, name: str) -> TooLate:
         return TooLate(kind, name, self._session.code.stack(), self._started, tuple(self._settings))

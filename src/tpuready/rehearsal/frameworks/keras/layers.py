@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any
 
+from tpuready.records.failures import Raised
 from tpuready.records.location import Location
-from tpuready.records.observations import Operation, Raised
+from tpuready.records.observations import Operation
 from tpuready.records.tensors import Stage
 from tpuready.rehearsal import failures, frames, tensors
 from tpuready.rehearsal.session import Part, Session
@@ -43,7 +44,7 @@ class Layers(Part):
         super().__init__(session)
         self._thread = _Thread()
         self._lines: weakref.WeakKeyDictionary[Any, Location | None] = weakref.WeakKeyDictionary()
-        session.describers.append(self._describe)
+        session.hooks.failed.add(self._describe)
 
     @property
     def active(self) -> list[ActiveLayer]:

@@ -8,7 +8,8 @@ import tensorflow as tf
 from tensorflow.python.distribute import values
 from tensorflow.python.framework import func_graph
 
-from tpuready.records.observations import Raised, StepInfo
+from tpuready.records.failures import Raised
+from tpuready.records.observations import StepInfo
 from tpuready.rehearsal import failures
 from tpuready.rehearsal.frameworks.tensorflow import NAME, sites, variables
 from tpuready.rehearsal.frameworks.tensorflow.replicate import Replicator
@@ -20,7 +21,7 @@ _TRACERS = ("func_graph_from_py_func", "_experimental_distribute_dataset")
 
 def install(session: Session) -> None:
     session.patcher.expect(func_graph, "func_graph_from_py_func")
-    session.describers.append(functools.partial(_describe, session))
+    session.hooks.failed.add(functools.partial(_describe, session))
 
 
 def _describe(session: Session, error: BaseException, raised: Raised) -> Raised:

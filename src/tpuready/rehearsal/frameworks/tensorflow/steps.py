@@ -197,13 +197,13 @@ class TensorFlowCall(StepCall):
             probe = scaling.Probe(
                 self._session, info, step.recipe, step.trace, self.batch[0], self._captures[0], rows[0]
             )
-            self._session.at_end.append(probe.measure)
+            self._session.hooks.program_ended.add(probe.measure)
 
     def _keep_for_comparing(self, results: PerCore) -> None:
         step = self._step
         step.is_compared = True
         arguments = step.trace, self.batch[0], self._captures[0], step.output_names
-        self._session.at_end.append(precision.Comparison(self._session, self.info, *arguments).measure)
+        self._session.hooks.program_ended.add(precision.Comparison(self._session, self.info, *arguments).measure)
 
     def _finite_variables(self, captures: PerCore) -> set[int]:
         finite = set()

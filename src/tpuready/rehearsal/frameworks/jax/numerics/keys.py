@@ -58,7 +58,7 @@ class Keys(Part):
         self._calls: dict[Hashable, _Calls] = {}
         self._placeholders: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._skipped = 0
-        session.at_end.append(self._report)
+        session.hooks.program_ended.add(self._report)
 
     def before_call(self, step: Subject) -> None:
         if step.trace not in self._draws:

@@ -36,7 +36,7 @@ class Measurements(Part):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._steps: dict[Hashable, _Measures | None] = {}
-        session.at_end.append(self._report_stalls)
+        session.hooks.program_ended.add(self._report_stalls)
 
     def before_run(self, step: Subject) -> Callable[[Any], None] | None:
         """Return a function for the run's results, if this run is to be measured."""

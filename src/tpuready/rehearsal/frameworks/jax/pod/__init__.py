@@ -24,4 +24,4 @@ def start(session: Session) -> None:
     # These two come last, so that they see each call before the other patches do.
     arrays.watch_reads(session)
     computations.install(session)
-    session.at_end.append(lambda: session.emit(session.part(Recorder).itinerary()))
+    session.hooks.program_ended.add(lambda: session.emit(session.part(Recorder).itinerary()))

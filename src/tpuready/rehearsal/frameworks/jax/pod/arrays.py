@@ -18,7 +18,8 @@ from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import SharedValue
 from tpuready.records.observations import Stack
 from tpuready.rehearsal import frames
-from tpuready.rehearsal.frameworks.jax.pod.host import Host, refuse
+from tpuready.rehearsal.failures import refuse
+from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.hosts.recorder import Recorder
 from tpuready.rehearsal.session import Part, Session
 

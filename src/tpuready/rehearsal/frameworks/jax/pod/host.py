@@ -2,17 +2,16 @@
 
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
 from jax._src import array, sharding_impls, xla_bridge
 from jax._src.lib import xla_client
 
-from tpuready.records.observations import Raised
 from tpuready.rehearsal import frames
+from tpuready.rehearsal.failures import refuse
 from tpuready.rehearsal.session import Part, Session
 
 # Orbax would wait for files from the other hosts, so it saves whole checkpoints as the only host.
@@ -28,16 +27,6 @@ _NOT_CONTIGUOUS = (
     "When passing host local inputs to pjit, devices connected to a single host must form a contiguous subcube of "
     "the global device mesh"
 )
-
-
-def refuse(error: Exception) -> NoReturn:
-    """Raise what JAX would on a pod. Unlike other exceptions from the rehearsal's code, it is the program's error."""
-    raise error
-
-
-def _blame_the_program(error: BaseException, raised: Raised) -> Raised:
-    *_, last = frames.entries(error.__traceback__)
-    return replace(raised, rehearsal_fault=None) if last.tb_frame.f_code is refuse.__code__ else raised
 
 
 class Host(Part):
@@ -118,7 +107,6 @@ class Host(Part):
     def start(self) -> None:
         """Disguise the devices, shardings, meshes and arrays."""
         self.has_started = True
-        self._session.describers.append(_blame_the_program)
         jax.config.update("jax_default_device", self.local_devices()[0])
         seen_as, sharding, mesh = self._seen_as, jax.sharding.Sharding, jax.sharding.Mesh
         for name in ("process_index", "host_id"):

@@ -11,11 +11,12 @@ import numpy as np
 from jax._src import core, xla_bridge
 from jax._src.tree_util import broadcast_prefix
 
-from tpuready.records.observations import Raised
+from tpuready.records.failures import Raised
 from tpuready.rehearsal import frames
+from tpuready.rehearsal.failures import refuse
 from tpuready.rehearsal.frameworks.jax import NAME
 from tpuready.rehearsal.frameworks.jax.pod.arrays import GlobalArrays
-from tpuready.rehearsal.frameworks.jax.pod.host import Host, refuse
+from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
 from tpuready.rehearsal.session import Part, Session
 

@@ -59,7 +59,7 @@ def install(session: Session) -> None:
     """A spare child learns its role after it has imported TensorFlow, so look again before each statement."""
     original = session.part(Original)
     original.begin()
-    session.before_statement.append(lambda place: original.begin())
+    session.hooks.statement_begins.add(lambda place: original.begin())
 
 
 class Original(Part):

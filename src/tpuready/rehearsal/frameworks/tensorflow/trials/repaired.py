@@ -52,7 +52,7 @@ class Repaired(Part):
         for trial in (each for each in fitting if each.number not in self._paired):
             self._paired.add(trial.number)
             start = next(start.variables for start in role.starts if start.step == name)
-            self._session.at_end.append(functools.partial(self._try, trial, start, trace, rows, captures))
+            self._session.hooks.program_ended.add(functools.partial(self._try, trial, start, trace, rows, captures))
 
     def _name_of(self, info: StepInfo) -> str | None:
         role = self._session.job.role
