@@ -11,7 +11,8 @@ import pytest
 
 import tpuready
 from tpuready.compiler.process import Worker
-from tpuready.guard import launch, memory
+from tpuready.guard import launch
+from tpuready.guard.limits import memory
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 # Each program takes a bounded amount, so that a watch that fails harms nothing.

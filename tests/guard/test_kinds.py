@@ -7,7 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tpuready.guard import kinds, tensorflow_io
+from tpuready.guard import kinds
+from tpuready.guard.view import tensorflow_io
 from tpuready.records.errors import UsageError
 
 

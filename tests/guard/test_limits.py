@@ -10,7 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tpuready.checking.stack_dump import innermost
-from tpuready.guard import full_disk, memory, trees
+from tpuready.guard import trees
+from tpuready.guard.limits import full_disk, memory
 from tpuready.records.location import Location
 from tpuready.records.units import bytes_text, parse_bytes
 

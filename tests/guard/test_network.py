@@ -91,7 +91,7 @@ with contextlib.suppress(OSError):
 )
 def test_the_verdict_on_another_host_is_that_there_is_no_network(family, host):
     """The call is only described, and never made."""
-    from tpuready.guard import seccomp, system_calls
+    from tpuready.guard.landlock import seccomp, system_calls
 
     flow = bytes(4 if family == socket.AF_INET6 else 0)
     address = ctypes.create_string_buffer(struct.pack("HH", family, 1) + flow + socket.inet_pton(family, host), 28)

@@ -4,7 +4,7 @@ import pytest
 
 import tpuready
 from tpuready.guard import refusals
-from tpuready.guard.subprocesses import split_options
+from tpuready.guard.view.subprocesses import split_options
 
 
 def test_python_subprocesses_share_the_view_and_leave_no_trace(world, kind):

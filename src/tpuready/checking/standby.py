@@ -12,7 +12,7 @@ from tpuready.compiler import cache
 from tpuready.compiler.backend import Backend
 from tpuready.compiler.service import Compiler
 from tpuready.guard import Policy
-from tpuready.guard.full_disk import DiskFull
+from tpuready.guard.limits.full_disk import DiskFull
 from tpuready.records.errors import UsageError
 from tpuready.records.spares import Import, OwnFiles, Unfit
 from tpuready.records.tpus import Tpu

@@ -17,8 +17,8 @@ from tpuready.checking.other_host import OtherHostRehearsal
 from tpuready.checking.standby import SpareUnfit, Standby
 from tpuready.compiler.service import Compiler
 from tpuready.guard import Policy
-from tpuready.guard.full_disk import DiskFull
-from tpuready.guard.limits import Excess, Watch
+from tpuready.guard.limits.full_disk import DiskFull
+from tpuready.guard.limits.watch import Excess, Watch
 from tpuready.program import siblings
 from tpuready.records.compiling import Answer, Module, Resize, Resized
 from tpuready.records.failures import FailedBefore

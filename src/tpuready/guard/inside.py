@@ -5,10 +5,11 @@ import json
 import os
 import sys
 
-from tpuready.guard import moves, notes, refusals
+from tpuready.guard import notes, refusals
 from tpuready.guard.config import STATE_VARIABLE, State
+from tpuready.guard.namespaces import renames
 from tpuready.guard.patching import LibraryPatches
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
 from tpuready.patching import Patcher
 
 
@@ -20,9 +21,9 @@ def activate() -> None:
         return
     patcher = Patcher()
     if view is None:
-        moves.install(patcher)
+        renames.install(patcher)
         return
-    from tpuready.guard import barriers, native, python_io, subprocesses, tensorflow_io
+    from tpuready.guard.view import barriers, native, python_io, subprocesses, tensorflow_io
 
     patches = LibraryPatches(patcher, functools.partial(leave_note, notes.UNPATCHED))
     python_io.install(view)
@@ -31,7 +32,7 @@ def activate() -> None:
     native.install(view, patches)
     tensorflow_io.install(view, patches)
     if sys.platform == "linux" and state.kind == "landlock":
-        from tpuready.guard import shared_memory
+        from tpuready.guard.view import shared_memory
 
         shared_memory.install(view, patcher)
     if sys.platform != "win32":

@@ -11,10 +11,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from tpuready.guard import full_disk, kinds, notes, renewal
+from tpuready.guard import kinds, notes, renewal
 from tpuready.guard.config import STATE_VARIABLE, State, SupervisorConfig
+from tpuready.guard.limits import full_disk
 from tpuready.guard.scratch import Scratch
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
 from tpuready.offline import NO_METADATA
 from tpuready.records.errors import UsageError
 
@@ -113,9 +114,9 @@ class Guard:
 
     def _set_up(self, kind: str, cleanup: contextlib.ExitStack) -> None:
         if sys.platform == "linux" and kind == "landlock":
-            from tpuready.guard import landlock
+            from tpuready.guard.landlock import ruleset
 
-            landlock.check()
+            ruleset.check()
         policy, real = self._policy, os.path.realpath
         scratch = cleanup.enter_context(contextlib.closing(Scratch())).path
         folder, home = real(policy.folder), os.path.expanduser("~")

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 from tpuready.guard import linux, trees
 from tpuready.guard.paths import below, within
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
 
 
 def rebuild(view: View, folder: str, maps: Mapping[str, str]) -> None:

@@ -44,9 +44,9 @@ def main() -> NoReturn:
 def _run_in_namespaces(config: SupervisorConfig) -> int:
     if sys.platform != "linux":
         raise OSError("namespaces need Linux")
-    from tpuready.guard import namespaces, overlay
+    from tpuready.guard.namespaces import overlay, unshare
 
-    namespaces.enter(config.allow_network)
+    unshare.enter(config.allow_network)
     # The first process of a namespace cannot die of its own signal, so it passes the child's status on by pipe.
     reader, writer = os.pipe()
 
@@ -89,12 +89,12 @@ def _fork_under_landlock(config: SupervisorConfig) -> tuple[int, _Services]:
     import socket
     from concurrent.futures import ThreadPoolExecutor
 
-    from tpuready.guard import landlock, seccomp, system_calls
+    from tpuready.guard.landlock import ruleset, seccomp, system_calls
 
     ours, theirs = socket.socketpair()
 
     def confine() -> None:
-        landlock.restrict(config.scratch)
+        ruleset.restrict(config.scratch)
         # The listener is handed over with a call that it would hold up, so a thread without the filter does that.
         with ThreadPoolExecutor(1) as unfiltered:
             unfiltered.submit(int).result()

@@ -12,7 +12,8 @@ from pathlib import Path
 from types import CodeType, FrameType, ModuleType, TracebackType
 from typing import Any, NoReturn
 
-from tpuready.guard import full_disk, inside
+from tpuready.guard import inside
+from tpuready.guard.limits import full_disk
 from tpuready.records.failures import Holder, Raised
 from tpuready.records.observations import Owner, Stack
 from tpuready.rehearsal import frames

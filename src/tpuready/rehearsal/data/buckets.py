@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Any, NoReturn
 
-from tpuready.guard.tensorflow_io import FILE_SYSTEM, PATHS
+from tpuready.guard.view.tensorflow_io import FILE_SYSTEM, PATHS
 from tpuready.importhooks import after_import
 from tpuready.records.gaps import GapCode
 from tpuready.rehearsal.data import places

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tpuready.guard.tensorflow_io import FILE_SYSTEM
+from tpuready.guard.view.tensorflow_io import FILE_SYSTEM
 from tpuready.importhooks import after_import
 from tpuready.records.gaps import GapCode
 from tpuready.rehearsal.data import buckets, callers, hints, names, places

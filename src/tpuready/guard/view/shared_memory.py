@@ -11,7 +11,7 @@ import sys
 from typing import Any, Self
 
 from tpuready.guard import linux
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
 from tpuready.importhooks import after_import
 from tpuready.patching import Patcher
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from tpuready.guard import refusals
 from tpuready.guard.patching import Function, LibraryPatches, Translate, translated
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
 
 FILE_SYSTEM = "tensorflow.python.lib.io._pywrap_file_io"
 

@@ -5,8 +5,8 @@ import stat
 
 from tpuready.guard import refusals
 from tpuready.guard.paths import within
-from tpuready.guard.system import exists, path_of, raw
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
+from tpuready.guard.view.system import exists, path_of, raw
 
 
 class Descriptors:

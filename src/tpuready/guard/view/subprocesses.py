@@ -15,12 +15,12 @@ from typing import Any
 from tpuready.guard import refusals
 from tpuready.guard.config import State
 from tpuready.guard.patching import Function, replace_builtins, translated
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
 
 # The guard's modules are imported without the working directory on the path, where files could shadow them.
 BOOTSTRAP = (
     "import sys; path = sys.path[:]; sys.path[:] = [*filter(None, path), sys.argv[1]]; "
-    "from tpuready.guard.interpreter import main; main(path)"
+    "from tpuready.guard.view.interpreter import main; main(path)"
 )
 _PYTHON = re.compile(r"python(3[\d.]*)?w?(\.exe)?", re.IGNORECASE)
 _SHELL = re.compile(r"(ba|da|z)?sh|cmd(\.exe)?", re.IGNORECASE)
@@ -53,7 +53,7 @@ def guarded(executable: str, command: Sequence[str], state: State) -> tuple[str,
     if executable != sys.executable and not _PYTHON.fullmatch(os.path.basename(executable)):
         raise refusals.refuse(refusals.SUBPROCESS)
     options, task = split_options(command[1:])
-    packages = str(Path(__file__).parents[2])
+    packages = str(Path(__file__).parents[3])
     return executable, [command[0], *options, "-B", "-c", BOOTSTRAP, packages, json.dumps(state), *task]
 
 

@@ -13,8 +13,9 @@ from typing import Self
 
 import psutil
 
-from tpuready.guard import full_disk, memory, scratch, trees
+from tpuready.guard import scratch, trees
 from tpuready.guard.config import IN_MEMORY
+from tpuready.guard.limits import full_disk, memory
 from tpuready.records.units import bytes_text
 
 _SHARE_OF_FREE_MEMORY = 0.8

@@ -10,9 +10,9 @@ from typing import Any
 from tpuready.guard import notes, refusals
 from tpuready.guard.config import State
 from tpuready.guard.patching import Function
-from tpuready.guard.python_io import WRITE_FLAGS
-from tpuready.guard.subprocesses import BOOTSTRAP
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
+from tpuready.guard.view.python_io import WRITE_FLAGS
+from tpuready.guard.view.subprocesses import BOOTSTRAP
 from tpuready.patching import Patcher
 
 _STARTS = ("os.system", "os.spawn", "os.startfile")

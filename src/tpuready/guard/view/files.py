@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping
 
 from tpuready.guard import refusals
 from tpuready.guard.paths import below, within
-from tpuready.guard.system import exists, is_folder, link_target, locked, path_of, raw
+from tpuready.guard.view.system import exists, is_folder, link_target, locked, path_of, raw
 
 _MOST_LINKS = 40
 _ENTRIES_TO_PREPARE = 1000

@@ -10,7 +10,8 @@ import sys
 from collections.abc import Iterator
 from ipaddress import IPv4Address, IPv6Address
 
-from tpuready.guard import orphans, seccomp
+from tpuready.guard import orphans
+from tpuready.guard.landlock import seccomp
 from tpuready.guard.paths import within
 
 assert sys.platform == "linux"

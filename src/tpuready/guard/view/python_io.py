@@ -11,10 +11,10 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tpuready.guard.descriptors import Descriptors
-from tpuready.guard.listing import ScandirIterator, ViewEntry
 from tpuready.guard.patching import Function, Translate, argument, replace_builtins, translated
-from tpuready.guard.view import View
+from tpuready.guard.view.descriptors import Descriptors
+from tpuready.guard.view.files import View
+from tpuready.guard.view.listing import ScandirIterator, ViewEntry
 
 WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | getattr(os, "O_TEMPORARY", 0)
 

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tpuready.guard.patching import Function, LibraryPatches, argument, translated
-from tpuready.guard.view import View
+from tpuready.guard.view.files import View
 from tpuready.patching import Patcher
 
 _SQLITE_URI = re.compile(r"file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?(?P<path>[^?#]*)(?P<query>[^#]*).*", re.S)

@@ -1,0 +1,1 @@
+"""Keeping a check within this machine's memory and disk."""
