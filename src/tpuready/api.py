@@ -1,61 +1,52 @@
 """A check as its callers want it: with the findings that `fix` can repair marked as such."""
 
-from collections.abc import Mapping, Sequence
+import inspect
+import os
+from collections.abc import Callable
 from dataclasses import replace
-from os import PathLike
-from pathlib import Path
+from typing import ParamSpec, Protocol
 
 from tpuready import checking
 from tpuready.checking.listener import Listener
-from tpuready.checking.options import Options
+from tpuready.checking.options import AnyPath, Options
 from tpuready.checking.standby import Standby
 from tpuready.masking import masked
 from tpuready.program import Program, load, load_module
-from tpuready.records.defaults import DEFAULT_TIMEOUT
 from tpuready.records.findings import Report
-from tpuready.records.tpus import DEFAULT
 from tpuready.repair.marking import marked
 
+Settings = ParamSpec("Settings")
 
-def check(
-    path: str | PathLike[str],
-    tpu: str = DEFAULT,
-    *,
-    arguments: Sequence[str] = (),
-    quick: bool = False,
-    maps: Mapping[str, str | PathLike[str]] | None = None,
-    allow_network: bool = False,
-    shapes: bool = False,
-    legacy_keras: bool = False,
-    libtpu: str | PathLike[str] | None = None,
-    timeout: float = DEFAULT_TIMEOUT,
-    cache: bool = True,
-    compiler: str = "auto",
-    max_memory: str | int | None = None,
-    max_scratch: str | int | None = None,
-    module: bool = False,
-) -> Report:
-    """Check a script or notebook as `tpuready check` does, and return the report.
 
-    With `module`, the path is a module's dotted name, as after `python -m`.
-    A size is a number of bytes, or text such as "6G". Raises ValueError for wrong usage or unreadable input.
-    """
-    options = Options(
-        tpu=tpu,
-        arguments=tuple(map(str, arguments)),
-        quick=quick,
-        maps={source: Path(folder) for source, folder in (maps or {}).items()},
-        allow_network=allow_network,
-        shapes=shapes,
-        legacy_keras=legacy_keras,
-        libtpu=None if libtpu is None else Path(libtpu),
-        timeout=timeout,
-        cache=cache,
-        compiler=compiler,
-        max_memory=max_memory,
-        max_scratch=max_scratch,
-    )
-    return check_and_mark(load_module(str(path)) if module else load(Path(path)), options)
+class Check(Protocol[Settings]):
+    def __call__(self, path: AnyPath, *args: Settings.args, **kwargs: Settings.kwargs) -> Report: ...
+
+
+def _check_with(settings: Callable[Settings, Options]) -> Check[Settings]:
+    """Give `check` the fields of `Options` as its parameters, for type checkers and for `help`."""
+
+    def check(path: AnyPath, *args: Settings.args, **kwargs: Settings.kwargs) -> Report:
+        """Check a script or notebook as `tpuready check` does, and return the report.
+
+        With `module`, the path is a module's dotted name, as after `python -m`.
+        A size is a number of bytes, or text such as "6G". Raises ValueError for wrong usage or unreadable input.
+        """
+        options = settings(*args, **kwargs)
+        return check_and_mark(read_program(path, options), options)
+
+    own = inspect.signature(check)
+    keywords = (each.replace(annotation=each.empty) for each in inspect.signature(settings).parameters.values())
+    vars(check)["__signature__"] = own.replace(parameters=[own.parameters["path"], *keywords])
+    check.__qualname__ = "check"  # pickle finds a function by this name
+    return check
+
+
+check = _check_with(Options)
+
+
+def read_program(path: AnyPath, options: Options) -> Program:
+    """Read a file, or the module of that name."""
+    return load_module(str(path)) if options.module else load(os.fspath(path))
 
 
 def check_and_mark(

@@ -6,17 +6,19 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
-import typer
 from IPython.core.error import UsageError as MagicError
 from IPython.display import display
 
 from tpuready import report
 from tpuready.api import check_and_mark
 from tpuready.checking.listener import Listener
+from tpuready.checking.options import Options
 from tpuready.checking.standby import NextCheck, Standby
-from tpuready.cli.check import Format, options_of, parse, show, show_input_costs
+from tpuready.cli import app, run_hidden
+from tpuready.cli.check import Format, Reporting, show, show_input_costs
+from tpuready.cli.flags import with_flags
 from tpuready.cli.output import ParseError
 from tpuready.masking import masked
 from tpuready.program import Program, Sources, from_cells
@@ -24,6 +26,7 @@ from tpuready.program.magics import split_words
 from tpuready.records.errors import UsageError
 
 _NAME = "notebook"
+_MAGIC = "%tpuready"
 _IDLE_SECONDS = 30 * 60
 
 
@@ -70,6 +73,18 @@ class _Keeper:
             self._standby.close()
 
 
+class _Request(NamedTuple):
+    options: Options
+    reporting: Reporting
+
+
+@app.command(_MAGIC, hidden=True)
+@with_flags(without=("module",))
+def _request(options: Options, reporting: Reporting) -> _Request:
+    """Check the cells run so far against a TPU."""
+    return _Request(options, reporting)
+
+
 def install(shell: Any) -> None:
     """Register the magic with an IPython shell."""
     identities: dict[int, str] = {}
@@ -86,10 +101,9 @@ def install(shell: Any) -> None:
     def tpuready(line: str) -> None:
         """Check the cells run so far against a TPU. Takes the flags of `tpuready check`, such as --tpu v3-8."""
         try:
-            with contextlib.suppress(typer.Exit):  # --help
-                flags = parse("%tpuready", [_NAME, *_words(line)])
+            if isinstance(request := run_hidden(_MAGIC, _words(line)), _Request):
                 with keeper.lent() as standby:
-                    _check(as_run(history(), identities), flags, standby)
+                    _check(as_run(history(), identities), request.options, request.reporting, standby)
         except ParseError as error:
             raise MagicError(masked(error.format_message())) from None
         except UsageError as error:
@@ -106,18 +120,18 @@ def _words(line: str) -> list[str]:
         raise UsageError(f"cannot read the flags: {error}") from None
 
 
-def _check(program: Program, flags: Mapping[str, Any], standby: Standby) -> None:
+def _check(program: Program, options: Options, reporting: Reporting, standby: Standby) -> None:
     def say(text: str) -> None:
         print(text, file=sys.stderr)
 
-    listener = Listener(notice=say, output=say if flags["verbose"] else None, reports_interrupt=True)
-    result, sources = check_and_mark(program, options_of(flags), listener, standby), Sources(program)
-    if flags["output_format"] == Format.TEXT:
+    listener = Listener(notice=say, output=say if reporting.verbose else None, reports_interrupt=True)
+    result, sources = check_and_mark(program, options, listener, standby), Sources(program)
+    if reporting.format == Format.TEXT:
         html = report.to_html(result, sources)
-    elif flags["output_format"] == Format.HTML:
+    elif reporting.format == Format.HTML:
         html = report.to_inline_page(result, sources, "this notebook")
     else:
-        show(result, program, flags["output_format"])
+        show(result, program, reporting.format)
         return
     display({"text/plain": report.to_text(result, sources), "text/html": html}, raw=True)
     show_input_costs(result)

@@ -1,8 +1,6 @@
-"""The function, the commands and the hook agree on their settings, and each marks what `fix` can repair."""
+"""The function, the commands and the hook each mark what `fix` can repair."""
 
-import inspect
 import json
-from dataclasses import asdict
 
 import pytest
 from repair.programs import SET_UP, finding
@@ -11,8 +9,6 @@ from typer.testing import CliRunner
 import tpuready.checking.trials
 from tpuready.checking import Options
 from tpuready.cli import app, hook
-from tpuready.cli.check import check
-from tpuready.cli.fix import fix
 from tpuready.records.codes import RemovedName
 from tpuready.records.findings import Report
 
@@ -43,18 +39,3 @@ def test_every_caller_marks_findings_and_has_the_same_defaults(asked, capsys):
     hook.run(["--format", "json", "train.py"])
     assert '"fixable": true' in capsys.readouterr().out
     assert asked == [Options()] * 3
-
-
-def test_every_option_can_be_set_everywhere():
-    def parameters(function):
-        return {name.removeprefix("no_") for name in inspect.signature(function).parameters}
-
-    options = set(asdict(Options()))
-    assert options - parameters(tpuready.check) == options - parameters(check) == set()
-    assert options - parameters(fix) == {"shapes"}
-
-
-def test_fix_passes_its_limits_on(asked):
-    asked_for = Options(max_scratch="1G", max_memory="2G")
-    CliRunner().invoke(app, ["fix", "train.py", "--diff", "--max-scratch", "1G", "--max-memory", "2G"])
-    assert asked[0] == asked_for

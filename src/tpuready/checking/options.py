@@ -1,46 +1,75 @@
-"""The settings of a check."""
+"""The settings of a check. Each field is a keyword of `tpuready.check`, and a flag of the commands and the magic."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
+from typing import Annotated, NamedTuple
 
 from tpuready.records import tpus
-from tpuready.records.defaults import DEFAULT_TIMEOUT
 from tpuready.records.errors import UsageError
 from tpuready.records.units import parse_bytes
+
+AnyPath = str | os.PathLike[str]
+
+
+class Flag(NamedTuple):
+    """How the command line shows a field.
+
+    The field's default gives the flag its form. True makes `--no-NAME`. A tuple makes a flag that can be repeated,
+    and a dictionary one that also takes `KEY=VALUE`. None makes one that takes text.
+    """
+
+    help: str
+    metavar: str | None = None
+    names: tuple[str, ...] = ()
+    """Needed only where they are not the field's own name."""
+    example: str = ""
+    """A right `KEY=VALUE`, for the error about a wrong one."""
+    is_positional: bool = False
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the flags of `tpuready check` say."""
+    """What a check is asked to do."""
 
-    tpu: str = tpus.DEFAULT
-    arguments: tuple[str, ...] = ()
-    quick: bool = False
-    maps: Mapping[str, Path] = field(default_factory=dict)
-    allow_network: bool = False
-    shapes: bool = False
-    legacy_keras: bool = False
-    libtpu: Path | None = None
-    timeout: float = DEFAULT_TIMEOUT
-    cache: bool = True
-    compiler: str = "auto"
-    max_memory: str | int | None = None
-    max_scratch: str | int | None = None
+    tpu: Annotated[str, Flag("Such as v3-8, v5e-8, v6e-4 or v5e-256, or colab or kaggle.", "NAME")] = tpus.DEFAULT
+    _: KW_ONLY
+    arguments: Annotated[Sequence[str], Flag("The program's own arguments.", "[-- ARGUMENTS]", is_positional=True)] = ()
+    module: Annotated[bool, Flag("PROGRAM is a module's name, as after `python -m`.", names=("-m", "--module"))] = False
+    quick: Annotated[bool, Flag("Stop libtpu after memory planning.")] = False
+    maps: Annotated[
+        Mapping[str, AnyPath] | None,
+        Flag("Serve a bucket, a URL or any other folder from a local one.", "FROM=DIR", ("--map",), "gs://name=./data"),
+    ] = field(default_factory=dict)
+    allow_network: Annotated[bool, Flag("Let the program use the network.")] = False
+    shapes: Annotated[bool, Flag("Print the shape and dtype at each stage.")] = False
+    legacy_keras: Annotated[bool, Flag("Run the program with Keras 2 (tf_keras).")] = False
+    compiler: Annotated[str, Flag("auto takes libtpu if it is installed, or the open XLA.", "auto|xla|libtpu")] = "auto"
+    libtpu: Annotated[AnyPath | None, Flag("Compile with this libtpu.so.", "PATH")] = None
+    max_memory: Annotated[
+        str | int | None, Flag("Stop above this memory, such as 6G. Default: 80% of what is free.", "SIZE")
+    ] = None
+    max_scratch: Annotated[
+        str | int | None, Flag("Stop if the program writes more. Default: half the free disk.", "SIZE")
+    ] = None
+    timeout: Annotated[float, Flag("Stop each rehearsal, and report what was found by then.", "SECONDS")] = 900.0
+    cache: Annotated[bool, Flag("Neither read nor store the compiler's answers.")] = True
 
     def __post_init__(self) -> None:
         tpus.find(self.tpu)
+        if isinstance(self.arguments, str):
+            raise UsageError(f"arguments must be a list of words, such as {self.arguments.split()!r}, not one string")
         if not self.timeout > 0:
             raise UsageError(f"--timeout must be a positive number of seconds, not {self.timeout:g}")
         _size("--max-memory", self.max_memory)
         _size("--max-scratch", self.max_scratch)
-        for source, folder in self.maps.items():
+        for source, folder in (self.maps or {}).items():
             if not source.rstrip("/") or source.rstrip("/").endswith(":"):
                 raise UsageError(f"--map: {source!r} must be a folder, a URL or a bucket such as gs://name")
             if _is_relative(source) and Path.cwd().is_relative_to(os.path.abspath(source)):
                 raise UsageError(f"--map: {source!r} would hide the working folder; map a folder inside it")
-            if not folder.expanduser().is_dir():
+            if not os.path.isdir(_absolute(folder)):
                 raise UsageError(f"--map: {str(folder)!r} is not a folder")
 
     @property
@@ -56,7 +85,11 @@ class Options:
     @property
     def mapped(self) -> dict[str, Path]:
         """The maps, with absolute paths and no trailing slashes."""
-        return {_spelled(source): Path(os.path.abspath(folder.expanduser())) for source, folder in self.maps.items()}
+        return {_spelled(source): _absolute(folder) for source, folder in (self.maps or {}).items()}
+
+
+def _absolute(folder: AnyPath) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(folder)))
 
 
 def _is_relative(source: str) -> bool:
@@ -73,14 +106,3 @@ def _size(flag: str, given: str | int | None) -> int | None:
     if not (count := parse_bytes(str(given))):
         raise UsageError(f"{flag} takes a size above zero, such as 6G or 500M, not {given!r}")
     return count
-
-
-def parse_maps(texts: Iterable[str]) -> dict[str, Path]:
-    """Read `FROM=DIR` pairs."""
-    maps = {}
-    for text in texts:
-        source, _, folder = text.partition("=")
-        if not folder:
-            raise UsageError(f"--map takes FROM=DIR, such as gs://bucket=./sample, not {text!r}")
-        maps[source] = Path(folder)
-    return maps

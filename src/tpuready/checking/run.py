@@ -42,7 +42,7 @@ def prepared(program: Program, options: Options) -> tuple[Job, Policy]:
     job = Job(
         program=program,
         tpu=tpus.find(options.tpu),
-        arguments=options.arguments,
+        arguments=tuple(map(str, options.arguments)),
         shapes=options.shapes,
         legacy_keras=options.legacy_keras,
         allow_network=options.allow_network,
@@ -66,7 +66,7 @@ def gather(
     job, policy = prepared(program, options)
     job = replace(job, role=role)
     programs = [program, *siblings(program)]
-    learn_secrets(programs, options.arguments)
+    learn_secrets(programs, job.arguments)
     supervisor = Supervisor(job, options, standby.compiler(backend, options.cache), listener, standby)
     if options.legacy_keras and importlib.util.find_spec("tf_keras") is None:
         reason = f"--legacy-keras needs Keras 2, and {packages.advice('tf_keras')}"

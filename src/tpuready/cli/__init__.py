@@ -1,6 +1,8 @@
 """The command line. Each command lives in its own file and imports what it needs only when it runs."""
 
 import sys
+from collections.abc import Sequence
+from typing import Any
 
 import typer
 
@@ -19,6 +21,7 @@ app.command()(fix)
 app.command()(plan)
 app.command()(explain)
 app.command()(doctor)
+app.command()(train)
 
 
 def _print_version(asked: bool) -> None:
@@ -34,7 +37,10 @@ def _options(
     """Find out on a laptop what will fail on a TPU, and at which line."""
 
 
-app.command()(train)
+def run_hidden(name: str, words: Sequence[str]) -> Any:
+    """Run the hook's or the magic's command under its own name, and return its result, or 0 after `--help`."""
+    command = typer.main.get_group(app).commands[name]
+    return command.main(list(words), prog_name=name, standalone_mode=False)
 
 
 def main() -> None:

@@ -8,26 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tpuready.cli.check import (
-    AllowNetwork,
-    Arguments,
-    AsModule,
-    Compiler,
-    CompilerName,
-    LegacyKeras,
-    Libtpu,
-    Maps,
-    MaxMemory,
-    MaxScratch,
-    NoCache,
-    ProgramPath,
-    Quick,
-    Tpu,
-    options_of,
-)
+from tpuready.checking.options import Options
+from tpuready.cli.check import ProgramPath
+from tpuready.cli.flags import with_flags
 from tpuready.cli.output import use_colour, write
 from tpuready.records import tpus
-from tpuready.records.defaults import DEFAULT_TIMEOUT
 from tpuready.records.errors import UsageError
 
 if TYPE_CHECKING:
@@ -40,42 +25,31 @@ class Target(enum.StrEnum):
     JAX = "jax"
 
 
+@with_flags()
 def fix(
-    context: typer.Context,
     program: ProgramPath,
-    arguments: Arguments = None,
-    tpu: Tpu = tpus.DEFAULT,
-    module: AsModule = False,
+    options: Options,
     diff: Annotated[bool, typer.Option("--diff", help="Print the repairs, and write nothing.")] = False,
     unsafe: Annotated[bool, typer.Option("--unsafe", help="Also make repairs that change what is learned.")] = False,
     to: Annotated[Target | None, typer.Option(help="Move a `fit` program from TPUStrategy to Keras 3 on JAX.")] = None,
-    quick: Quick = False,
-    maps: Maps = None,
-    allow_network: AllowNetwork = False,
-    legacy_keras: LegacyKeras = False,
-    compiler: Compiler = CompilerName.AUTO,
-    libtpu: Libtpu = None,
-    max_memory: MaxMemory = None,
-    max_scratch: MaxScratch = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each check.")] = DEFAULT_TIMEOUT,
-    no_cache: NoCache = False,
 ) -> None:
     """Repair what `check` finds, and keep each repair only if a new check bears it out.
 
     The original stays beside the file, as PROGRAM.orig. Exits as `check` would for the file as it is left.
     """
+    from tpuready.api import read_program
     from tpuready.checking.standby import NextCheck, Standby
     from tpuready.checking.trials import Rehearsals
     from tpuready.cli import terminal
-    from tpuready.program import load, load_module, writing
+    from tpuready.program import writing
     from tpuready.repair import porting
     from tpuready.repair.loop import Repairer
 
-    if to and legacy_keras:
+    if to and options.legacy_keras:
         raise UsageError("--to jax needs Keras 3, so it does not go with --legacy-keras")
-    options, loaded = options_of(context.params), load_module(program) if module else load(program)
+    loaded = read_program(program, options)
     program = loaded.path
-    data, cores = Path(program).read_bytes(), tpus.find(tpu).cores
+    data, cores = Path(program).read_bytes(), tpus.find(options.tpu).cores
     if not diff:
         writing.require_writable(program)
     with terminal.listener() as listener, Standby(NextCheck.AT_ONCE) as standby:

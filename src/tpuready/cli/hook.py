@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Annotated
 
 import typer
 
@@ -13,8 +14,9 @@ from tpuready.checking import selection
 from tpuready.checking.options import Options
 from tpuready.checking.selection import TpuUse
 from tpuready.checking.standby import Standby
-from tpuready.cli import terminal
-from tpuready.cli.check import Format, options_of, parse, show, show_input_costs
+from tpuready.cli import app, run_hidden, terminal
+from tpuready.cli.check import Format, Reporting, show, show_input_costs
+from tpuready.cli.flags import with_flags
 from tpuready.cli.output import one_line_errors, write
 from tpuready.program import Program, Sources, load
 from tpuready.program.neighbours import try_load
@@ -27,13 +29,16 @@ from tpuready.report.layout import visible
 _NAME = "tpuready-hook"
 
 
-def run(words: Sequence[str]) -> int:
-    """Return 1 if a TPU program is blocked or suspect, or could not be checked."""
-    flags = parse(_NAME, [_NAME, *words])  # every file is then an argument, and there may be none
-    options, output_format = options_of({**flags, "arguments": ()}), flags["output_format"]
+@app.command(_NAME, hidden=True)
+@with_flags(without=("arguments", "module"))
+def _hook(
+    options: Options, reporting: Reporting, files: Annotated[list[str] | None, typer.Argument(metavar="[FILE]")] = None
+) -> int:
+    """Check each file that is a TPU program. Exits with 1 if one is blocked or suspect, or could not be checked."""
+    output_format, strict = reporting.format, reporting.strict
     reports: dict[str, Report] = {}
-    for path in dict.fromkeys(flags["arguments"] or ()):
-        if (report := _report_on(path, options, flags["verbose"])) is None:
+    for path in dict.fromkeys(files or ()):
+        if (report := _report_on(path, options, reporting.verbose)) is None:
             continue
         reports[path] = report
         if output_format == Format.TEXT:
@@ -46,8 +51,8 @@ def run(words: Sequence[str]) -> int:
     unchecked = [path for path, report in reports.items() if _is_unchecked(report)]
     for path in unchecked:
         terminal.say(f"tpuready: {visible(path)} could not be checked; mend that, or list it under `exclude`")
-    failing = (1, 3) if flags["strict"] else (1,)
-    return int(bool(unchecked) or any(report.exit_code(flags["strict"]) in failing for report in reports.values()))
+    failing = (1, 3) if strict else (1,)
+    return int(bool(unchecked) or any(report.exit_code(strict) in failing for report in reports.values()))
 
 
 def _report_on(path: str, options: Options, verbose: bool) -> Report | None:
@@ -99,10 +104,12 @@ def _document(reports: Mapping[str, Report], output_format: Format) -> str:
     return json.dumps((forms.many_to_json if output_format == Format.JSON else forms.many_to_sarif)(reports), indent=2)
 
 
+def run(words: Sequence[str]) -> int:
+    """Return the hook's exit code for a command line."""
+    return run_hidden(_NAME, words)
+
+
 def main() -> None:
     """Run the hook."""
     with one_line_errors():
-        try:
-            sys.exit(run(sys.argv[1:]))
-        except typer.Exit as stop:  # --help
-            sys.exit(stop.exit_code)
+        sys.exit(run(sys.argv[1:]))

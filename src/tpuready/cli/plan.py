@@ -6,58 +6,35 @@ from typing import Annotated
 
 import typer
 
-from tpuready.cli.check import (
-    AllowNetwork,
-    Arguments,
-    AsModule,
-    Compiler,
-    CompilerName,
-    LegacyKeras,
-    Libtpu,
-    Maps,
-    MaxMemory,
-    MaxScratch,
-    NoCache,
-    ProgramPath,
-    options_of,
-)
+from tpuready.checking.options import Options
+from tpuready.cli.check import ProgramPath
+from tpuready.cli.flags import with_flags
 from tpuready.cli.output import Format, FormatOption, use_colour, write
-from tpuready.records import tpus
-from tpuready.records.defaults import DEFAULT_TIMEOUT
 
-_USUAL_TPUS = "v5e-1,v6e-1,v3-8,v5e-8,v6e-8"
+_USUAL = "v5e-1,v6e-1,v3-8,v5e-8,v6e-8"
 
 
+@with_flags(without=("tpu", "quick", "shapes"))
 def plan(
-    context: typer.Context,
     program: ProgramPath,
-    arguments: Arguments = None,
-    tpu: Annotated[str, typer.Option(metavar="NAMES", help="The TPUs to compare, with commas.")] = _USUAL_TPUS,
-    module: AsModule = False,
+    *,
+    tpus: Annotated[str, typer.Option("--tpu", metavar="NAMES", help="The TPUs to compare, with commas.")] = _USUAL,
+    options: Options,
     output_format: FormatOption = Format.TEXT,
-    maps: Maps = None,
-    allow_network: AllowNetwork = False,
-    legacy_keras: LegacyKeras = False,
-    compiler: Compiler = CompilerName.AUTO,
-    libtpu: Libtpu = None,
-    max_memory: MaxMemory = None,
-    max_scratch: MaxScratch = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", help="The limit for each rehearsal.")] = DEFAULT_TIMEOUT,
-    no_cache: NoCache = False,
 ) -> None:
     """Compare TPUs and batch sizes: what fits, how fast it is, and how long the run takes.
 
     Exits with 0 if it recommends one, 1 if faults or memory rule all out, 3 if inconclusive, and 2 for wrong usage.
     """
+    from tpuready.api import read_program
     from tpuready.checking import planning
     from tpuready.cli import terminal
-    from tpuready.program import load, load_module
     from tpuready.report import plan as forms
 
-    options = options_of({**context.params, "tpu": tpus.DEFAULT, "quick": True})
-    names, loaded = [name for name in tpu.split(",") if name.strip()], load_module(program) if module else load(program)
+    names = [name for name in tpus.split(",") if name.strip()]
+    loaded = read_program(program, options)
     with terminal.listener() as listener:
-        result = planning.plan(loaded, names, options, replace(listener, reports_interrupt=False))
+        result = planning.plan(loaded, names, replace(options, quick=True), replace(listener, reports_interrupt=False))
     if output_format == Format.JSON:
         print(json.dumps(forms.to_json(result), indent=2))
     else:
