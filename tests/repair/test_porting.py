@@ -54,9 +54,9 @@ strategy = pick()
     ],
 )
 def test_the_set_up_goes_and_the_pipeline_stays(set_up):
-    moved = porting.translated(script(set_up + TRAINING, "import tensorflow as tf\n"), 8)
+    moved = porting.translated(script(set_up + TRAINING, "import tensorflow as tf\n"), 8)[1].program
     assert text(moved) == HEAD + MOVED
-    assert porting.translated(moved, 8) == moved
+    assert porting.translated(moved, 8)[1].program == moved
 
 
 def test_what_else_a_branch_does_stays():
@@ -74,7 +74,7 @@ def test_what_else_a_branch_does_stays():
         """,
         "tf.keras.backend.clear_session()\n%time model.fit(x, batch_size=size)",
     )
-    imports, set_up, training = (cell.source for cell in porting.translated(program, 8).cells)
+    imports, set_up, training = (cell.source for cell in porting.translated(program, 8)[1].program.cells)
     assert "tensorflow" not in imports  # Colab's TPU machines have none
     assert "LEGACY" not in imports
     assert imports.index("KERAS_BACKEND") < imports.index("import keras") < imports.index("from keras import layers")

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from functools import cached_property
 
-from tpuready.program import Program
 from tpuready.records.codes import Code, RemovedName, Trait
 from tpuready.records.findings import Finding, Report, Unchecked
 from tpuready.records.gaps import GapCode, GapTrait
@@ -56,9 +55,11 @@ def check_failed(report: Report) -> Unchecked | None:
 class Comparison:
     """The checks of a program before and after the repair of some findings."""
 
-    def __init__(self, code: SourceCode, before: Report, repaired: Sequence[Finding], program: Program, after: Report):
+    def __init__(
+        self, code: SourceCode, before: Report, repaired: Sequence[Finding], new: SourceCode, after: Report
+    ):
         self._code, self._before, self._after, self._repaired = code, before, after, repaired
-        self._moves, self._back = Moves(code.program, program), Moves(program, code.program)
+        self._moves, self._back = Moves(code, new), Moves(new, code)
         self._goes_further = not before.finished and any(map(reached.ends_its_statement, repaired))
         """A statement that stopped the earlier check was repaired, so the later one may run code that it did not."""
 

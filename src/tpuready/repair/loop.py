@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tpuready.program import Program
 from tpuready.records import tpus
@@ -14,7 +14,7 @@ from tpuready.repair.offers import offers, parsed
 from tpuready.repair.proving import Prover, Rehearsals, TooManyChecks
 from tpuready.repair.reached import ends_its_statement
 from tpuready.repair.rewrite import Patch
-from tpuready.repair.source.code import SourceCode
+from tpuready.repair.source.code import Lineage, SourceCode
 from tpuready.repair.source.moves import Moves
 
 _LONGEST_CHAIN = 4
@@ -47,6 +47,8 @@ class Outcome:
     withheld: tuple[Repair, ...] = ()
     """Those that need `--unsafe`."""
     refused: tuple[Repair, ...] = ()
+    code: SourceCode | None = field(default=None, compare=False, repr=False)
+    """The program's tree, which knows where its lines come from. None if LibCST cannot hold it."""
 
 
 @dataclass(frozen=True)
@@ -74,15 +76,14 @@ class Repairer:
 
     def __init__(self, rehearsals: Rehearsals, cores: int, unsafe: bool = False) -> None:
         self._prover, self._cores, self._unsafe = Prover(rehearsals), cores, unsafe
-        self._hosts = 1
 
     def report(self, program: Program) -> Report:
         return self._prover.report(program)
 
-    def repair(self, program: Program) -> Outcome:
-        """Return the program with every repair that holds."""
-        state = Outcome(program, self.report(program))
-        self._hosts = tpus.find(state.report.tpu).hosts
+    def repair(self, program: Program, inherited: Lineage | None = None) -> Outcome:
+        """Return the program with every repair that holds. One that was edited before brings its lineage."""
+        report = self.report(program)
+        state = Outcome(program, report, code=parsed(program, self._cores, tpus.find(report.tpu).hosts, inherited))
         visited = {program}
         while True:
             better, refused = self._round(state)
@@ -91,20 +92,16 @@ class Repairer:
             visited.add(better.program)
             state = better
 
-    def _parsed(self, program: Program) -> SourceCode | None:
-        return parsed(program, self._cores, self._hosts)
-
-    def _offers(self, program: Program, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
-        code = self._parsed(program)
+    def _offers(self, code: SourceCode | None, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
         ranked = [each for wanted in Code for each in findings if each.code == wanted]
         numbered = ((each, *offer) for each in ranked for offer in enumerate(offers(code, each)))
         return [(_Choice(each, rank, patch.proof is not None), patch) for each, rank, patch in numbered]
 
-    def _allowed(self, program: Program, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
-        return [offer for offer in self._offers(program, findings) if self._unsafe or not offer[1].changes]
+    def _allowed(self, code: SourceCode | None, findings: Sequence[Finding]) -> list[tuple[_Choice, Patch]]:
+        return [offer for offer in self._offers(code, findings) if self._unsafe or not offer[1].changes]
 
     def _round(self, state: Outcome) -> tuple[Outcome | None, list[Repair]]:
-        allowed, refused = self._allowed(state.program, state.report.findings), []
+        allowed, refused = self._allowed(state.code, state.report.findings), []
         # What stopped the check goes first and by itself. The code behind it has not run, so an error that
         # another repair caused there would pass for one that was uncovered.
         stops = [offer for offer in allowed if not state.report.finished and ends_its_statement(offer[0].finding)]
@@ -123,53 +120,54 @@ class Repairer:
 
     def _attempt(self, start: Outcome, choices: Sequence[_Choice]) -> Outcome:
         """Apply some repairs, then those that mend what they brought with them."""
-        state, made, code = start, list[tuple[Finding, Patch]](), self._parsed(start.program)
-        assert code is not None  # a rewrite has been offered for it
+        assert start.code is not None  # a rewrite has been offered for it
+        code, report = start.code, start.report
+        made: list[tuple[Finding, Patch]] = []
         repaired: list[Finding] = []
         harm: list[Finding] = []
         for _ in range(_LONGEST_CHAIN):
-            earlier = state
-            program, applied = self._applied(earlier.program, choices)
+            earlier_code, earlier_report = code, report
+            code, applied = self._applied(earlier_code, choices)
             made += applied
-            state = Outcome(program, self.report(program))
-            moves = Moves(earlier.program, program)
-            if not all(judging.has_gone(finding, earlier.report, state.report, moves) for finding, _ in applied):
+            report, moves = self.report(code.program), Moves(earlier_code, code)
+            if not all(judging.has_gone(finding, earlier_report, report, moves) for finding, _ in applied):
                 raise _Refused(_brought(harm[0]) if harm else "the finding stayed")
             repaired = repaired or [finding for finding, _ in applied]
-            comparison = judging.Comparison(code, start.report, repaired, program, state.report)
+            comparison = judging.Comparison(start.code, start.report, repaired, code, report)
             if not (harm := comparison.harm({risk for _, patch in made for risk in patch.risks})):
                 if doubt := comparison.doubt(self._unsafe):
                     raise _Refused(doubt)
-                return replace(state, made=start.made + tuple(self._measured(*each, program) for each in made))
-            if not (choices := _best(self._allowed(program, harm))):
+                repairs = tuple(self._measured(finding, patch, code) for finding, patch in made)
+                return Outcome(code.program, report, start.made + repairs, code=code)
+            if not (choices := _best(self._allowed(code, harm))):
                 break
-        remedy = "; --unsafe repairs that too" if not self._unsafe and self._offers(program, harm) else ""
+        remedy = "; --unsafe repairs that too" if not self._unsafe and self._offers(code, harm) else ""
         raise _Refused(_brought(harm[0]) + remedy)
 
-    def _measured(self, finding: Finding, patch: Patch, program: Program) -> Repair:
+    def _measured(self, finding: Finding, patch: Patch, code: SourceCode) -> Repair:
         """Return a repair with what it was measured to change, which only `--unsafe` allows."""
-        if not (changes := self._prover.changes(patch, program)):
+        if not (changes := self._prover.changes(patch, code)):
             return _repair(finding, patch)
         repair = replace(_repair(finding, patch), changes="; ".join(changes[:_MOST_CHANGES]))
         if not self._unsafe:
             raise _ChangesResults(repair)
         return repair
 
-    def _applied(self, program: Program, choices: Sequence[_Choice]) -> tuple[Program, list[tuple[Finding, Patch]]]:
+    def _applied(self, first: SourceCode, choices: Sequence[_Choice]) -> tuple[SourceCode, list[tuple[Finding, Patch]]]:
         """Apply repairs in turn, each to the text that the one before left."""
-        code = self._parsed(program)
+        code = first
         applied: list[tuple[Finding, Patch]] = []
         for choice in choices:
-            finding = Moves(program, code.program).record(choice.finding) if code and applied else choice.finding
+            finding = Moves(first, code).record(choice.finding) if applied else choice.finding
             found = (patch for rank, patch in enumerate(offers(code, finding)) if rank == choice.rank)
             if (patch := next(found, None)) and (self._unsafe or not patch.changes):
                 patch = self._prover.revised(patch)
                 code = patch.code
                 applied.append((choice.finding, patch))
-        return code.program if code else program, applied
+        return code, applied
 
     def _closed(self, state: Outcome, refused: Sequence[Repair]) -> Outcome:
-        offered = [] if self._unsafe else self._offers(state.program, state.report.findings)
+        offered = [] if self._unsafe else self._offers(state.code, state.report.findings)
         waiting = {choice.finding: patch for choice, patch in reversed(offered) if patch.changes}
         measured = {each.finding: each for each in reversed(refused) if not each.refusal}
         withheld = {each: _repair(each, waiting[each]) for each in reversed(waiting)} | measured

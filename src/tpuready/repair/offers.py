@@ -13,7 +13,7 @@ from tpuready.records.findings import Finding
 from tpuready.repair import rewrites
 from tpuready.repair.eligibility import may_repair
 from tpuready.repair.rewrite import Patches, Rewrite
-from tpuready.repair.source.code import SourceCode, Unfit
+from tpuready.repair.source.code import Lineage, SourceCode, Unfit
 
 _log = logging.getLogger(__name__)
 
@@ -30,10 +30,10 @@ def rewrites_for(finding: Finding) -> list[Rewrite]:
     return [rewrite for rewrite in all_rewrites() if rewrite.answers(finding)]
 
 
-def parsed(program: Program, cores: int, hosts: int = 1) -> SourceCode | None:
+def parsed(program: Program, cores: int, hosts: int = 1, inherited: Lineage | None = None) -> SourceCode | None:
     """Return a program's tree, or None if LibCST cannot hold it."""
     with contextlib.suppress(Unfit, RecursionError):
-        return SourceCode(program, cores, hosts)
+        return SourceCode(program, cores, hosts, inherited)
     return None
 
 

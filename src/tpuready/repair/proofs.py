@@ -29,7 +29,7 @@ def as_on_one_core(code: SourceCode, edited: SourceCode, finding: Finding) -> Pr
 
 
 def moved(code: SourceCode, edited: SourceCode, lines: Sequence[Location]) -> tuple[Location, ...]:
-    return Moves(code.program, edited.program).record(tuple(lines))
+    return Moves(code, edited).record(tuple(lines))
 
 
 def _step_calls(code: SourceCode, finding: Finding) -> list[cst.Call]:

@@ -8,6 +8,7 @@ from tpuready.records.findings import Report
 from tpuready.records.trials import AsOriginal, AsRepaired, Start, Trial
 from tpuready.repair.comparison import Comparison, Run
 from tpuready.repair.rewrite import Measured, Patch, Proof
+from tpuready.repair.source.code import SourceCode
 from tpuready.repair.source.moves import Moves
 
 _MOST_CHECKS = 40
@@ -50,25 +51,25 @@ class Prover:
         if not patch.proof or not (original := self._original(patch.proof)).effects:
             return patch
         if not patch.proof.revise:
-            self._run(patch, patch.code.program)  # which is its check too
+            self._run(patch, patch.code)  # which is its check too
             return patch
         patch, name = patch.proof.revise(Measured(original)), patch.rewrite
         for _ in range(_MOST_REVISIONS):
             program = patch.code.program
-            repaired = self._run(patch, program)
+            repaired = self._run(patch, patch.code)
             assert patch.proof and patch.proof.revise
             comparison = Comparison(original, repaired, patch.proof.claim)
             patch = patch.proof.revise(Measured(original, repaired, comparison))
             if patch.code.program == program:
                 break
-        self._run(patch, patch.code.program)
+        self._run(patch, patch.code)
         return replace(patch, rewrite=name)
 
-    def changes(self, patch: Patch, program: Program) -> list[str]:
+    def changes(self, patch: Patch, code: SourceCode) -> list[str]:
         """Say what a repair changes, in a program that may have had further repairs since."""
         if not patch.proof:
             return []
-        comparison = Comparison(self._original(patch.proof), self._run(patch, program), patch.proof.claim)
+        comparison = Comparison(self._original(patch.proof), self._run(patch, code), patch.proof.claim)
         return comparison.changes(patch.proof.frozen)
 
     def _original(self, proof: Proof) -> Run:
@@ -78,12 +79,13 @@ class Prover:
             self._originals[key] = Run(self._rehearsals.original(*key))
         return self._originals[key]
 
-    def _run(self, patch: Patch, program: Program) -> Run:
+    def _run(self, patch: Patch, code: SourceCode) -> Run:
         assert patch.proof
+        program = code.program
         key, original = (program, patch.proof.original, patch.proof.role), self._original(patch.proof)
         if key not in self._repaired and original.effects:
             self._count()
-            lines = Moves(patch.code.program, program).record(patch.proof.lines)
+            lines = Moves(patch.code, code).record(patch.proof.lines)
             role = AsRepaired(lines, tuple(original.of(Start)), tuple(original.of(Trial)))
             self._reports[program], observations = self._rehearsals.repaired(program, role)
             self._repaired[key] = Run(observations)

@@ -23,17 +23,17 @@ class Stuck:
     needs_unsafe: bool = False
 
 
-def translated(program: Program, cores: int) -> Program | Stuck:
-    """Return the program as one for JAX, going by its text alone."""
+def translated(program: Program, cores: int) -> tuple[SourceCode, SourceCode] | Stuck:
+    """Return the program as it is and as one for JAX, going by its text alone."""
     if broken := syntax_errors(program):
         return Stuck(tuple(broken))
     try:
         code = SourceCode(program, cores)
         if backend.is_jax(code) and not set_up.has_strategy(code):
-            return program
+            return code, code
         if found := obstacles.found(code):
             return Stuck(tuple(found))
-        return backend.switched(set_up.replaced(backend.with_keras(code))).program
+        return code, backend.switched(set_up.replaced(backend.with_keras(code)))
     except (Unfit, RecursionError):
         message = "this file's layout or its TPU set-up is not one that tpuready can rewrite"
         return Stuck((obstacles.finding(_start(program), message, "put the set-up on plain lines of its own"),))
@@ -41,13 +41,14 @@ def translated(program: Program, cores: int) -> Program | Stuck:
 
 def move(program: Program, repairer: Repairer, cores: int) -> Outcome | Stuck:
     """Return the moved and repaired program, if a step of it compiles and the move has broken nothing."""
-    moved = translated(program, cores)
-    if isinstance(moved, Stuck):
-        return moved
-    outcome = repairer.repair(moved)
-    if moved == program:
+    versions = translated(program, cores)
+    if isinstance(versions, Stuck):
+        return versions
+    original, moved = versions
+    outcome = repairer.repair(moved.program, moved.lineage)
+    if moved.program == program:
         return outcome
-    back = Moves(outcome.program, program)
+    back = Moves(outcome.code or moved, original)
     errors = [back.record(each) for each in outcome.report.findings if each.severity == "error"]
     compiled = any(step.compiled for step in outcome.report.steps)
     if compiled and any(each.has(Trait.ANY_MACHINE) for each in errors):
@@ -60,22 +61,22 @@ def move(program: Program, repairer: Repairer, cores: int) -> Outcome | Stuck:
     if not compiled:
         reason = outcome.report.reason or "the program does not reach the TPU"
         return Stuck((obstacles.finding(_start(program), "no step of the moved program compiled", reason),))
-    if doubt := _doubt(program, outcome, repairer):
+    if doubt := _doubt(original, outcome, back, repairer):
         return Stuck((obstacles.finding(_start(program), "the check of the moved program proves nothing", doubt),))
     return outcome
 
 
-def _doubt(program: Program, moved: Outcome, repairer: Repairer) -> str | None:
+def _doubt(code: SourceCode, moved: Outcome, back: Moves, repairer: Repairer) -> str | None:
     """Say why the moved program is not known to get as far as the original."""
     if failure := judging.check_failed(moved.report):
         return failure.message
     if moved.report.finished:
         return None
-    original, back = repairer.report(program), Moves(moved.program, program)
+    original = repairer.report(code.program)
     reason = moved.report.reason or "it stops before its end"
     stops = (each for each in moved.report.unchecked if each.has(GapTrait.STOP))
-    lines = (back.record(line) for each in stops if (line := reached.line_of(each, program.path)))
-    unreached = reached.Unreached(SourceCode(program, cores=1), original)
+    lines = (back.record(line) for each in stops if (line := reached.line_of(each, code.program.path)))
+    unreached = reached.Unreached(code, original)
     return reason if original.finished or not all(map(unreached.holds_line, lines)) else None
 
 

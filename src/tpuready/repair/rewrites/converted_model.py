@@ -41,7 +41,7 @@ def _converted(code: SourceCode, call: cst.Call, unused: list[Statement]) -> Sou
     for copy in names.calls(code, "sync_to_cpu"):
         draft.replace(copy, code.text(need(receiver(copy))))
     plain = draft.done()
-    seed = need(plain.statement_at(Moves(code.program, plain.program).place(code.location(seed))))
+    seed = need(plain.statement_at(Moves(code, plain).place(code.location(seed))))
     return building.scoped(plain, seed) if strategy.visible(plain, seed) else building.with_new_strategy(plain, seed)
 
 

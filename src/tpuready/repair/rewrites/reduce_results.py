@@ -68,7 +68,7 @@ def _reduced(
         draft.wrap(run, *around)
     elif sole(statement) and not code.enclosing(run, cst.Lambda) and not code.all(cst.CompFor, statement):
         results = code.fresh("per_core")
-        draft.before(statement, f"{results} = {code.text(run)}")
+        draft.before(statement, f"{results} = {code.text(run)}", taken_from=code.rows(run))
         text = reductions.combined(draft, chosen, name, results, run)
         draft.replace(run, draft.laid_out(text, code.margin(statement)).strip())
     return draft.done(), chosen

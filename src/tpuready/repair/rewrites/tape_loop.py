@@ -65,7 +65,7 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
         if call := _step_call(code, place):
             step = _step_of(code, call)
             passing = code if _is_in_graph(code, step) else passing_in.with_values_passed(code, step, call)
-            place = Moves(code.program, passing.program).record(place)
+            place = Moves(code, passing).record(place)
             loop = _Loop(passing, place)
             yield loop.patch(_Plan(dict.fromkeys(loop.varying, "rows"), reductions.UNMEASURED))
             return
@@ -105,7 +105,7 @@ def _with_plain_means(code: SourceCode, place: Location) -> tuple[SourceCode, Lo
         plain = draft.result()
     except Unfit:
         return code, place
-    return plain, Moves(code.program, plain.program).record(place)
+    return plain, Moves(code, plain).record(place)
 
 
 def _scoped(code: SourceCode, place: Location) -> tuple[SourceCode, Location]:
@@ -117,7 +117,7 @@ def _scoped(code: SourceCode, place: Location) -> tuple[SourceCode, Location]:
         if not outside:
             return code, place
         scoped = building.scoped(code, outside[0], {name for each in outside for name in strategy.bound(code, each)})
-        code, place = scoped, Moves(code.program, scoped.program).record(place)
+        code, place = scoped, Moves(code, scoped).record(place)
 
 
 class _Loop:
@@ -184,7 +184,7 @@ class _Loop:
             ]
         if not repaired.effects or not measured.comparison.changes():
             return []
-        back = Moves(tried.program, self._code.program)
+        back = Moves(tried, self._code)
         clips = [each for each in repaired.mixings if each.kind == "gradient"]
         layers = {back.record(each.location) for each in repaired.mixings if each.layer and each.location}
         mended = replace(

@@ -17,6 +17,8 @@ Node = TypeVar("Node", bound=cst.CSTNode)
 Key = TypeVar("Key")
 Answer = TypeVar("Answer")
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
+Lineage = Mapping[int, tuple[object, ...]]
+"""For each row a mark of its own, and then the marks of the rows that it comes from in earlier versions."""
 CELL_END = "\n\n"
 """Follows each cell in the joined text, so that the line after a cell's last is still that cell's."""
 
@@ -55,10 +57,11 @@ class _Index(cst.CSTVisitor):
 class SourceCode:
     """The tree is that of the cells' plain Python, joined; text and offsets are the user's own. Rows count from 0."""
 
-    def __init__(self, program: Program, cores: int, hosts: int = 1) -> None:
+    def __init__(self, program: Program, cores: int, hosts: int = 1, inherited: Lineage | None = None) -> None:
         self.program, self.cores, self.hosts = program, cores, hosts
         self.source = "".join(cell.source + CELL_END for cell in program.cells)
         self.lines = self.source.split("\n")
+        self.lineage: Lineage = {row: (object(), *(inherited or {}).get(row, ())) for row in range(len(self.lines))}
         self.offsets = [0, *itertools.accumulate(len(line) + 1 for line in self.lines)]
         heights = (cell.source.count("\n") + len(CELL_END) for cell in program.cells)
         self.cell_rows = [0, *itertools.accumulate(heights)]

@@ -1,7 +1,9 @@
 """Edits to a program's text. Everything outside their spans stays as the user wrote it."""
 
+import bisect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import libcst as cst
 
@@ -15,12 +17,22 @@ _FRAMEWORK = re.compile(r"\b(tensorflow|keras|tf_keras|jax)\b")
 _ATOMS = cst.Name | cst.Attribute | cst.Call | cst.Subscript | cst.BaseNumber
 
 
+class _Edit(NamedTuple):
+    """A text that takes the place of the characters from `start` to `end`."""
+
+    start: int
+    end: int
+    text: str
+    origin: range
+    """The characters that it is a new form of. There are none if it says something new."""
+
+
 class Draft:
     """Collects edits to one `SourceCode`. In new statements, a tab at the start of a line stands for one level."""
 
     def __init__(self, code: SourceCode) -> None:
         self.code = code
-        self._edits: list[tuple[int, int, str]] = []
+        self._edits: list[_Edit] = []
         self._added: set[str] = set()
         self._removed: list[Statement] = []
 
@@ -29,8 +41,9 @@ class Draft:
         return bool(self._added)
 
     def splice(self, start: int, end: int, text: str) -> None:
-        if (start, end, text) not in self._edits or start == end:
-            self._edits.append((start, end, text))
+        edit = _Edit(start, end, text, range(start, end))
+        if edit not in self._edits or start == end:
+            self._edits.append(edit)
 
     def replace(self, node: cst.CSTNode, text: str) -> None:
         self.splice(*self.code.span(node), text)
@@ -45,17 +58,20 @@ class Draft:
         bare = isinstance(node, _ATOMS) or bool(node.lpar)
         self.wrap(node, "" if bare else "(", tail if bare else ")" + tail)
 
-    def insert(self, row: int, text: str) -> None:
-        """Put whole lines, as they are, above a row."""
-        self.splice(self.code.offsets[row], self.code.offsets[row], text)
+    def insert(self, row: int, text: str, taken_from: range = range(0)) -> None:
+        """Put whole lines, as they are, above a row. If they are code that moves there, give its old rows."""
+        offsets = self.code.offsets
+        origin = range(offsets[taken_from.start], offsets[taken_from.stop])
+        self._edits.append(_Edit(offsets[row], offsets[row], text, origin))
 
     def laid_out(self, text: str, margin: str) -> str:
         lines = (re.sub(r"^\t+", lambda tabs: self.code.unit * len(tabs[0]), line) for line in text.split("\n"))
         return "".join(f"{margin}{line}\n" if line else "\n" for line in lines)
 
-    def before(self, statement: Statement, text: str) -> None:
+    def before(self, statement: Statement, text: str, taken_from: range = range(0)) -> None:
         """Add statements above one, and above its comments."""
-        self.insert(self.code.rows_with_comments(statement).start, self.laid_out(text, self.code.margin(statement)))
+        row = self.code.rows_with_comments(statement).start
+        self.insert(row, self.laid_out(text, self.code.margin(statement)), taken_from)
 
     def after(self, statement: Statement, text: str) -> None:
         self.insert(self.code.rows(statement).stop, self.laid_out(text, self.code.margin(statement)))
@@ -82,7 +98,7 @@ class Draft:
         """Move statements, with their comments, above a row."""
         for statement in statements:
             rows = self.code.rows_with_comments(statement)
-            self.insert(row, self.code.shifted(rows, self.code.margin(statement), margin))
+            self.insert(row, self.code.shifted(rows, self.code.margin(statement), margin), rows)
             self.remove(statement, moved=True)
 
     def indent(self, rows: range, margin: str) -> None:
@@ -158,7 +174,7 @@ class Draft:
         last = next(reversed(beside or lines), None)
         row = self.code.rows(last).stop if last else self.code.rows_with_comments(needed_by).start
         offset = self.code.offsets[row]
-        self._edits.insert(0, (offset, offset, self.laid_out(line, self.code.margin(last or needed_by))))
+        self._edits.insert(0, _Edit(offset, offset, self.laid_out(line, self.code.margin(last or needed_by)), range(0)))
 
     def result(self) -> SourceCode:
         """Return the edited program, or the program as it is if there was nothing to edit."""
@@ -168,25 +184,52 @@ class Draft:
         """Return the edited program, which must differ and still be Python."""
         code = self.code
         edits = sorted(self._edits, key=lambda edit: edit[:2])
-        sources = []
+        sources: list[str] = []
+        inherited: dict[int, tuple[object, ...]] = {}
         for first, last in zip(code.cell_rows, code.cell_rows[1:], strict=False):
-            at, stop, text = code.offsets[first], code.offsets[last], ""
-            while edits and edits[0][0] < stop:
-                start, end, new = edits.pop(0)
-                if start < at or end >= stop:
-                    raise Unfit
-                text += code.source[at:start] + new
-                at = _past_gap(code.source, end, stop, text, edits) if start < end and not new else end
-            sources.append(re.sub(f"\n{{1,{len(CELL_END)}}}\\Z", "", text + code.source[at:stop]))
+            pieces = _pieces(code.source, code.offsets[first], code.offsets[last], edits)
+            top = sum(source.count("\n") + len(CELL_END) for source in sources)
+            for row, old_row in _origins(code, pieces, top):
+                inherited[row] = tuple(dict.fromkeys(inherited.get(row, ()) + code.lineage[old_row]))
+            sources.append(re.sub(f"\n{{1,{len(CELL_END)}}}\\Z", "", "".join(text for text, _ in pieces)))
         program = with_sources(code.program, sources)
         if program == code.program or len(syntax_errors(program)) > len(syntax_errors(code.program)):
             raise Unfit
-        return SourceCode(program, code.cores, code.hosts)
+        return SourceCode(program, code.cores, code.hosts, inherited)
 
 
-def _past_gap(source: str, at: int, stop: int, text: str, edits: Sequence[tuple[int, int, str]]) -> int:
+def _pieces(source: str, at: int, stop: int, edits: list[_Edit]) -> list[tuple[str, range]]:
+    """Take one cell's edits off the list, and return its new text in pieces, each with its origin."""
+    pieces = []
+    while edits and edits[0].start < stop:
+        start, end, new, origin = edits.pop(0)
+        if start < at or end >= stop:
+            raise Unfit
+        pieces += [(source[at:start], range(at, start)), (new, origin)]
+        at = end
+        if start < end and not new:
+            at = _past_gap(source, end, stop, "".join(text for text, _ in pieces), edits)
+    return [*pieces, (source[at:stop], range(at, stop))]
+
+
+def _origins(code: SourceCode, pieces: Sequence[tuple[str, range]], top: int) -> Iterator[tuple[int, int]]:
+    """Yield each new row, counted from `top`, with each old row that gave it some text.
+
+    A line that stands in its piece's origin comes from there, and any other from the origin's first row.
+    """
+    for text, origin in pieces:
+        searched = origin.start
+        for row, line in enumerate(map(str.strip, text.split("\n")), top):
+            if line and origin:
+                found = code.source.find(line, searched, origin.stop)
+                searched = searched if found < 0 else found + len(line)
+                yield row, bisect.bisect(code.offsets, max(found, origin.start)) - 1
+        top += text.count("\n")
+
+
+def _past_gap(source: str, at: int, stop: int, text: str, edits: Sequence[_Edit]) -> int:
     """Return where to go on after a deletion, so that the blank lines on its two sides do not add up."""
-    limit = min(stop - len(CELL_END), edits[0][0] if edits else stop)
+    limit = min(stop - len(CELL_END), edits[0].start if edits else stop)
     above = len(text) - len(text.rstrip("\n")) - 1 if text else 2
     while above > 0 and at < limit and source[at - 1 : at + 1] == "\n\n":
         at, above = at + 1, above - 1

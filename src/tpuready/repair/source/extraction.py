@@ -64,7 +64,9 @@ def extracted(code: SourceCode, region: Sequence[Statement]) -> tuple[SourceCode
     gap = "\n" if margin or code.program.is_notebook else "\n\n"
     above = code.rows_with_comments(anchor).start
     lead = "\n" if above not in code.cell_rows and code.lines[above - 1].strip() else ""
-    draft.insert(above, f"{lead}{margin}def {function}({inputs}):\n{body}{ending}{gap}")
+    draft.insert(above, f"{lead}{margin}def {function}({inputs}):\n")
+    draft.insert(above, body, taken_from=rows)
+    draft.insert(above, ending + gap)
     call = f"{outputs} = " * bool(outputs) + f"{function}({inputs})"
     draft.splice(code.offsets[rows.start], code.offsets[rows.stop], f"{code.margin(region[0])}{call}\n")
     new = draft.done()

@@ -1,30 +1,34 @@
 """Where each line of a program went in an edited version of it."""
 
 import dataclasses
-import difflib
 import re
 from typing import Any, TypeVar
 
-from tpuready.program import Program
 from tpuready.records.location import Location
+from tpuready.repair.source.code import SourceCode
 
 Record = TypeVar("Record")
-_LEAST_LIKENESS = 0.4
 
 
 class Moves:
-    """Lines are followed by their text, so those that were indented or moved are found again."""
+    """Follows lines between two versions, of which either was made from the other by any number of drafts."""
 
-    def __init__(self, old: Program, new: Program) -> None:
-        self._path = old.path
-        before, after = _lines(old), _lines(new)
-        self._texts = before, after
-        self._places = _pair(before, after)
-        kept = {there for here, there in self._places.items() if before[here].strip() == after[there].strip()}
-        self.written = set(after) - kept
+    def __init__(self, old: SourceCode, new: SourceCode) -> None:
+        self._path = old.program.path
+        before, after = _locations(old), _locations(new)
+        pairs = sorted([*_descents(old, new), *((here, there) for there, here in _descents(new, old))])
+        pairs = [(here, there) for here, there in pairs if here in before and there in after]
+        # A line that was split is where its first part is.
+        self._places = {before[here]: after[there] for here, there in reversed(pairs)}
+        self._shifts = {
+            (before[here], after[there]): len(new.lines[there].rstrip()) - len(old.lines[here].rstrip())
+            for here, there in pairs
+            if old.lines[here].strip() == new.lines[there].strip()
+        }
+        self.written = set(after.values()) - {there for _, there in self._shifts}
         """The new program's lines that say something that the old one's did not."""
-        lost = set(before) - set(self._places)
-        edited = (*(before[here] for here in lost), *(after[there] for there in self.written))
+        edited = [old.lines[row] for row, here in before.items() if here not in self._places]
+        edited += [new.lines[row] for row, there in after.items() if there in self.written]
         self.words = {word for line in edited for word in re.findall(r"\w+", line)}
         """The words on the lines that were deleted or written."""
 
@@ -32,10 +36,11 @@ class Moves:
         """Return where a line is now, or None if it is gone."""
         if location.path != self._path:
             return location
-        there = self._places.get(location)
-        if there is None or there in self.written or location.column is None or location.end_column is None:
+        if (there := self._places.get(location)) is None:
+            return None
+        shift = self._shifts.get((location, there))
+        if shift is None or location.column is None or location.end_column is None:
             return there
-        shift = len(self._texts[1][there].rstrip()) - len(self._texts[0][location].rstrip())
         return dataclasses.replace(there, column=location.column + shift, end_column=location.end_column + shift)
 
     def record(self, value: Record) -> Record:
@@ -51,31 +56,17 @@ class Moves:
         return result
 
 
-def _lines(program: Program) -> dict[Location, str]:
-    numbered = ((cell, *line) for cell in program.cells for line in enumerate(cell.source.split("\n"), 1))
-    return {Location(program.path, number, cell.number): text for cell, number, text in numbered if text.strip()}
+def _locations(code: SourceCode) -> dict[int, Location]:
+    """Return the place of each row that is not blank."""
+    return {
+        row: Location(code.program.path, row - first + 1, cell.number)
+        for cell, first, stop in zip(code.program.cells, code.cell_rows, code.cell_rows[1:], strict=False)
+        for row in range(first, stop)
+        if code.lines[row].strip()
+    }
 
 
-def _pair(before: dict[Location, str], after: dict[Location, str]) -> dict[Location, Location]:
-    old, new = list(before), list(after)
-    texts = [[text.strip() for text in lines.values()] for lines in (before, after)]
-    blocks = difflib.SequenceMatcher(None, texts[0], texts[1], autojunk=False).get_opcodes()
-    pairs = {old[a + k]: new[c + k] for kind, a, b, c, _ in blocks if kind == "equal" for k in range(b - a)}
-    free = {there: after[there].strip() for kind, _, _, c, d in blocks if kind != "equal" for there in new[c:d]}
-    for here in (each for each in old if each not in pairs):
-        if there := next((each for each, text in free.items() if text == before[here].strip()), None):
-            pairs[here] = there
-            del free[there]
-    for _, a, b, c, d in blocks:
-        likeness = [
-            (difflib.SequenceMatcher(None, before[here].strip(), free[there]).ratio(), here, there)
-            for here in old[a:b]
-            if here not in pairs
-            for there in new[c:d]
-            if there in free
-        ]
-        for ratio, here, there in sorted(likeness, key=lambda each: -each[0]):
-            if here not in pairs and there in free and (ratio >= _LEAST_LIKENESS or len(likeness) == 1):
-                pairs[here] = there
-                del free[there]
-    return pairs
+def _descents(earlier: SourceCode, later: SourceCode) -> list[tuple[int, int]]:
+    """Return each row of one version with each row of the other that comes from it."""
+    rows = {marks[0]: row for row, marks in earlier.lineage.items()}
+    return [(rows[mark], row) for row, marks in later.lineage.items() for mark in marks if mark in rows]
