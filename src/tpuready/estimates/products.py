@@ -2,11 +2,14 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tpuready.estimates import tiles
 from tpuready.estimates.chips import Chip
 from tpuready.estimates.hlo import Array, Instruction
+
+Dims = Sequence[int]
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,6 @@ class Product:
     rows: int
     inner: int
     columns: int
-    passes: float
-    """How many times as long it takes as in bfloat16."""
     is_grouped: bool = False
 
     @property
@@ -31,37 +32,43 @@ class Product:
             tiles.round_up(streamed, tiles.ROWS) * tiles.round_up(held, side)
             for streamed, held in ((self.rows, self.columns), (self.columns, self.rows))
         )
-        return 2 * self.batch * area * tiles.round_up(self.inner, side) * self.passes
+        return 2 * self.batch * area * tiles.round_up(self.inner, side)
 
 
-def of(instruction: Instruction, left: Array, right: Array, result: Array, chip: Chip) -> Product:
-    """Describe a `dot`, a `ragged-dot` or a `convolution`."""
-    passes = _passes(instruction, left, right, chip)
-    if not (left.elements and right.elements and result.elements):
-        return Product(0, 0, 0, 0, passes)
-    if instruction.opcode == "convolution":
-        return _convolution(instruction, right, result, passes)
-    batch = math.prod(left.dims[axis] for axis in instruction.numbers("lhs_batch_dims"))
-    inner = math.prod(left.dims[axis] for axis in instruction.numbers("lhs_contracting_dims"))
-    # In a ragged product, each row meets only one of the groups.
-    groups = math.prod(right.dims[axis] for axis in instruction.numbers("rhs_group_dims"))
-    return Product(batch, left.elements // (batch * inner), inner, right.elements // (batch * inner * groups), passes)
+def dot(left: Dims, right: Dims, batch_axes: Dims, summed_axes: Dims, groups: int = 1) -> Product:
+    """Describe a product by the axes of its left side. In a ragged one, each row meets only one of the groups."""
+    if not (math.prod(left) and math.prod(right)):
+        return Product(0, 0, 0, 0)
+    batch = math.prod(left[axis] for axis in batch_axes)
+    inner = math.prod(left[axis] for axis in summed_axes)
+    return Product(batch, math.prod(left) // (batch * inner), inner, math.prod(right) // (batch * inner * groups))
 
 
-def _convolution(instruction: Instruction, kernel: Array, result: Array, passes: float) -> Product:
-    _, kernel_axes, _ = re.split("_|->", instruction.attribute("dim_labels"))
-    channels = kernel.dims[kernel_axes.index("o")]
-    groups = math.prod([*instruction.numbers("feature_group_count"), *instruction.numbers("batch_group_count")])
+def convolution(kernel: Dims, result: Dims, channel_axis: int, groups: int, spread: Dims) -> Product:
+    """Describe a convolution. The gradient of a strided one spreads its input out, and the holes cost nothing."""
+    if not (math.prod(kernel) and math.prod(result)):
+        return Product(0, 0, 0, 0)
+    channels = kernel[channel_axis]
     groups = min(groups, channels)
-    # The gradient of a strided convolution spreads its input out, and the holes cost nothing.
-    spread = re.search(r"lhs_dilate=([\dx]+)", instruction.attributes)
-    holes = math.prod(map(int, spread[1].split("x"))) if spread else 1
-    inner = math.ceil(kernel.elements / channels / holes)
-    return Product(groups, result.elements // channels, inner, channels // groups, passes, is_grouped=groups > 1)
+    inner = math.ceil(math.prod(kernel) / channels / math.prod(spread))
+    return Product(groups, math.prod(result) // channels, inner, channels // groups, is_grouped=groups > 1)
 
 
-def _passes(instruction: Instruction, left: Array, right: Array, chip: Chip) -> float:
-    """The unit multiplies in bfloat16, and builds more precise products from several such."""
+def of(instruction: Instruction, left: Array, right: Array, result: Array) -> Product:
+    """Describe a `dot`, a `ragged-dot` or a `convolution` of HLO."""
+    numbers = instruction.numbers
+    if instruction.opcode != "convolution":
+        groups = math.prod(right.dims[axis] for axis in numbers("rhs_group_dims"))
+        return dot(left.dims, right.dims, numbers("lhs_batch_dims"), numbers("lhs_contracting_dims"), groups)
+    _, kernel_axes, _ = re.split("_|->", instruction.attribute("dim_labels"))
+    groups = math.prod([*numbers("feature_group_count"), *numbers("batch_group_count")])
+    stated = re.search(r"lhs_dilate=([\dx]+)", instruction.attributes)
+    spread = [int(each) for each in stated[1].split("x")] if stated else []
+    return convolution(right.dims, result.dims, kernel_axes.index("o"), groups, spread)
+
+
+def passes(instruction: Instruction, left: Array, right: Array, chip: Chip) -> float:
+    """Return how many times as long a product takes as in bfloat16. The unit builds precise ones from several."""
     if all(each.dtype.startswith(chip.fast_types) for each in (left, right)):
         return 0.5
     if max(left.bits, right.bits) <= 16:

@@ -57,9 +57,10 @@ class Roofline:
                 operations += self._operations(value)
                 continue
             left, right, result = map(self._array, (*value.operands[:2], value))
-            product = products.of(value.instruction, left, right, result, chip)
+            product = products.of(value.instruction, left, right, result)
             flops += product.flops
-            seconds = product.padded_flops(chip.matrix_side) / (_MATRIX_SHARE * chip.flops)
+            passes = products.passes(value.instruction, left, right, chip)
+            seconds = product.padded_flops(chip.matrix_side) * passes / (_MATRIX_SHARE * chip.flops)
             # Narrow groups, as in a depthwise convolution, would leave the matrix unit nearly empty.
             if product.is_grouped and product.flops / chip.vector_operations < seconds:
                 operations += product.flops

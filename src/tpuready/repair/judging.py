@@ -55,9 +55,7 @@ def check_failed(report: Report) -> Unchecked | None:
 class Comparison:
     """The checks of a program before and after the repair of some findings."""
 
-    def __init__(
-        self, code: SourceCode, before: Report, repaired: Sequence[Finding], new: SourceCode, after: Report
-    ):
+    def __init__(self, code: SourceCode, before: Report, repaired: Sequence[Finding], new: SourceCode, after: Report):
         self._code, self._before, self._after, self._repaired = code, before, after, repaired
         self._moves, self._back = Moves(code, new), Moves(new, code)
         self._goes_further = not before.finished and any(map(reached.ends_its_statement, repaired))

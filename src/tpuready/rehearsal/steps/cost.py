@@ -1,8 +1,9 @@
 """Whether a step is small enough to run on this CPU."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
+from tpuready.estimates.counting import Count
 from tpuready.records.observations import Operation, StepInfo
 
 MOST_EXECUTED_CORES = 8
@@ -25,6 +26,16 @@ class Cost:
     largest_bytes: float
     total_bytes: float
     """The sum of all results, far more than is ever alive at once."""
+
+    @classmethod
+    def of(cls, counts: Sequence[Count]) -> "Cost":
+        return cls(
+            product_flops=sum(each.runs * each.product_flops for each in counts),
+            elements=sum(each.runs * each.elements for each in counts),
+            operations=sum(each.runs for each in counts),
+            largest_bytes=max((each.size_bytes for each in counts), default=0),
+            total_bytes=sum(each.size_bytes for each in counts),
+        )
 
     @property
     def flops(self) -> float:

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jax._src import core
 from jax._src.interpreters import partial_eval
 
+from tpuready.estimates import products
+from tpuready.estimates.counting import UNKNOWN_TURNS, Count
 from tpuready.rehearsal.steps.cost import Cost
 
 COLLECTIVES = ("psum", "psum_invariant", "all_gather", "all_to_all", "ppermute", "reduce_scatter")
@@ -88,27 +90,32 @@ def _scopes(equation: Equation) -> tuple[Any, ...]:
 
 def cost(equations: list[Equation], held_bytes: int) -> Cost:
     """Estimate the work of a computation whose inputs take `held_bytes`."""
-    flops = elements = operations = largest = 0
-    total = held_bytes
-    for equation in (each for each in equations if not inner(each.eqn)):
-        runs = equation.repeats * equation.copies
-        results = sum(math.prod(aval.shape) for aval in equation.results)
-        if terms := _terms_of_a_product(equation):
-            flops += 2 * results * terms * runs
-        else:
-            elements += results * runs
-        size = sum(map(size_of, equation.results)) * equation.copies
-        operations, largest, total = operations + runs, max(largest, size), total + size
-    return Cost(flops, elements, operations, largest, total)
+    work = Cost.of([_count(each) for each in equations if not inner(each.eqn)])
+    return replace(work, total_bytes=work.total_bytes + held_bytes)
 
 
-def _terms_of_a_product(equation: Equation) -> int:
-    """Return how many terms are summed for each result, or 0 for an operation that is no product."""
-    eqn = equation.eqn
+def _count(equation: Equation) -> Count:
+    runs = equation.repeats * equation.copies * UNKNOWN_TURNS ** _open_loops(equation.outer)
+    results = equation.results
+    size = sum(map(size_of, results)) * equation.copies
+    if product := _product(equation):
+        return Count(runs, product_flops=product.flops, size_bytes=size)
+    return Count(runs, elements=sum(math.prod(aval.shape) for aval in results), size_bytes=size)
+
+
+def _open_loops(outer: Equation | None) -> int:
+    """Count the enclosing loops whose length JAX does not know."""
+    return 0 if outer is None else (outer.kind == "while") + _open_loops(outer.outer)
+
+
+def _product(equation: Equation) -> products.Product | None:
+    if equation.kind not in ("dot_general", "conv_general_dilated"):
+        return None
+    settings = equation.eqn.params
+    left, right = (each.aval.shape for each in equation.eqn.invars)
     if equation.kind == "dot_general":
-        (contracted, _), _ = eqn.params["dimension_numbers"]
-        return math.prod(eqn.invars[0].aval.shape[axis] for axis in contracted)
-    if equation.kind == "conv_general_dilated":
-        kernel = eqn.invars[1].aval.shape
-        return math.prod(kernel) // max(1, kernel[eqn.params["dimension_numbers"].rhs_spec[0]])
-    return 0
+        (summed_axes, _), (batch_axes, _) = settings["dimension_numbers"]
+        return products.dot(left, right, batch_axes, summed_axes)
+    channel_axis = settings["dimension_numbers"].rhs_spec[0]
+    groups = settings["feature_group_count"] * settings["batch_group_count"]
+    return products.convolution(right, equation.results[0].shape, channel_axis, groups, settings["lhs_dilation"])

@@ -1,6 +1,6 @@
 """Finishing a lowered step: the TPU's resize calls and random generator, stable names, and what the step costs."""
 
-import collections
+import functools
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -8,14 +8,15 @@ from typing import Any
 from tensorflow.compiler.xla import xla_data_pb2
 from tensorflow.compiler.xla.service import hlo_pb2
 
+from tpuready.compiler.xla import passes
+from tpuready.estimates import counting, graph, hlo
 from tpuready.records.observations import Operation
 from tpuready.records.tensors import TensorInfo
 from tpuready.rehearsal.frameworks.tensorflow import sites
+from tpuready.rehearsal.steps.call import CannotRun
 from tpuready.rehearsal.steps.cost import Cost, largest
 
 MARK = "tpuready:"
-_LOOP_TURNS = 32
-"""What a loop inside a step is taken to cost, in turns: HLO does not say."""
 _VIEWS = {"broadcast", "reshape", "tuple", "get-tuple-element", "set-dimension-size", "call", "copy", "constant"}
 _KINDS = {"F": "float", "BF": "bfloat", "S": "int", "U": "uint", "C": "complex"}
 
@@ -32,11 +33,19 @@ class Program:
         for instruction in self._instructions():
             if instruction.rng_algorithm == xla_data_pb2.RNG_THREE_FRY:
                 instruction.rng_algorithm = xla_data_pb2.RNG_DEFAULT
-        self.cost = self._cost()
         self.operations, self.largest = self._rename(index)
         self.code: bytes = module.SerializeToString(deterministic=True)
         result = module.host_program_shape.result
         self.output_shapes = [tuple(shape.dimensions) for shape in result.tuple_shapes or [result]]
+
+    @functools.cached_property
+    def cost(self) -> Cost:
+        """One core's work."""
+        try:
+            text = passes.text_of(self.code)
+        except passes.XlaError:
+            raise CannotRun("a step was not run, since jaxlib cannot read it to tell its cost") from None
+        return Cost.of(list(counting.counts(graph.build(hlo.parse(text)), {})))
 
     def _instructions(self) -> Iterator[Any]:
         for computation in self._module.computations:
@@ -66,36 +75,6 @@ class Program:
         for marker in computation.instructions:
             if marker.custom_call_target.startswith(MARK):
                 _become_zero(marker)
-
-    def _cost(self) -> Cost:
-        """Return one core's work."""
-        runs = collections.Counter({self._module.entry_computation_id: 1})
-        flops = elements = operations = 0.0
-        for computation in reversed(self._module.computations):  # each comes before those that it calls
-            times = runs[computation.id]
-            for each in computation.instructions:
-                for called in each.called_computation_ids:
-                    runs[called] += times * (_LOOP_TURNS if each.opcode == "while" else 1)
-                results = 0 if each.opcode in _VIEWS else math.prod(each.shape.dimensions)
-                if terms := self._terms_of_a_product(each):
-                    flops += 2 * results * terms * times
-                else:
-                    elements += results * times
-                operations += times
-        sizes = [_bytes(each.shape) for each in self._instructions() if each.opcode not in _VIEWS]
-        return Cost(flops, elements, operations, max(sizes, default=0), sum(sizes))
-
-    def _terms_of_a_product(self, instruction: Any) -> float:
-        """Return how many terms are summed for each result, or 0 for an operation that is no product."""
-        if instruction.opcode == "dot":
-            left = self._by_id[instruction.operand_ids[0]].shape.dimensions
-            return math.prod(left[axis] for axis in instruction.dot_dimension_numbers.lhs_contracting_dimensions)
-        if instruction.opcode == "convolution":
-            kernel = self._by_id[instruction.operand_ids[1]].shape.dimensions
-            outputs = kernel[instruction.convolution_dimension_numbers.kernel_output_feature_dimension]
-            skipped = math.prod(axis.base_dilation for axis in instruction.window.dimensions)
-            return math.prod(kernel) / max(1, outputs * skipped)
-        return 0
 
     def _rename(self, index: sites.Index) -> tuple[tuple[Operation, ...], tuple[Operation, ...]]:
         """Replace names and stack traces, which differ between runs, by numbers that lead to the user's lines."""
