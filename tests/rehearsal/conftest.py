@@ -30,7 +30,7 @@ def rehearse(new_session):
     def run(source, session=None, **names):
         session, tree = session or new_session(), ast.parse(source)
         session.code.sources["train.py"] = SourceFile("train.py", None, tree)
-        exec(compile(instrument.instrumented(session, tree), "train.py", "exec"), names)
+        exec(compile(instrument.users_own(session, tree, "train.py", None), "train.py", "exec"), names)
         return names, session.seen
 
     return run

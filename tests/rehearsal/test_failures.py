@@ -7,7 +7,7 @@ import pytest
 
 from tpuready.rehearsal import failures, instrument
 from tpuready.rehearsal.frames import SourceFile
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.counts import StepCounts
 
 LIBRARY = """
 import threading
@@ -41,7 +41,7 @@ def run(new_session, monkeypatch):
         session.code.sources["train.py"] = SourceFile("train.py", None, tree)
         code = compile(instrument.users_own(session, tree, "train.py", None), "train.py", "exec")
         with pytest.raises((Exception, SystemExit)) as caught:
-            exec(code, {**library, "__name__": "__main__", "step": session.part(Loops).stepped})
+            exec(code, {**library, "__name__": "__main__", "step": session.part(StepCounts).stepped})
         return session, caught.value
 
     return run

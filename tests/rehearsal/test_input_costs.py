@@ -5,8 +5,8 @@ import time
 import pytest
 
 from tpuready.records.location import Location
-from tpuready.rehearsal.input_costs import InputCosts
-from tpuready.rehearsal.tally import Caller, Tally
+from tpuready.rehearsal.loops.counts import StepCounts
+from tpuready.rehearsal.loops.input_costs import InputCosts
 
 
 @pytest.fixture
@@ -23,13 +23,13 @@ def measured(new_session, monkeypatch):
 
     def measure(taken, between=0, prefetching=0, steps=False):
         session = new_session()
-        for number in session.part(InputCosts).measured(batches(), Location("train.py", 1), ()):
+        for number in session.part(InputCosts).measured(batches(), Location("train.py", 1), tuple):
             if number == taken:
                 break
             clocks["own"] += between
             clocks["others"] += prefetching
             if steps:
-                session.part(Tally).add({Caller("step", (), None): 1})
+                session.part(StepCounts).stepped()
         for work in session.hooks.program_ended:
             work()
         (read,) = session.seen

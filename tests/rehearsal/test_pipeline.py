@@ -47,7 +47,7 @@ class Logarithm(StepCall):
     def non_finite(self, results, finite_before):
         return None if np.isfinite(results) else "loss", None
 
-    def placeholder(self):
+    def placeholder(self, scalar):
         return "skipped"
 
 
@@ -90,7 +90,7 @@ def test_a_large_step_is_compiled_and_not_run(session):
     assert [(gap.code, gap.deviation) for gap in seen(session, Gap)] == [("numerics", "skipped")]
 
 
-@pytest.mark.parametrize(("flops", "runs"), [(1, 24), (10e9, 4)])
+@pytest.mark.parametrize(("flops", "runs"), [(1, 50), (0.5e9, 16), (10e9, 4), (50e9, 1)])
 def test_ordinary_batches_are_run_by_count_and_cost_and_an_unusual_one_always(session, flops, runs):
     results = [run(session, 8, 2, flops=flops, earlier=bool(turn)) for turn in range(50)]
     assert results == [0] * runs + ["skipped"] * (50 - runs)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tpuready.rehearsal import instrument
 from tpuready.rehearsal.frames import SourceFile
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.runtime import Loops
 
 reusing = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

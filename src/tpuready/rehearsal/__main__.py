@@ -1,6 +1,7 @@
 """The child's entry point. The job arrives on standard input, and observations leave on standard output."""
 
 import gc
+import multiprocessing.process
 import os
 import sys
 import threading
@@ -23,6 +24,7 @@ from tpuready.rehearsal.swallowed import Swallowed
 def install(session: Session) -> None:
     """Arrange for every library to be patched when the program imports it."""
     _watch_environment(session)
+    _watch_workers(session)
     failures.install(session)
     addresses.install(session)
     session.part(Swallowed).install()
@@ -42,6 +44,16 @@ def _watch_environment(session: Session) -> None:
     def _(unset: Any, name: Any) -> None:
         unset(name)
         session.hooks.environment_written(os.fsdecode(name), None)
+
+
+def _watch_workers(session: Session) -> None:
+    @session.patcher.around(multiprocessing.process.BaseProcess, "start")
+    def _(start: Any, process: Any) -> None:
+        session.hooks.worker_started()
+        start(process)
+
+    if sys.platform != "win32":
+        os.register_at_fork(before=session.hooks.worker_started)
 
 
 def _report_position(session: Session) -> None:

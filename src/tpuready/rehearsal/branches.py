@@ -1,72 +1,100 @@
-"""Seeing which branches the program does not take, and which functions it does not call."""
+"""Seeing which branches the program takes seldom or never, and which functions it does not call.
 
-import ast
-import builtins
-from collections.abc import Iterator
+An arm starts with `if ARMED[number]: BRANCHES.took(number)`. One that is taken all the time is disarmed, and then
+costs next to nothing.
+"""
+
+from dataclasses import dataclass
+from typing import Any
 
 from tpuready.records.location import Location
-from tpuready.records.observations import NotCalled, NotTaken
+from tpuready.records.observations import NotCalled, NotTaken, Span, Unreached
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Part, Session
 
-_RUNTIME = "__tpuready_taken__"
-_WITH_WORKERS = {"multiprocessing", "concurrent", "joblib", "dask", "ray", "torch", "grain", "datasets"}
+_OFTEN = 8
+"""An arm that has been taken so often is no longer rare."""
+_STEPS_OF_A_STREAK = 16
+
+
+@dataclass
+class _Arm:
+    lines: Span | None
+    """None for the `else` that an `if` does not have."""
+    is_block: bool
+    taken: int = 0
+    latest: int = 0
+    """When it was last taken, by `Branches.taken`."""
+    streak: int = 0
+    streak_start: int = 0
 
 
 class Branches(Part):
-    """The arms of the program's `if` statements, and which of them have run."""
+    """The arms of the program's `if` statements and conditional expressions, and its functions."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._taken: dict[int, bool] = {}
-        self._arms: list[NotTaken | None] = []
-        """The two arms of each `if`, at an even index and the one after it."""
-        self._numbers: dict[ast.If, int] = {}
-        self._functions: dict[int, NotCalled] = {}
-        """By numbers below zero."""
+        self.armed: list[bool] = []
+        self.called: dict[int, bool] = {}
+        self.taken = 0
+        """Grows whenever an arm is taken that most steps do not meet."""
+        self.cut_since: int | None = None
+        """The value of `taken` when the first loop began that was then cut."""
+        self._counts = session.part(StepCounts)
+        self._arms: list[_Arm] = []
+        """The two arms of each branch, at an even index and the one after it."""
+        self._functions: list[NotCalled] = []
+        self._has_workers = False
+        session.hooks.worker_started.add(self._note_worker)
 
-    def number_of(self, node: ast.If) -> int:
-        """Return the index of a marked statement's first arm."""
-        return self._numbers[node]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _InAWorker, ()
 
-    def has_unused_arm(self, number: int) -> bool:
-        return any(self._arms[index] and index not in self._taken for index in (number, number + 1))
+    def add_arm(self, lines: Span | None, is_block: bool) -> int:
+        self._arms.append(_Arm(lines, is_block))
+        self.armed.append(True)
+        return len(self._arms) - 1
 
-    def marked(self, tree: ast.Module, path: str, cell: int | None) -> ast.Module:
-        """Make each function and each arm of an `if` record that it ran. The tree is changed in place."""
-        setattr(builtins, _RUNTIME, self._taken)
-        for node in [node for node in ast.walk(tree) if isinstance(node, ast.If)]:
-            self._numbers[node] = len(self._arms)
-            for arm in (node.body, node.orelse):
-                mark = _mark(len(self._arms), node.test)
-                lines = NotTaken(Location(path, arm[0].lineno, cell), arm[-1].end_lineno or 0) if arm else None
-                self._arms.append(lines)
-                arm.insert(0, mark)
-        for function in list(_outer_functions(tree)):
-            start = int(ast.get_docstring(function, clean=False) is not None)
-            if body := function.body[start:]:
-                number = -1 - len(self._functions)
-                self._functions[number] = NotCalled(Location(path, body[0].lineno, cell), body[-1].end_lineno or 0)
-                function.body.insert(start, _mark(number, body[0]))
-        return tree
+    def add_function(self, body: Span) -> int:
+        self._functions.append(NotCalled(body.start, body.last))
+        return len(self._functions) - 1
+
+    def took(self, number: int) -> None:
+        arm, steps = self._arms[number], self._counts.steps
+        self.taken += 1
+        arm.taken, arm.latest = arm.taken + 1, self.taken
+        if steps - arm.streak_start > _STEPS_OF_A_STREAK:
+            arm.streak, arm.streak_start = 0, steps
+        arm.streak += 1
+        self.armed[number] = arm.streak < _OFTEN
+
+    def watch_again(self) -> int:
+        """Have every arm report once more, and return the moment from which `has_rare_arm` is to look."""
+        self.armed[:] = [True] * len(self.armed)
+        return self.taken
+
+    def has_rare_arm(self, since: int) -> bool:
+        return any(arm.taken < _OFTEN for arm in self._met(since))
 
     def report(self) -> None:
         """Report each arm that never ran although the other one did, and each function that never ran."""
-        for index, arm in enumerate(self._arms):
-            if arm and index not in self._taken and index ^ 1 in self._taken:
-                self._session.emit(arm)
-        if self._may_use_workers():
-            return
+        for kind, since in ((NotTaken, 0), (Unreached, self.cut_since)):
+            for arm in self._met(since) if since is not None else ():
+                if arm.lines and not arm.taken and (arm.is_block or kind is Unreached):
+                    self._session.emit(kind(arm.lines.start, arm.lines.last))
         converted = self._converted_lines()
-        for number, body in self._functions.items():
-            if number not in self._taken and not any(map(body.holds, converted)):
+        for number, body in enumerate(() if self._has_workers else self._functions):
+            if number not in self.called and not any(map(body.holds, converted)):
                 self._session.emit(body)
 
-    def _may_use_workers(self) -> bool:
-        """Say whether a function may have run in another process, whose marks are not seen."""
-        nodes = [node for tree in self._session.code.trees() for node in ast.walk(tree)]
-        modules = [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-        modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-        return any(module.partition(".")[0] in _WITH_WORKERS for module in modules)
+    def _met(self, since: int) -> list[_Arm]:
+        """Return the arms with lines of the branches that have been reached since some moment."""
+        arms = self._arms
+        return [arm for at, arm in enumerate(arms) if arm.lines and max(arm.latest, arms[at ^ 1].latest) > since]
+
+    def _note_worker(self) -> None:
+        """A function may then run in another process, whose marks are not seen."""
+        self._has_workers = True
 
     def _converted_lines(self) -> set[Location]:
         """Return the lines from which a framework wrote code of its own, which runs without the marks."""
@@ -77,17 +105,8 @@ class Branches(Part):
         }
 
 
-def _outer_functions(node: ast.AST) -> Iterator[ast.FunctionDef]:
-    """Yield functions and methods. An inner function may be sent to a worker as code, where a mark would fail."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.FunctionDef):
-            yield child
-        elif isinstance(child, ast.stmt) and not isinstance(child, ast.AsyncFunctionDef):
-            yield from _outer_functions(child)
+class _InAWorker:
+    """What a function finds in place of `Branches` when it is sent to a worker process."""
 
-
-def _mark(number: int, place: ast.AST) -> ast.stmt:
-    mark = ast.parse(f"{_RUNTIME}[{number}] = True").body[0]
-    for part in ast.walk(mark):
-        ast.copy_location(part, place)
-    return mark
+    def took(self, number: int) -> None:
+        return None

@@ -17,13 +17,13 @@ from tpuready.guard.limits import full_disk
 from tpuready.records.failures import Holder, Raised
 from tpuready.records.observations import Owner, Stack
 from tpuready.rehearsal import frames
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Session
 
 _MOST_CHARACTERS = 6000
 _MOST_SETTINGS = 64
 _STARTED_AT = "_tpuready_started_at"
-_PASSES_ON = {"CALL_FUNCTION_EX", "GET_ITER", "FOR_ITER"}
+_PASSES_ON = {"CALL_FUNCTION_EX", "FOR_ITER", "LIST_EXTEND"}
 """The instructions with which a wrapper calls or iterates what the program gave it."""
 
 
@@ -73,7 +73,7 @@ def describe(session: Session, error: BaseException) -> Raised:
         origin=_origin(session, entries),
         stated=_instruction(entries[-1]) in ("RAISE_VARARGS", "RERAISE"),
         withheld=_withheld(error),
-        own_file=bool(session.part(Loops).steps) and _is_in_the_working_folder(getattr(error, "filename", None)),
+        own_file=bool(session.part(StepCounts).steps) and _is_in_the_working_folder(getattr(error, "filename", None)),
         name=name,
         holder=_holder(error.obj) if isinstance(error, AttributeError) and name else None,
         assigned=name is None or any(name in source.assigned for source in list(code.sources.values())),

@@ -1,10 +1,15 @@
 """The events of a rehearsal that its parts can listen to. No part patches another."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, ParamSpec
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from tpuready.records.failures import Raised
 from tpuready.records.location import Location
+from tpuready.records.observations import Stack
+
+if TYPE_CHECKING:
+    from tpuready.rehearsal.loops.turns import LoopRun
+    from tpuready.rehearsal.steps.call import StepCall
 
 Arguments = ParamSpec("Arguments")
 
@@ -37,6 +42,19 @@ class Hooks:
         """The program goes on to its next statement at the top level."""
         self.environment_written: Hook[[str, str | None]] = Hook()
         """A variable was given a value, or was removed."""
+        self.worker_started: Hook[[]] = Hook()
+        """The program has forked, or has started a process that runs its functions."""
+        self.loop_entered: Hook[[LoopRun]] = Hook()
+        """While this has a listener, every loop is followed from its first turn, and not only from its first step."""
+        self.loop_left: Hook[[LoopRun]] = Hook()
+        self.around_step: Hook[[Callable[[StepCall], Any], StepCall]] = Hook()
+        """A listener gets the function that gives a call's results, and returns them. It sees every call."""
+        self.step_called: Hook[[StepCall, Any]] = Hook()
+        """A call with its results. Most calls of a JAX step that merely repeat an earlier one are not told."""
+        self.batches_counted: Hook[[str, Stack, int | None]] = Hook()
+        """One of Keras's methods, its line, and how many steps a pass takes."""
+        self.array_read: Hook[[Any]] = Hook()
+        """The values of one of JAX's arrays are fetched. The first listener to return some takes JAX's place."""
         self.failed: Hook[[BaseException, Raised]] = Hook()
         """The program did not catch an exception. Each listener returns the record, with the facts that it knows."""
         self.program_ended: Hook[[]] = Hook()

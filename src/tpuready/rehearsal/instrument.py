@@ -1,4 +1,4 @@
-"""Rewriting the program's loops, with every line and column kept, so that they can be cut short."""
+"""Rewriting the program, with every line and column kept, so that its loops and branches are watched."""
 
 import ast
 import builtins
@@ -12,16 +12,19 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from tpuready.program.syntax import deep_trees, parse_file
-from tpuready.rehearsal import probes, probing
+from tpuready.records.location import Location
+from tpuready.records.observations import Span
 from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.frames import SourceFile, is_installed
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.runtime import Loops
 from tpuready.rehearsal.session import Session
 
-_RUNTIME = "__tpuready__"
+_LOOPS = "__tpuready__"
+_BRANCHES = "__tpuready_branches__"
+_ARMED = "__tpuready_armed__"
+_CALLED = "__tpuready_called__"
+_ADDED = "is_added"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-# The library's training loops are cut like the user's, but its frames are not the user's.
-_LIBRARY = ("tpuready.train.training.", "tpuready.train.recipes.")
 
 
 def _within(node: ast.AST, barriers: tuple[type[ast.AST], ...]) -> Iterator[ast.AST]:
@@ -36,37 +39,96 @@ def _holds(loop: ast.AST, kinds: Any, barriers: tuple[type[ast.AST], ...] = _SCO
     return any(isinstance(node, kinds) for node in _within(loop, barriers))
 
 
-def _call(owner: str, method: str, like: ast.AST, *arguments: ast.expr) -> ast.expr:
-    call = ast.Call(ast.Attribute(ast.Name(owner, ast.Load()), method, ast.Load()), list(arguments), [])
-    return ast.copy_location(call, like)
+def _statement(text: str, place: ast.AST) -> Any:
+    statement = ast.parse(text).body[0]
+    for part in ast.walk(statement):
+        ast.copy_location(part, place)
+    return statement
 
 
 class _Loops(ast.NodeTransformer):
-    # A loop that yields is a source of data: steps run while it is suspended, and it must not be cut for them.
+    """Sends loops through `Loops`. One that yields is a source of data, and is not cut for its reader's steps."""
 
     def visit_For(self, node: ast.For) -> ast.AST:
+        has_calls = any(isinstance(part, ast.Call) for line in node.body for part in ast.walk(line))
         self.generic_visit(node)
         if not _holds(node, ast.Yield | ast.YieldFrom):
             leaves = _holds(node, ast.Return) or _holds(node, ast.Break, (*_SCOPES, ast.For, ast.While))
-            node.iter = _call(_RUNTIME, "each", node.iter, node.iter, ast.Constant(leaves))
+            node.iter = self._watched(node.iter, has_calls, leaves)
         return node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        has_calls = any(isinstance(part, ast.Call) for part in ast.walk(node.elt))
         self.generic_visit(node)
         for clause in node.generators:
             if not clause.is_async:
-                clause.iter = _call(_RUNTIME, "each", clause.iter, clause.iter, ast.Constant(False))
+                clause.iter = self._watched(clause.iter, has_calls, leaves_early=False)
         return node
 
-    def visit_While(self, node: ast.While) -> ast.AST | list[ast.AST]:
+    def visit_While(self, node: ast.While) -> ast.AST:
+        """It becomes a `for` loop, whose target is an attribute so that the program gets no new variable."""
+        has_calls = _holds(node, ast.Call)
         self.generic_visit(node)
-        if _holds(node, ast.Yield | ast.YieldFrom):
+        if not has_calls or node.orelse or _holds(node, ast.Yield | ast.YieldFrom):
             return node
-        name, test = f"__tpuready_{node.lineno}_{node.col_offset}__", node.test
-        start = ast.Assign([ast.Name(name, ast.Store())], _call(_RUNTIME, "turns", test))
-        node.test = ast.copy_location(ast.BoolOp(ast.And(), [test, _call(name, "again", test)]), test)
-        end = ast.Expr(_call(name, "close", test))
-        return [ast.copy_location(start, test), ast.copy_location(ast.Try([node], [], [], [end]), node)]
+        loop = _statement(f"for {_LOOPS}.turn in {_LOOPS}.repeat():\n if not _: break", node.test)
+        loop.body[0].test.operand = node.test
+        setattr(loop.body[0], _ADDED, True)
+        loop.body += node.body
+        return ast.copy_location(loop, node)
+
+    def _watched(self, items: ast.expr, has_calls: bool, leaves_early: bool) -> ast.expr:
+        call: ast.Call = _statement(f"{_LOOPS}.each(_, {has_calls}, {leaves_early})", items).value
+        call.args[0] = items
+        return call
+
+
+class _Marks(ast.NodeTransformer):
+    """Makes each arm of a branch, and each function, tell `Branches` that it runs."""
+
+    def __init__(self, branches: Branches, path: str, cell: int | None) -> None:
+        self._branches, self._path, self._cell = branches, path, cell
+        self._is_in_a_function = False
+
+    def visit_If(self, node: ast.If) -> ast.AST:
+        if hasattr(node, _ADDED):
+            return self.generic_visit(node)
+        arms = (node.body, node.orelse)
+        numbers = [self._branches.add_arm(self._span(arm) if arm else None, is_block=True) for arm in arms]
+        self.generic_visit(node)
+        for arm, number in zip((node.body, node.orelse), numbers, strict=True):
+            arm.insert(0, _statement(f"if {_ARMED}[{number}]: {_BRANCHES}.took({number})", node.test))
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        self.generic_visit(node)
+        node.body, node.orelse = self._marked(node.body), self._marked(node.orelse)
+        return node
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        return node  # it may be sent to a worker as code, where a mark would fail
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        """An inner function may be sent to a worker as code too."""
+        is_inner, self._is_in_a_function = self._is_in_a_function, True
+        start = int(ast.get_docstring(node, clean=False) is not None)
+        number = (
+            None if is_inner or not node.body[start:] else self._branches.add_function(self._span(node.body[start:]))
+        )
+        self.generic_visit(node)
+        if number is not None:
+            node.body.insert(start, _statement(f"{_CALLED}[{number}] = True", node.body[start]))
+        self._is_in_a_function = is_inner
+        return node
+
+    def _marked(self, arm: ast.expr) -> ast.expr:
+        number = self._branches.add_arm(self._span([arm]), is_block=False)
+        marked: ast.BoolOp = _statement(f"{_ARMED}[{number}] and {_BRANCHES}.took({number}) or _", arm).value
+        marked.values[-1] = arm
+        return marked
+
+    def _span(self, nodes: Sequence[ast.stmt | ast.expr]) -> Span:
+        return Span(Location(self._path, nodes[0].lineno, self._cell), nodes[-1].end_lineno or 0)
 
 
 class _Keras2(ast.NodeTransformer):
@@ -84,24 +146,19 @@ class _Keras2(ast.NodeTransformer):
         return node
 
 
-def instrumented(session: Session, tree: ast.Module) -> ast.Module:
-    """Rewrite a tree in place and return it."""
-    setattr(builtins, _RUNTIME, session.part(Loops))
-    with deep_trees():
-        if session.job.legacy_keras:
-            _Keras2().visit(tree)
-        return ast.fix_missing_locations(_Loops().visit(tree))
-
-
 def users_own(session: Session, tree: ast.Module, path: str, cell: int | None) -> ast.Module:
-    """Rewrite a file or cell of the user's in place, so that its branches are watched too, and return it."""
-    setattr(builtins, probes.RUNTIME, session.part(probes.Probes))
+    """Rewrite a file or cell of the user's in place, and return it."""
+    branches = session.part(Branches)
+    runtime = {_LOOPS: session.part(Loops), _BRANCHES: branches, _ARMED: branches.armed, _CALLED: branches.called}
+    vars(builtins).update(runtime)
     bodies = {function: function.body for function in _for_numba(session, tree)}
     for function in bodies:
         function.body = []
     with deep_trees():
-        probing.Rewriter(session).visit(session.part(Branches).marked(tree, path, cell))
-    instrumented(session, tree)
+        if session.job.legacy_keras:
+            _Keras2().visit(tree)
+        _Loops().visit(tree)
+        _Marks(branches, path, cell).visit(tree)
     for function, body in bodies.items():
         function.body = body
     return tree
@@ -128,16 +185,14 @@ def compiled(tree: ast.Module, name: str, flags: int = 0) -> CodeType:
 
 
 class _Loader(importlib.machinery.SourceFileLoader):
-    def __init__(self, session: Session, name: str, path: str, shown: str | None) -> None:
+    def __init__(self, session: Session, name: str, path: str, shown: str) -> None:
         super().__init__(name, path)
         self._session = session
         self._shown = shown
-        """The file's name in reports, or None for the library's own."""
+        """The file's name in reports."""
 
     def get_code(self, fullname: str) -> CodeType:
         tree = parse_file(self.get_data(self.path), self.path)
-        if not self._shown:
-            return compiled(instrumented(self._session, tree), self.path)
         self._session.code.sources[self.path] = SourceFile(self._shown, None, tree)
         return compiled(users_own(self._session, tree, self._shown, None), self.path)
 
@@ -158,7 +213,7 @@ class OwnModules(importlib.abc.MetaPathFinder):
         if spec is None or not spec.origin or type(spec.loader) is not importlib.machinery.SourceFileLoader:
             return spec
         shown = None if name.partition(".")[0] == "tpuready" else self._shown(Path(spec.origin))
-        if shown or name.startswith(_LIBRARY):
+        if shown:
             spec.loader = _Loader(self._session, name, spec.origin, shown)
         return spec
 

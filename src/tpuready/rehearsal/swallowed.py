@@ -7,7 +7,7 @@ from typing import Any
 
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Part, Session
 
 _MOST_CHARACTERS = 300
@@ -33,5 +33,5 @@ class Swallowed(Part):
         return show(*args, **kwargs)
 
     def _report(self) -> None:
-        if self._latest and not self._session.part(Loops).steps:
+        if self._latest and not self._session.part(StepCounts).steps:
             self._session.emit(self._latest)

@@ -2,10 +2,10 @@
 
 import gc
 
-from tpuready.rehearsal.frameworks import jax, keras, tensorflow
+from tpuready.rehearsal.frameworks import jax, keras, tensorflow, trainer
 from tpuready.rehearsal.session import Session
 
-_FRAMEWORKS = (jax, tensorflow, keras)
+_FRAMEWORKS = (jax, tensorflow, keras, trainer)
 
 
 def register(session: Session) -> None:

@@ -1,6 +1,5 @@
 """How the program calls its steps: how often, how many for each call from Python, and whether it waits for them."""
 
-import functools
 import math
 import sys
 from collections import Counter
@@ -12,13 +11,11 @@ from tpuready.records.calling import Called, Form
 from tpuready.records.location import Location
 from tpuready.records.observations import StepInfo
 from tpuready.rehearsal import frames
-from tpuready.rehearsal.frameworks import trainer
 from tpuready.rehearsal.frameworks.keras.calls import Calls
-from tpuready.rehearsal.sampling import FIRST_BATCHES
+from tpuready.rehearsal.loops.counts import Caller, StepCounts
+from tpuready.rehearsal.loops.sampling import FIRST_BATCHES
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.steps.call import StepCall
-from tpuready.rehearsal.steps.pipeline import Pipeline
-from tpuready.rehearsal.tally import Caller, Tally
 
 
 class _Entry:
@@ -56,15 +53,20 @@ class Callers(Part):
         """A variant is lowered at its first call, so that call names it for all later ones."""
         self._alike: Counter[Form] = Counter()
         self._graphs: dict[str, _Entry] = {}
+        self._counts = session.part(StepCounts)
         self._latest: _Line | None = None
+        self._steps_at_latest = -1
         self._read_since: set[Location] = set()
-        session.part(Pipeline).after_call.append(self._count)
+        session.hooks.step_called.add(self._count)
         session.hooks.program_ended.add(self._report)
-        session.on_import(trainer.MODULE, functools.partial(trainer.install, session))
 
     def entered_graph(self, framework: str) -> None:
         """Note a call from Python in a framework whose graphs can run a step several times."""
         self._graphs[framework] = _Entry()
+
+    def is_listening(self) -> bool:
+        """Say whether the latest step is one that was counted here. Most repeats are not."""
+        return self._counts.steps == self._steps_at_latest
 
     def waited(self) -> None:
         """Note that the host needs a value from the TPU now, if it is the program that asks for it."""
@@ -83,7 +85,7 @@ class Callers(Part):
     def _count(self, call: StepCall, results: Any) -> None:
         if not call.on_tpu:
             return
-        caller = Caller(call.info.name, call.info.stack, call.model)
+        caller = self._counts.caller(call.info.name, call.info.stack, call.model)
         entry = self._graphs.get(call.info.framework) or _Entry()
         if caller not in self._lines:
             self._lines[caller] = _Line(
@@ -94,7 +96,7 @@ class Callers(Part):
         line.steps += 1
         line.calls += entry is not line.entry
         line.entry, self._latest, self._read_since = entry, line, set()
-        self._session.part(Tally).add({caller: 1})
+        self._steps_at_latest = self._counts.steps
 
     def _form_of(self, call: StepCall) -> Form:
         if call.variant not in self._forms:
@@ -115,7 +117,7 @@ class Callers(Part):
             called = Called(
                 line.step,
                 tuple(line.forms),
-                count=self._session.part(Tally).count_of(caller),
+                count=self._counts.count_of(caller),
                 steps_per_call=line.steps_per_execution or round(line.steps / line.calls),
                 by_keras=line.steps_per_execution is not None,
                 by_trainer=line.by_trainer,

@@ -1,26 +1,26 @@
-"""The planned length of `tpuready.Trainer.fit`, whose loops are cut like the program's own."""
+"""`tpuready.Trainer`, whose loops are budgeted like the program's own."""
 
-import sys
+import contextlib
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from tpuready.rehearsal.loops.counts import StepCounts
+from tpuready.rehearsal.loops.runtime import Loops
 from tpuready.rehearsal.session import Session
-from tpuready.rehearsal.tally import Tally
-
-MODULE = "tpuready.train.training.fitting"
 
 
-def install(session: Session, fitting: Any) -> None:
-    """Count the steps of each `fit` by its arguments."""
-    # The program's functions are rewritten here, so their instructions are not those that a checkpoint knows.
-    session.patcher.replace(sys.modules["tpuready.train.training.describing"], "code_of", lambda function: {})
+def register(session: Session) -> None:
+    session.on_import("tpuready.train.training.supervision", lambda module: module.supervise(_Supervisor(session)))
 
-    @session.patcher.around(fitting.Fitting, "run")
-    def _(run: Any, call: Any, resumed: Any) -> Any:
-        given = call._arguments
-        batches = {"train_step": given.steps_per_epoch or given.source.length}
-        if given.validation is not None:
-            batches["test_step"] = given.validation_steps or given.validation.length
-        epochs = given.epochs - given.initial_epoch
-        plan = {name: count and count * epochs for name, count in batches.items()}
-        with session.part(Tally).planned(session.code.stack(), plan):
-            return run(call, resumed)
+
+class _Supervisor:
+    rewrites_code = True
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def turns(self, name: str, items: Iterable[Any]) -> Iterable[Any]:
+        return self._session.part(Loops).watched(items, leaves_early=True, name=name)
+
+    def fitting(self, steps: Mapping[str, int | None]) -> contextlib.AbstractContextManager[None]:
+        return self._session.part(StepCounts).planned(self._session.code.stack(), steps)

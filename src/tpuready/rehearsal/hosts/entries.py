@@ -4,12 +4,9 @@ On the second host each has a guide: the same turn or loop as the first host ran
 """
 
 import collections
-from collections.abc import Iterator
-from typing import Any
 
 from tpuready.records.hosts import Event, Loop, Meeting, Turn
-from tpuready.records.location import Location
-from tpuready.rehearsal.turns import Turns
+from tpuready.rehearsal.loops.turns import WHILE, LoopRun
 
 
 class Events:
@@ -26,12 +23,12 @@ class Events:
         alike = [each for each in self._guide if isinstance(each, Meeting) and each.identity == meeting.identity]
         return alike[earlier] if earlier < len(alike) else None
 
-    def enter(self, place: Location | None, leaves_early: bool) -> "Entry":
+    def enter(self, run: LoopRun) -> "Entry":
         """Begin a loop. It is listed only once it has had a meeting."""
-        entry = self._count(place)
+        entry = self._count(run.place)
         loops = (each for each in self._guide if isinstance(each, Loop))
-        guide = next((loop for loop in loops if (loop.place, loop.entry) == (place, entry)), None)
-        return Entry(place, entry, leaves_early, guide)
+        run.guide = next((loop for loop in loops if (loop.place, loop.entry) == (run.place, entry)), None)
+        return Entry(run, entry)
 
     def recorded(self) -> tuple[Event, ...]:
         return tuple(each if isinstance(each, Meeting) else each.recorded() for each in self.items)
@@ -44,67 +41,28 @@ class Events:
 class Entry:
     """One entry into a loop."""
 
-    def __init__(self, place: Location | None, entry: int, leaves_early: bool, guide: Loop | None) -> None:
-        self.guide = guide
-        self.turns: Turns | None = None
-        self.is_cut_off = False
-        """The rehearsal ended it before the program did."""
-        self.was_cut = False
-        """The rehearsal left out some of its turns, or its end."""
-        self._place, self._entry, self._leaves_early = place, entry, leaves_early
-        self._guide_turns = {turn.number: turn.events for turn in guide.turns} if guide else {}
+    def __init__(self, run: LoopRun, entry: int) -> None:
+        self.run, self._entry = run, entry
+        self._guide_turns = {turn.number: turn.events for turn in run.guide.turns} if run.guide else {}
         self._turns: dict[int, Events] = {}
-        self._skipped: list[tuple[int, int]] = []
-        self._reached = 0
-        self._is_exhausted = False
-        self._events: Events | None = None
+        self._running: tuple[int, Events] | None = None
 
     @property
     def events(self) -> Events:
         """Those of the turn that is running."""
-        if self._events is None:
-            self._events = Events(self._guide_turns.get(self._reached - 1, ()))
-        return self._events
-
-    def begin_item(self, item: Any) -> Any:
-        self.begin_turn()
-        return item
-
-    def begin_turn(self) -> None:
-        """Go on to the next turn that runs. In a loop too short to be cut, `Turns` stops counting."""
-        assert self.turns
-        number = self.turns.number
-        if number > self._reached:
-            self._skipped.append((self._reached, number))
-        self._reached = max(number, self._reached) + 1
-        self._events = None
+        number = self.run.number - 1
+        if self._running is None or self._running[0] != number:
+            self._running = number, Events(self._guide_turns.get(number, ()))
+        return self._running[1]
 
     def keep_turn(self) -> bool:
         """Note that the running turn has had a meeting, and say whether it is the loop's first such turn."""
         is_first = not self._turns
-        self._turns[self._reached - 1] = self.events
+        self._turns[self.run.number - 1] = self.events
         return is_first
 
-    def guided_visit(self, turn: int, end: float) -> int | None:
-        """Return the next turn from `turn` on, and before `end`, that the first host ran."""
-        assert self.guide
-        turn = next((stop for start, stop in self.guide.skipped if start <= turn < stop), turn)
-        return turn if turn < min(end, self.guide.reached) else None
-
-    def after_items(self) -> Iterator[Any]:
-        """An empty iterator to follow the loop's items, which notes that they were all taken."""
-        self._is_exhausted = True
-        yield from ()
-
-    def after_turns(self, is_range: bool) -> Iterator[Any]:
-        """An empty iterator to follow the turns that run. A loop that the program leaves never gets to it."""
-        if self._leaves_early:
-            self.is_cut_off = self.was_cut
-        else:
-            self.is_cut_off = not is_range and not self._is_exhausted
-        yield from ()
-
     def recorded(self) -> Loop:
-        turns = tuple(Turn(number, events.recorded()) for number, events in self._turns.items())
-        ended = not self.is_cut_off
-        return Loop(self._place, turns, self._reached, ended, tuple(self._skipped), self._leaves_early, self._entry)
+        run, turns = self.run, tuple(Turn(number, events.recorded()) for number, events in self._turns.items())
+        # The last turn of a `while` loop only finds that its test no longer holds.
+        reached = run.number - (run.items is WHILE and not run.is_cut_off and run.number - 1 not in self._turns)
+        return Loop(run.place, turns, reached, not run.is_cut_off, tuple(run.skipped), run.leaves_early, self._entry)

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from tpuready.records.spares import Import, OwnFiles
 from tpuready.rehearsal import frames
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Part, Session
 
 _MACHINERY = ("importlib", "_frozen_importlib", "tpuready.importhooks", __package__)
@@ -30,7 +30,7 @@ class Recorder(Part, importlib.abc.MetaPathFinder):
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
         # A spare that fails at an import has to start over, which is only cheap before the first step.
-        if name in self._recorded or not self._is_users_import() or self._session.part(Loops).steps:
+        if name in self._recorded or not self._is_users_import() or self._session.part(StepCounts).steps:
             return
         places = places_of(importlib.machinery.PathFinder.find_spec(name, path))
         if name.partition(".")[0] != "tpuready" and places and all(map(frames.is_installed, places)):

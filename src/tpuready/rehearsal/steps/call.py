@@ -54,6 +54,12 @@ class StepCall(abc.ABC):
     variant: Hashable
     """The same for calls that a TPU runs with one compiled program."""
     on_tpu = True
+    work = 1
+    """What a call costs this machine, apart from its batch, in calls of a small step. See `loops/budgets.py`."""
+    work_of_a_run = 0
+    """What a real run adds to that, apart from its arithmetic."""
+    is_looked_at = False
+    """The adapter answers ordinary calls by itself, and this is none."""
     hands_on_state = False
     """The weights pass through the results, so placeholders make all later numbers meaningless."""
 
@@ -98,9 +104,9 @@ class StepCall(abc.ABC):
         """Name the first result, and the first piece of state, that the run left with NaN or Inf."""
 
     @abc.abstractmethod
-    def placeholder(self) -> Any:
-        """Return results without a run: earlier ones where there are any, and else zeros."""
+    def placeholder(self, scalar: float | None) -> Any:
+        """Return results without a run: earlier ones, or else zeros, with `scalar` for a loss or a metric."""
 
     def recover(self) -> Any:
         """Return results after the rehearsal has failed on this call, or raise the program's own error."""
-        return self.placeholder()
+        return self.placeholder(None)

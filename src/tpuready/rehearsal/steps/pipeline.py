@@ -1,6 +1,7 @@
 """The policy for every step: count it, describe it, lower it, run or skip it, and watch its numbers."""
 
-import time
+import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,27 +10,30 @@ from tpuready.records.compiling import Module, Resize, Resized
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Lowered, NonFinite, Refused, Stages, StepInfo
 from tpuready.records.tensors import Stage
-from tpuready.rehearsal import budgets, tensors
-from tpuready.rehearsal.budgets import Allowance
-from tpuready.rehearsal.loops import Loops
-from tpuready.rehearsal.sampling import BatchHistory
+from tpuready.rehearsal import tensors
+from tpuready.rehearsal.loops.counts import StepCounts
+from tpuready.rehearsal.loops.turns import Cuts
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.steps import cost, recompiles
 from tpuready.rehearsal.steps.call import CannotLower, CannotRun, StepCall
 from tpuready.rehearsal.steps.cost import Cost
 from tpuready.rehearsal.steps.recompiles import Recompiles, Shapes
+from tpuready.rehearsal.steps.routine import Routine, Runs
 
-_MOST_RUNS_IN_A_ROW = 24
+_WORK_OF_A_LOOK = 80
+_WORK_OF_A_COMPILE = 20_000
+_USUAL_VARIANTS = 2
+_PLAIN_SCALAR = 0.5
+"""A loss or a score that no run has computed. Unlike 0, it beats a best score of 0, and can be divided by."""
+_OTHER_SCALARS = (0.6, 0.9, 0.3, 1e-6, 1.0, 0.05, 7.0)
+"""Those of a second rehearsal, in which every test of a loss is to come out both ways."""
 
 
 @dataclass
 class _Computation:
     """What has been done with one computation, at all its sizes."""
 
-    runs: Allowance
-    entry: int
-    """The entry into a graph during which it was last called."""
-    batches: BatchHistory = field(default_factory=BatchHistory)
+    runs: Runs
     compiled: list[Shapes] = field(default_factory=list)
     refused_traces: set[Hashable] = field(default_factory=set)
 
@@ -39,50 +43,61 @@ class Pipeline(Part):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self.before_call: list[Callable[[StepCall], None]] = []
-        """Each is shown every call of a step, while its arguments are still whole."""
-        self.after_call: list[Callable[[StepCall, Any], None]] = []
-        """Each is shown the call again, with its results."""
+        self._counts = session.part(StepCounts)
+        self._routines: dict[Hashable, Routine] = {}
+        self._scalars = itertools.cycle(_OTHER_SCALARS)
         self._recompiles: dict[Hashable, Recompiles] = {}
         self._computations: dict[Hashable, _Computation] = {}
         self._costs: dict[Hashable, Cost | None] = {}
         """The cost of each variant, or None for one that is not run."""
         self._resizers: list[Callable[[int], Module]] = []
-        self._entries = 0
         self._found_non_finite = False
         self._trusts_numbers = True
         session.hooks.program_ended.add(self._report_recompiles)
 
     def run(self, call: StepCall) -> Any:
         """Return a call's results: real ones where it is executed, and else placeholders."""
-        for before in self.before_call:
-            with self._session.contained():
-                before(call)
-        results = self._results(call)
-        for after in self.after_call:
-            with self._session.contained():
-                after(call, results)
+        answer: Callable[[StepCall], Any] = self._results
+        for wrapper in self._session.hooks.around_step:
+            answer = functools.partial(wrapper, answer)
+        results = answer(call)
+        with self._session.contained():
+            self._session.hooks.step_called(call, results)
         return results
+
+    def routine_of(self, call: StepCall) -> Routine:
+        """Return what decides on the calls like this one."""
+        key = call.variant, call.info.stack
+        if key not in self._routines:
+            runs = self._computation_of(call).runs
+            self._routines[key] = Routine(self._session, call, runs, self._recompiles_of(call))
+        return self._routines[key]
+
+    def scalar(self, has_results: bool) -> float | None:
+        """Return the loss for a call that is not run, or None if an earlier run's serves."""
+        if self._session.job.is_second:
+            return next(self._scalars)
+        return None if has_results else _PLAIN_SCALAR
 
     def _results(self, call: StepCall) -> Any:
         try:
-            bad_input = self._bad_input(call)
-            is_due = self._is_due(call, bad_input)
+            routine = self.routine_of(call)
+            is_ordinary = not call.is_looked_at and call.has_results() and routine.is_ordinary(call.batch)
+            routine.count()
+            bad_input = None if is_ordinary else self._bad_input(call)
+            is_due = routine.is_run() if is_ordinary else self._is_due(call, routine, bad_input)
         except Exception as error:
             results = call.recover()
             self._session.report_own_failure(error)
             return results
-        if not is_due:
-            return call.placeholder()
         try:
-            return self._execute(call, bad_input)
+            if is_due:
+                routine.ran()
+                return call.execute() if is_ordinary else self._execute(call, bad_input)
         except CannotRun as reason:
+            routine.has_bad_batches = True
             self._skipped(str(reason))
-            return call.placeholder()
-
-    def entered_graph(self) -> None:
-        """Note that Python has called a graph that holds steps. Before that, it may have reset its metrics."""
-        self._entries += 1
+        return call.placeholder(self.scalar(call.has_results()))
 
     def distrust_numbers(self) -> None:
         """Note that placeholders stand for state, which can make NaN where the real values would not."""
@@ -105,14 +120,20 @@ class Pipeline(Part):
         except Exception:
             return Resized(None)
 
-    def _is_due(self, call: StepCall, bad_input: str | None) -> bool:
+    def _is_due(self, call: StepCall, routine: Routine, bad_input: str | None) -> bool:
+        """Look closely at a call, and say whether to run it."""
         self._count(call)
         if call.variant not in self._costs:
             self._costs[call.variant] = None  # and so it stays if preparing fails
             self._costs[call.variant] = self._prepare(call)
-        is_valid, can_run = call.check_batch(), self._costs[call.variant] is not None
+        work, runs = self._costs[call.variant], self._computation_of(call).runs
+        is_valid, can_run = call.check_batch(), work is not None
+        is_unusual = runs.look_at(call.batch)
+        runs.met_unusual_batch = False
+        routine.flops = work.flops if work else None
+        routine.has_bad_batches |= not is_valid
         if can_run and is_valid:
-            return self._is_worth_running(call) or not call.has_results()
+            return is_unusual or not call.has_results() or runs.has_room()
         if call.hands_on_state:
             self.distrust_numbers()
         self._report_non_finite(NonFinite(call.info, call.rows, bad_input))
@@ -121,9 +142,10 @@ class Pipeline(Part):
         return False
 
     def _count(self, call: StepCall) -> None:
-        loops = self._session.part(Loops)
-        is_new = self._recompiles_of(call).count(call.shapes, call.trace, loops.feeding)
-        loops.stepped(is_new, tensors.bytes_of(call.batch))
+        counted = self._recompiles_of(call)
+        is_new = counted.count(call.shapes, call.trace, self._session.part(Cuts).feeding)
+        self._counts.new_steps += is_new
+        self._counts.work += _WORK_OF_A_COMPILE if is_new and counted.variants > _USUAL_VARIANTS else _WORK_OF_A_LOOK
 
     def _prepare(self, call: StepCall) -> Cost | None:
         """Describe and lower a new variant, and return its cost if it is to be run."""
@@ -179,17 +201,6 @@ class Pipeline(Part):
         self._session.gap(GapCode.CUT, message)
         return False
 
-    def _is_worth_running(self, call: StepCall) -> bool:
-        """After a step's first runs, its earlier results serve for every batch that is like the earlier ones."""
-        computation = self._computation_of(call)
-        is_wanted = computation.runs.items < _MOST_RUNS_IN_A_ROW or computation.entry != self._entries
-        computation.entry = self._entries
-        if computation.batches.add(call.batch) or (is_wanted and not computation.runs.is_spent()):
-            return True
-        message = "after its first runs, a step was run only on batches unlike the earlier ones"
-        self._session.gap(GapCode.CUT, message, "cut")
-        return False
-
     def _execute(self, call: StepCall, bad_input: str | None) -> Any:
         is_watched = self._trusts_numbers and not self._found_non_finite
         finite_before: set[int] = set()
@@ -197,13 +208,8 @@ class Pipeline(Part):
         with self._session.contained():
             finite_before = call.finite_state() if is_watched else set()
             measure = call.measure() if self._trusts_numbers else None
-        # The first run also compiles for the CPU, which says nothing of what another would cost.
-        is_first, started = not call.has_results(), time.monotonic()
         results = call.execute()
         with self._session.contained():
-            work = self._costs[call.variant]
-            assert work
-            self._computation_of(call).runs.spend(work.flops, 0 if is_first else time.monotonic() - started)
             output, variable = call.non_finite(results, finite_before) if is_watched else (None, None)
             self._report_non_finite(NonFinite(call.info, call.rows, bad_input, output, variable))
             if measure:
@@ -229,8 +235,7 @@ class Pipeline(Part):
 
     def _computation_of(self, call: StepCall) -> _Computation:
         if call.computation not in self._computations:
-            runs = Allowance(self._session, budgets.RUNS, f"running {call.info.name}")
-            self._computations[call.computation] = _Computation(runs, self._entries)
+            self._computations[call.computation] = _Computation(Runs(self._session, call.info.name))
         return self._computations[call.computation]
 
     def _report_recompiles(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator
 
 from tpuready.records.observations import ManyShapes, StepInfo
 from tpuready.records.tensors import Shape
-from tpuready.rehearsal.sampling import BatchHistory
+from tpuready.rehearsal.loops.sampling import BatchHistory
 
 Shapes = tuple[Shape, ...]
 MOST_COMPILES = 3
@@ -18,18 +18,21 @@ class Recompiles:
     def __init__(self, step: StepInfo) -> None:
         self._step = step
         self._traces: dict[Shapes, set[Hashable]] = {}
-        self._calls = 0
+        self.calls = 0
         self._feeding: BatchHistory | None = None
         self._compiled_sizes: list[int] = []
 
     def count(self, shapes: Shapes, trace: Hashable, feeding: BatchHistory | None) -> bool:
-        """Count a call, and say whether a TPU would compile the step again for it."""
-        self._calls += 1
+        """Note a call that has been counted, and say whether a TPU would compile the step again for it."""
         self._feeding = feeding
         traces = self._traces.setdefault(shapes, set())
         is_new = trace not in traces
         traces.add(trace)
-        return is_new and self._calls > 1
+        return is_new and self.calls > 1
+
+    @property
+    def variants(self) -> int:
+        return sum(map(len, self._traces.values()))
 
     def is_worth_compiling(self, shapes: Shapes) -> bool:
         """The first few variants go to the compiler, and after those only clearly larger ones."""
@@ -41,14 +44,14 @@ class Recompiles:
 
     def observations(self) -> Iterator[ManyShapes]:
         """Yield the counts, once the program is over."""
-        distinct, batches = len(self._traces), self._calls
+        distinct, batches = len(self._traces), self.calls
         # The batches that were looked at and skipped would have been compiled too.
         if self._feeding and distinct > 2:
             distinct, batches = max(distinct, len(self._feeding.shapes)), max(batches, self._feeding.batches)
         varying = [column for column in zip(*self._traces, strict=False) if len(set(column)) > 1]
         yield ManyShapes(self._step, distinct, batches, varying[0][:3] if varying else ())
         if (traces := max(map(len, self._traces.values()))) > 1:
-            yield ManyShapes(self._step, traces, self._calls, retraced=True)
+            yield ManyShapes(self._step, traces, self.calls, retraced=True)
 
 
 def elements(shapes: Shapes) -> int:

@@ -18,6 +18,7 @@ import numpy as np
 
 from tpuready.train.training.checksums import checksum
 from tpuready.train.training.models import is_stock
+from tpuready.train.training.supervision import supervisor
 
 _LONGEST = 20  # Longer lists and strings become digests, so that no data and no access token is copied.
 _SAMPLED_BYTES = 2**24
@@ -98,6 +99,8 @@ def code_of(function: types.FunctionType) -> dict[str, str]:
             return None if isinstance(step.argval, types.CodeType) else describe(step.argval)
         return step.argval if step.opcode in dis.hasname else step.arg
 
+    if supervisor().rewrites_code:
+        return {}
     steps = (step for code in _codes(function.__code__) for step in dis.get_instructions(code))
     return {_PYTHON: digest([[step.opname, operand(step)] for step in steps if step.opname != "NOP"])}
 
@@ -150,6 +153,8 @@ def _words(function: Any) -> list[str]:
 
 def _function(function: types.FunctionType, depth: int) -> dict[str, Any]:
     """Describe a function's instructions, and the values that it takes from its defaults, closure and module."""
+    if supervisor().rewrites_code:
+        return {}
     steps = (step for code in _codes(function.__code__) for step in dis.get_instructions(code))
     module = function.__globals__
     taken = {step.argval: module.get(step.argval) for step in steps if step.opname == "LOAD_GLOBAL"}

@@ -18,6 +18,7 @@ from tpuready.train.training.padding import Padding
 from tpuready.train.training.reading import Source
 from tpuready.train.training.rows import Rows, arrays_in, map_arrays
 from tpuready.train.training.runner import Result, Runner
+from tpuready.train.training.supervision import supervisor
 
 
 class Engine:
@@ -84,7 +85,7 @@ class Engine:
         self.runner.read_variables()
         totals = self.zero
         logs: dict[str, Any] = {}
-        for number, rows in enumerate(itertools.islice(source.batches(), steps)):
+        for number, rows in supervisor().turns("evaluation", enumerate(itertools.islice(source.batches(), steps))):
             self._check_labels(rows)
             if watched:
                 hooks.on_test_batch_begin(number)
@@ -120,8 +121,7 @@ class Engine:
             callbacks.hooks.on_predict_batch_end(number, {"outputs": outputs})
             return outputs
 
-        # `tpuready check` shortens the `for` loops of this package, but `predict` must return every row.
-        parts = list(itertools.starmap(outputs_for, enumerate(itertools.islice(source.batches(), steps))))
+        parts = [outputs_for(number, rows) for number, rows in enumerate(itertools.islice(source.batches(), steps))]
         callbacks.bar.on_predict_end()
         callbacks.hooks.on_predict_end()
         return map_arrays(lambda *arrays: np.concatenate(arrays), *parts)

@@ -16,6 +16,7 @@ from tpuready.train.training.reading import Source
 from tpuready.train.training.rows import Rows, with_class_weights
 from tpuready.train.training.run import Run
 from tpuready.train.training.runner import Result
+from tpuready.train.training.supervision import supervisor
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class FitArguments:
     validation: Source | None
     validation_steps: int | None
     checkpoint_every: int | None
+
+    def steps(self) -> dict[str, int | None]:
+        """Return how often each step runs, where that is known."""
+        batches = {"train_step": self.steps_per_epoch or self.source.length}
+        if self.validation is not None:
+            batches["test_step"] = self.validation_steps or self.validation.length
+        return {name: count and count * (self.epochs - self.initial_epoch) for name, count in batches.items()}
 
     def identifying(self) -> dict[str, Any]:
         """Return those that must stay the same for a run to resume, as JSON."""
@@ -65,10 +73,12 @@ class Fitting:
         history = callbacks.model.history
         if resumed is not None:
             self._resume(resumed, history)
-        for epoch in range(self._position.epoch, 0 if self._position.stopped else epochs):
-            self._epoch(epoch, resumed if self._position.batch else None)
-            if self._position.stopped:
-                break
+        remaining = range(self._position.epoch, 0 if self._position.stopped else epochs)
+        with supervisor().fitting(self._arguments.steps()):
+            for epoch in supervisor().turns("epochs", remaining):
+                self._epoch(epoch, resumed if self._position.batch else None)
+                if self._position.stopped:
+                    break
         if self._position.epoch >= epochs:
             callbacks.states.finish(epochs)
         for name, optimizer in engine.models.optimizers.items():
@@ -116,7 +126,7 @@ class Fitting:
     def _steps(self, epoch: int, totals: Any) -> dict[str, Any]:
         engine, arguments, callbacks = self._engine, self._arguments, self._callbacks
         watched, due = callbacks.watch_batches("train"), self._next_save()
-        for first, group, real in self._groups(epoch):
+        for first, group, real in supervisor().turns("training", self._groups(epoch)):
             if engine.steps >= due:  # Only now is the epoch known to go on.
                 self._check()
                 engine.runner.write_variables()

@@ -31,7 +31,6 @@ def _install(session: Session, jax: Any) -> None:
         lowering,
         outdated,
         reads,
-        save_intervals,
     )
 
     session.part(devices.Devices).install()
@@ -41,7 +40,6 @@ def _install(session: Session, jax: Any) -> None:
     session.part(hollow.Hollow).install()
     reads.install(session)
     outdated.install(session)
-    session.on_import(save_intervals.MODULE, functools.partial(save_intervals.install, session))
     session.on_import(kernels.MODULE, functools.partial(kernels.install, session))
 
 

@@ -1,6 +1,7 @@
 """Which arrays share their memory, and deleting an array without freeing what another still needs."""
 
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +28,8 @@ class Buffer:
 
 def plain(leaf: Any) -> Any:
     """Return the array that holds a leaf's values, or None for a leaf that is on no device."""
+    if type(leaf) is ArrayImpl:
+        return leaf
     is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
     array = leaf._base_array if is_key else leaf
     return array if isinstance(array, ArrayImpl) else None
@@ -61,6 +64,11 @@ class Buffers(Part):
 
     def known(self, array: Any) -> Buffer | None:
         return self._by_array.get(id(array))
+
+    def are_any_shared(self, leaves: Iterable[Any]) -> bool:
+        """Say whether the CPU must not write over one of some arrays."""
+        buffers = (self._by_array.get(id(plain(leaf))) for leaf in leaves) if self._by_array else ()
+        return any(buffer and (buffer.is_lent or len(buffer.arrays) > 1) for buffer in buffers)
 
     def of(self, array: Any) -> Buffer:
         return self.known(array) or self._add(array, Buffer())

@@ -1,4 +1,4 @@
-"""The counters in a training step's state, such as `state.step`, which go on where the step or a turn is left out."""
+"""The counters in a training step's state, such as `state.step`, which go on where the step is not run."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +11,6 @@ from jax._src.interpreters import partial_eval
 from tpuready.rehearsal.frameworks.jax import equations
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.traces import Trace
-from tpuready.rehearsal.probes import Probes
 from tpuready.rehearsal.session import Part, Session
 
 # Besides the sum: changes of type and layout, and the way in which Optax avoids an overflow.
@@ -19,9 +18,7 @@ _KEEP_THE_COUNT = {"convert_element_type", "squeeze", "reshape", "broadcast_in_d
 
 
 @dataclass(frozen=True)
-class _Counter:
-    number: int
-    """Its number among all the counters of `Probes`."""
+class Counter:
     argument: int
     result: int
     stride: int
@@ -30,28 +27,14 @@ class _Counter:
 class Counters(Part):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._probes = session.part(Probes)
-        self._found: dict[Trace, list[_Counter]] = {}
+        self._found: dict[Trace, list[Counter]] = {}
 
-    def read(self, call: Invocation, trace: Trace) -> dict[_Counter, int]:
-        """Return the counts that go into a call, which may donate them."""
+    def of(self, call: Invocation, trace: Trace) -> list[Counter]:
         if trace not in self._found:
             self._found[trace] = self._find(call, trace.jaxpr)
-        given = ((counter, call.leaves[counter.argument]) for counter in self._found[trace])
-        return {counter: _count(value) for counter, value in given if not _is_deleted(value)}
+        return self._found[trace]
 
-    def advanced(self, results: Any, before: dict[_Counter, int]) -> Any:
-        """Return a call's results with the counts that the real run would have."""
-        if not before:
-            return results
-        flat, structure = jax.tree.flatten(results)
-        for counter, old in before.items():
-            due = old + self._probes.count(counter.number, old, counter.stride)
-            if (missing := due - _count(flat[counter.result])) > 0:
-                flat[counter.result] += missing
-        return jax.tree.unflatten(structure, flat)
-
-    def _find(self, call: Invocation, jaxpr: Any) -> list[_Counter]:
+    def _find(self, call: Invocation, jaxpr: Any) -> list[Counter]:
         candidates = [at for at, var in enumerate(jaxpr.outvars) if _may_count(var.aval)]
         # One pass over the whole step leaves little for the pass that each candidate needs.
         small, _ = partial_eval.dce_jaxpr(
@@ -62,8 +45,7 @@ class Counters(Part):
             own, used = partial_eval.dce_jaxpr(small, [at == result for at in candidates])
             arguments = [at for at, is_used in enumerate(call.own(used)) if is_used]
             if len(arguments) == sum(used) == 1 and (stride := _stride(own)):
-                found.append(_Counter(self._probes.counters, arguments[0], result, stride))
-                self._probes.counters += 1
+                found.append(Counter(arguments[0], result, stride))
         return found
 
 
@@ -81,11 +63,3 @@ def _stride(jaxpr: Any) -> int | None:
         return None
     constants = [int(atom.val) for atom in work[0].eqn.invars if isinstance(atom, core.Literal)]
     return constants[0] * work[0].repeats if len(constants) == 1 and constants[0] > 0 else None
-
-
-def _is_deleted(value: Any) -> bool:
-    return isinstance(value, jax.Array) and value.is_deleted()
-
-
-def _count(value: Any) -> int:
-    return int(np.ravel(np.asarray(value.addressable_data(0) if isinstance(value, jax.Array) else value))[0])

@@ -40,8 +40,7 @@ class Hollow(Part):
         patcher.around(pxla, "batched_device_put")(self._put)
         patcher.around(array.ArrayImpl, "__reduce__")(self._reduce)
         checkpoints.install(self._session)
-        fetch = array.ArrayImpl._value.fget
-        patcher.replace(array.ArrayImpl, "_value", property(lambda each: self._fetch(fetch, each)))
+        self._session.hooks.array_read.add(self._fetch)
 
     def is_among(self, values: Sequence[Any]) -> bool:
         """Say whether any of the values is a hollow array."""
@@ -148,10 +147,9 @@ class Hollow(Part):
                 size = _size(value)
                 self._weights.add(value, size, int(size * _copies(value.sharding, value.shape)))
 
-    def _fetch(self, fetch: Any, value: Any) -> Any:
-        if self.is_among([value]) and value.is_fully_addressable:
-            return self._pages.zeros(value.shape, value.dtype)
-        return fetch(value)
+    def _fetch(self, value: Any) -> Any:
+        is_hollow = self._weights.are_hollow and self._pages.hold(value) and value.is_fully_addressable
+        return self._pages.zeros(value.shape, value.dtype) if is_hollow else None
 
     def _reduce(self, reduce: Any, value: Any) -> Any:
         return (jax.numpy.zeros, (value.shape, value.dtype)) if self.is_among([value]) else reduce(value)

@@ -13,11 +13,13 @@ from jax._src import api, core, pjit
 from tpuready.records.failures import Raised
 from tpuready.records.observations import Unjitted
 from tpuready.rehearsal import failures, frames
-from tpuready.rehearsal.frameworks.jax import buffers, deleted, dispatching, donations, forks
+from tpuready.rehearsal.frameworks.jax import buffers, deleted, donations, forks
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
+from tpuready.rehearsal.frameworks.jax.dispatching import Dispatch
+from tpuready.rehearsal.frameworks.jax.repeats import UNANSWERED, Repeats
 from tpuready.rehearsal.frameworks.jax.traces import Origin
 from tpuready.rehearsal.frameworks.keras.layers import Layers
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Session
 
 _PASSING_ON = ("jax._src.api", "jax._src.pjit", "jax._src.traceback_util", "tpuready.rehearsal.", "tpuready.patching")
@@ -45,7 +47,7 @@ def install(session: Session) -> None:
     def _(check: Any, loss: Any) -> None:
         check(loss)
         if core.trace_state_clean():
-            session.part(Loops).stepped()
+            session.part(StepCounts).stepped()
             session.emit_once(Unjitted(session.code.stack()))
 
 
@@ -95,6 +97,7 @@ class Watched:
         self._tpuready_session = session
         self._tpuready_function = function
         self._tpuready_origin = origin
+        self._tpuready_repeats = Repeats(session, function)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_tpuready"):
@@ -115,13 +118,18 @@ class Watched:
         function = self._tpuready_function
         if not core.trace_state_clean() or jax.config.jax_disable_jit:
             return function(*args, **kwargs)
+        if (results := self._tpuready_repeats.answer(args, kwargs)) is not UNANSWERED:
+            return results
         session = self._tpuready_session
         with session.part(Layers).recording() as layers:
             traced = _trace(function, args, kwargs)
         call, origin = Invocation(function, args, kwargs, traced), self._tpuready_origin
         _refuse_other_devices(call)
-        dispatch = functools.partial(dispatching.dispatch, session, origin=origin, layers=layers)
-        return donations.make_call(session, call, origin, dispatch)
+        dispatch = Dispatch(session, origin, layers)
+        results = donations.make_call(session, call, origin, dispatch)
+        with session.contained():
+            self._tpuready_repeats.remember(call, dispatch.step, results)
+        return results
 
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """Lower ahead of time; calls of the result are watched unless static arguments were bound into it."""
@@ -135,17 +143,25 @@ class Watched:
 
 def _compiler(watched: Watched, lowered: Any) -> Any:
     plain = type(lowered).compile
-    return lambda lowered, *args, **kwargs: _Compiled(watched, functools.partial(plain, lowered, *args, **kwargs))
+    return lambda lowered, *args, **kwargs: _Compiled(
+        watched, lowered, functools.partial(plain, lowered, *args, **kwargs)
+    )
 
 
 class _Compiled:
     """Stands for a function compiled ahead of time, which the CPU's compiler sees only if the program inspects it."""
 
-    def __init__(self, watched: Watched, compile_here: Any) -> None:
+    def __init__(self, watched: Watched, lowered: Any, compile_here: Any) -> None:
         self._watched = watched
         self._compiled = functools.cache(compile_here)
+        expected, self._structure = jax.tree.flatten(lowered.args_info)
+        self._types = [(each.shape, each.dtype) for each in expected]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = jax.tree.flatten((args, kwargs))
+        types = [(each.shape, each.dtype) for each in map(core.shaped_abstractify, leaves)]
+        if structure != self._structure or types != self._types:
+            return self._compiled()(*args, **kwargs)  # JAX refuses them, in its own words
         return self._watched(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:

@@ -28,7 +28,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Any:
 
 
 def results(call: Invocation, placement: Any, known: dict[int, Any], rows: int | None = None, like: Any = None) -> Any:
-    """Return the call's results: those in `known`, else zeros. Results with `rows` rows are split as `like` is."""
+    """List the call's results: those in `known`, else zeros. Results with `rows` rows are split as `like` is."""
     flat = []
     for at, (aval, stated) in enumerate(zip(call.traced.jaxpr.out_avals, call.out_shardings, strict=True)):
         value = known.get(at)
@@ -38,7 +38,13 @@ def results(call: Invocation, placement: Any, known: dict[int, Any], rows: int |
         elif stated or len(value.sharding.device_set) < len(sharding.device_set):
             value = value if value.sharding.is_equivalent_to(sharding, value.ndim) else jax.device_put(value, sharding)
         flat.append(value)
-    return jax.tree.unflatten(jax.tree.structure(call.traced.out_info), flat)
+    return flat
+
+
+def filled(like: Any, scalar: float) -> Any:
+    """Return a small array with another value."""
+    values = np.full(like.shape, scalar, like.dtype)
+    return jax.device_put(values, like.sharding if like.committed else None)
 
 
 def _sharding(aval: Any, placement: Any, like: Any) -> Any:

@@ -1,20 +1,22 @@
 """Noticing when the program waits for a value. A TPU works in order, so it waits for every step before that too."""
 
+import sys
 import weakref
+from types import FrameType
 from typing import Any
 
 import jax
 from jax._src import array
 
+from tpuready.rehearsal import frames
 from tpuready.rehearsal.frameworks.callers import Callers
 from tpuready.rehearsal.session import Session
 from tpuready.rehearsal.steps.call import StepCall
-from tpuready.rehearsal.steps.pipeline import Pipeline
 
 
 def install(session: Session) -> None:
     """Watch the conversions of arrays to Python's values, and `block_until_ready`."""
-    callers, patcher = session.part(Callers), session.patcher
+    callers, patcher, listeners = session.part(Callers), session.patcher, session.hooks.array_read
     latest: set[int] = set()
     ready: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
     """Arrays that were read before, or that an earlier step gave. Reading those lets the latest step go on."""
@@ -25,22 +27,34 @@ def install(session: Session) -> None:
         latest.update(map(id, leaves))
         ready.update((id(leaf), leaf) for leaf in leaves)
 
-    def read(original: Any, value: Any) -> Any:
-        if latest and (id(value) not in ready or id(value) in latest):
+    def note(value: Any) -> None:
+        if callers.is_listening() and (id(value) not in ready or id(value) in latest):
             ready[id(value)] = value
             callers.waited()
-        return original(value)
 
-    session.part(Pipeline).after_call.append(remember)
-    if patcher.expect(array.ArrayImpl, "block_until_ready", optional=True):
-        wait = array.ArrayImpl.block_until_ready
-        patcher.replace(array.ArrayImpl, "block_until_ready", lambda value: read(wait, value))
-    if patcher.expect(array.ArrayImpl, "_value", optional=True):
-        fetch = array.ArrayImpl._value.fget
-        patcher.replace(array.ArrayImpl, "_value", property(lambda value: read(fetch, value)))
+    def read(value: Any) -> Any:
+        note(value)
+        for listener in listeners:
+            if (values := listener(value)) is not None:
+                return values
+        return fetch(value)
+
+    def wait(value: Any) -> Any:
+        note(value)
+        return block(value)
+
+    session.hooks.step_called.add(remember)
+    fetch, block = array.ArrayImpl._value.fget, array.ArrayImpl.block_until_ready
+    patcher.replace(array.ArrayImpl, "_value", property(read))
+    patcher.replace(array.ArrayImpl, "block_until_ready", wait)
 
     @patcher.around(jax, "block_until_ready")
-    def _(block: Any, x: Any) -> Any:
-        if any(id(leaf) in latest for leaf in jax.tree.leaves(x)):
+    def _(block_all: Any, x: Any) -> Any:
+        if callers.is_listening() and any(id(leaf) in latest for leaf in jax.tree.leaves(x)):
             callers.waited()
-        return block(x)
+        return block_all(x)
+
+
+def reader() -> FrameType | None:
+    """Return the frame that has asked for an array's values. This is for the listeners of `array_read`."""
+    return next(frame for frame in frames.outwards(sys._getframe(1)) if frames.module_of(frame) == __name__).f_back

@@ -1,7 +1,6 @@
 """Calls and settings that count only before JAX's back end has started."""
 
 import itertools
-import multiprocessing.process
 import os
 import subprocess
 import sys
@@ -61,7 +60,7 @@ class StartUp(Part):
             return start(*args, **kwargs)
 
         around(subprocess.Popen, "__init__")(inherit)
-        around(multiprocessing.process.BaseProcess, "start")(inherit)
+        session.hooks.worker_started.add(self._unread.clear)
 
     def _note_variable(self, name: str, value: str | None) -> None:
         if value is None:

@@ -12,6 +12,7 @@ from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.jax import equations, kernels, largest, placeholders, replicas
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
+from tpuready.rehearsal.frameworks.jax.counters import Counter, Counters
 from tpuready.rehearsal.frameworks.jax.devices import Devices
 from tpuready.rehearsal.frameworks.jax.lowering import Lowerer
 from tpuready.rehearsal.frameworks.jax.numerics.keys import Keys
@@ -28,11 +29,15 @@ from tpuready.rehearsal.steps.pipeline import Pipeline
 
 _CALLBACKS = {"pure_callback", "io_callback", "debug_callback", "debug_print"}
 _SPREADS = {"shard_map", "sharding_constraint", "reshard"}
+_WORK_OF_A_CORE = 4
+_WORK_OF_A_WRAPPER = 40
+_WORK_OF_A_LEAF = {"user": 1 / 32, "keras": 1 / 4, "library": 3}
+"""By who calls the step. A wrapper such as `nnx.jit` walks through all its objects in Python."""
 _KERNELS = {"pallas_call", "ffi_call"}
 
 
 class JaxCall(StepCall):
-    hands_on_state = True
+    hands_on_state = is_looked_at = True
 
     def __init__(self, session: Session, call: Invocation, origin: Origin, trace: Trace, placement: Any) -> None:
         self._session = session
@@ -45,6 +50,8 @@ class JaxCall(StepCall):
         self.batch = [[call.leaves[at] for at in self._variant.batch.positions]]
         self.computation = (self.info.name, self.info.stack, self.info.cores, self.model)
         self.on_tpu = all(map(session.part(Devices).is_core, placement.device_set))
+        self.work, self.work_of_a_run = self._work(), _WORK_OF_A_CORE * (len(placement.device_set) - 1)
+        self.was_run = False
 
     def report_stages(self, layers: list[Stage]) -> None:
         """Report the shapes along a step, once for each line that calls it."""
@@ -119,22 +126,57 @@ class JaxCall(StepCall):
         return self._session.part(Measurements).before_run(self._subject()) if self.on_tpu else None
 
     def execute(self) -> Any:
-        results, state = self._call.run(), self._state()
+        results, state = self._call.run(), self.state()
+        self.was_run = True
         self._variant.latest = {at: value for at, value in enumerate(jax.tree.leaves(results)) if at not in state}
         return results
 
     def non_finite(self, results: Any, finite_before: set[int]) -> tuple[str | None, str | None]:
-        flat, names, carried, state = jax.tree.leaves(results), _names(results), self._variant.carried, self._state()
+        flat, names, carried, state = jax.tree.leaves(results), _names(results), self._variant.carried, self.state()
         # What held Inf before the step, such as the best loss so far, may do so after it.
         due = [at for at in range(len(flat)) if at not in carried or carried[at] in finite_before]
         output = tensors.first_non_finite(((names[at], flat[at]) for at in due if at not in state), allows_masks=True)
         spoiled = next((state[at] for at in due if at in state and not tensors.is_finite(flat[at])), None)
         return output, None if spoiled is None else self._name_of(spoiled)
 
-    def placeholder(self) -> Any:
-        results = self._results_without_a_run()
-        self._session.part(Keys).answered_with(results)
-        return results
+    def placeholder(self, scalar: float | None) -> Any:
+        flat = self._results_without_a_run()
+        for counter in self.counters():
+            count = self._call.leaves[counter.argument]
+            was_handed_on = isinstance(count, jax.Array)  # and else the result is zeros
+            flat[counter.result] = flat[counter.result] + (counter.stride if was_handed_on else count + counter.stride)
+        for at in self.scalars() if scalar is not None else ():
+            flat[at] = placeholders.filled(flat[at], scalar or 0)
+        self._session.part(Keys).answered_with(flat)
+        return jax.tree.unflatten(jax.tree.structure(self._call.traced.out_info), flat)
+
+    def counters(self) -> list[Counter]:
+        """Return the counters in the state that the step hands on."""
+        if not self.info.trains or self._origin.by_keras:
+            return []
+        found = self._session.part(Counters).of(self._call, self._trace)
+        return [each for each in found if self._variant.carried.get(each.result) == each.argument]
+
+    def scalars(self) -> list[int]:
+        """Return the positions of the results that are a loss or a metric."""
+        avals, rank = enumerate(self._call.traced.jaxpr.out_avals), int(self._origin.mapped)
+        numbers = (
+            at for at, aval in avals if aval.ndim <= rank and jax.dtypes.issubdtype(aval.dtype, jax.numpy.floating)
+        )
+        return [at for at in numbers if at not in self._variant.carried]
+
+    def state(self) -> dict[int, int]:
+        """Return for each result that is updated state the position of its input."""
+        return self._variant.carried if self.info.trains else {}
+
+    @property
+    def batch_positions(self) -> tuple[int, ...]:
+        return self._variant.batch.positions
+
+    def _work(self) -> int:
+        caller = self._session.code.caller(through=("jax",)).owner
+        wrapper = "keras" if self._origin.by_keras else "user" if caller == "user" else "library"
+        return (1 if wrapper == "user" else _WORK_OF_A_WRAPPER) + int(len(self._call.leaves) * _WORK_OF_A_LEAF[wrapper])
 
     def _results_without_a_run(self) -> Any:
         """The state goes back as it came."""
@@ -158,11 +200,8 @@ class JaxCall(StepCall):
         return Subject(self.info, self.computation, call, self._trace, self._variant, *names)
 
     def _name_of_result(self, position: int) -> str:
-        state = self._state()
+        state = self.state()
         return self._name_of(state[position]) if position in state else _names(self._call.traced.out_info)[position]
-
-    def _state(self) -> dict[int, int]:
-        return self._variant.carried if self.info.trains else {}
 
     def _local_bytes(self, position: int) -> int:
         return math.prod(self._call.local_shapes[position]) * self._call.avals[position].dtype.itemsize

@@ -1,16 +1,21 @@
-"""Choosing the few batches that stand for all of a call's data, and finding data that runs out."""
+"""Choosing the batches of a call: all if they are cheap, and else a few. And finding data that runs out."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tpuready.records.gaps import GapCode
-from tpuready.records.observations import DataRunsOut, Feed
-from tpuready.rehearsal import budgets, sampling, tensors
+from tpuready.records.observations import DataRunsOut, Feed, Gap
+from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras import calls
-from tpuready.rehearsal.input_costs import InputCosts
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.frameworks.keras.epochs import WORK_OF_AN_EPOCH
+from tpuready.rehearsal.loops import budgets, sampling
+from tpuready.rehearsal.loops.input_costs import InputCosts
+from tpuready.rehearsal.loops.turns import Cuts
 from tpuready.rehearsal.session import Session
+
+_MOST_WHOLE_BYTES = 2**28
 
 
 @dataclass
@@ -27,6 +32,10 @@ class Data:
     rest: Callable[[], list[Any]] | None = None
     """Gives the remarkable batches and the last one, without reading those before them."""
     feed: Feed | None = None
+    work: int = 50
+    """That of a step, apart from its batch."""
+    is_whole: bool = False
+    """Set by `abridge`: every batch is kept, so Keras's loop is to stay as it is."""
 
     def add(self, extent: sampling.Extent) -> None:
         """Add what the source of the batches tells about itself."""
@@ -70,18 +79,31 @@ def abridge(
     has_no_surprise = data.fixed_shape and (data.length or (not needed and call.method != "predict"))
     known = data.endless or (data.length and data.rest) or has_no_surprise
     budget, place = budgets.KNOWN_DATA if known else budgets.UNKNOWN_DATA, call.place
+    batches = iter(batches)
     if trains and call.stack:
-        batches = session.part(InputCosts).measured(iter(batches), call.stack[-1], (call.stack,))
+        batches = session.part(InputCosts).measured(batches, call.stack[-1], lambda: (call.stack,))
+    first = list(itertools.islice(batches, 1))
+    # Each batch that is read serves for so many steps.
+    uses = max(1, (call.epochs if trains else call.validations) * (data.steps or limit or 1) // (limit or 1))
+    work = (data.work + tensors.bytes_of(first) // budgets.BYTES_OF_WORK) * uses
+    room = call.room - (call.epochs * WORK_OF_AN_EPOCH if trains else 0)
+    affordable = min(room // work, _MOST_WHOLE_BYTES // max(1, tensors.bytes_of(first)))
+    if (limit or 0) > affordable or (data.endless and not limit):
+        affordable = 0
+    budget = budgets.Budget(max(budget.items, affordable + 1), budget.size + _MOST_WHOLE_BYTES * bool(affordable))
     allowance = budgets.Allowance(session, budget, f"reading the data{place}")
-    found = sampling.sample(batches, allowance, limit, alike=bool(known) and data.fixed_rows)
-    session.part(Loops).feeding = found.history
+    alike = bool(known) and data.fixed_rows
+    found = sampling.sample(itertools.chain(first, batches), allowance, limit, alike=alike, every=affordable)
+    session.part(Cuts).feeding = found.history
     kept = found.kept
     available = found.count if found.complete and found.count != limit else data.length
     if available is not None and available < (needed or 1):
         session.emit_once(DataRunsOut(call.stack, available, needed or 1, trains, data.steps, data.feed))
-
+    elif found.every is not None:
+        kept, data.is_whole = found.every, True
+    session.hooks.batches_counted(call.method, call.stack, min(filter(None, (data.steps, available)), default=None))
     if trains:
-        call.batches = data.steps or (found.count if found.complete else data.length)
+        call.batches, call.is_whole = data.steps or (found.count if found.complete else data.length), data.is_whole
     name = "test_step" if call.method == "fit" and not trains else call.step_name
     per_pass = data.steps or available
     call.plan[name] = per_pass and per_pass * (call.epochs if trains else call.validations)
@@ -95,11 +117,16 @@ def abridge(
             total += tensors.rows_of(kept[-1]) - per_batch
         elif not known:
             message = f"the data{place} did not end after {found.count:,} batches, so its end was not rehearsed"
-            session.missed_last_batch(message, call.stack[-1] if call.stack else None, "cut")
+            session.missed_last_batch(message, call.stack[-1] if call.stack else None, "skipped")
+    could_run = work * (limit or found.count) <= budgets.WORK * budgets.SECOND_REHEARSAL
     if not found.complete or len(kept) < found.count:
         of = f"{found.count if found.complete else limit:,}" if found.complete or limit else "its"
         what = "validation" if call.method == "fit" and not trains else call.method
-        session.gap(GapCode.CUT, f"{what} ran {len(kept)} of {of} batches{place}", "cut")
+        message = f"{what} ran {len(kept)} of {of} batches{place}"
+        session.emit_once(Gap(GapCode.CUT, message, "skipped", could_run=could_run))
+    if trains and not data.is_whole and call.epochs > call.real_epochs:
+        message = f"fit ran {call.real_epochs} of its {call.epochs:,} epochs{place}"
+        session.emit_once(Gap(GapCode.CUT, message, "skipped", could_run=could_run))
     call.rows = (sum(map(tensors.rows_of, kept)), total)
     return kept
 

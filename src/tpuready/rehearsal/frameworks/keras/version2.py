@@ -15,7 +15,7 @@ def install(session: Session, keras: Any) -> None:
     from tf_keras.src.engine import data_adapter
 
     calls, backend = session.part(Calls), session.part(Backends).loaders[KERAS_2]()
-    calls.install(keras.Model, keras.callbacks.CallbackList, nest.map_structure)
+    calls.install(keras.Model, keras.callbacks, nest.map_structure)
     session.part(Layers).install(keras.layers.Layer)
     session.patcher.expect(keras.layers.Layer, "_functional_construction_call", optional=True)
 
@@ -32,7 +32,7 @@ def install(session: Session, keras: Any) -> None:
             data.restarts = "every epoch"
             if not kwargs.get("class_weight"):
                 data.rest = lambda: _rest(adapter, data_adapter, nest, kwargs)
-        if kept := backend.abridge(call, data, handler):
+        if (kept := backend.abridge(call, data, handler)) and not data.is_whole:
             handler._inferred_steps = handler._steps_per_epoch = len(kept)
             adapter.should_recreate_iterator = lambda: True
 

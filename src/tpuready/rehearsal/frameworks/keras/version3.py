@@ -20,7 +20,7 @@ def install(session: Session, keras: Any) -> None:
         session.give_up(GapCode.UNSUPPORTED_VERSION, f"Keras runs on {name} here, and tpuready checks {known}")
     keras.config.disable_traceback_filtering()
     calls, backend = session.part(Calls), load()
-    calls.install(keras.Model, keras.callbacks.CallbackList, keras.tree.map_structure)
+    calls.install(keras.Model, keras.callbacks, keras.tree.map_structure)
     session.part(Layers).install(keras.Layer)
     hollow.install(session, keras)
     session.patcher.expect(keras.Layer, "symbolic_call", optional=True)
@@ -29,7 +29,10 @@ def install(session: Session, keras: Any) -> None:
     @session.patcher.around(backend.install(keras), "__init__")
     def _(initialize: Any, iterator: Any, *args: Any, **kwargs: Any) -> None:
         initialize(iterator, *args, **kwargs)
-        if (call := calls.current) and (kept := backend.abridge(call, _data_of(keras, iterator), iterator)):
+        if not (call := calls.current):
+            return
+        data = _data_of(keras, iterator)
+        if (kept := backend.abridge(call, data, iterator)) and not data.is_whole:
             iterator.steps_per_epoch, iterator._num_batches = None, len(kept)
 
 

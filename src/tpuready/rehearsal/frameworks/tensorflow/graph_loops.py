@@ -4,20 +4,20 @@ Such a loop runs until its budget is spent. Its later turns are cheap, since the
 so it reaches the last batch of small data and ends on endless data.
 """
 
-import sys
 import time
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.ops import while_v2
 
+from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
-from tpuready.rehearsal import budgets, frames
+from tpuready.records.observations import Gap
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
-from tpuready.rehearsal.loops import Loops
-from tpuready.rehearsal.sampling import FIRST_BATCHES
+from tpuready.rehearsal.loops import budgets
+from tpuready.rehearsal.loops.counts import StepCounts
+from tpuready.rehearsal.loops.sampling import FIRST_BATCHES
 from tpuready.rehearsal.session import Session
-from tpuready.rehearsal.tally import LoopTally, Tally
 
 _HOLDS_STEP = "_tpuready_holds_step"
 
@@ -38,33 +38,27 @@ class _TurnCounter:
     """Called after each turn of one loop. It returns the turn's number, or -1 once the loop's budget is spent."""
 
     def __init__(self, session: Session, place: Location | None) -> None:
-        self._session, self._loops, self._place = session, session.part(Loops), place
-        self._allowance = budgets.Allowance(session, budgets.GRAPH_LOOP, f"the loop at {place}")
+        self._session, self._counts, self._place = session, session.part(StepCounts), place
+        budget = budgets.GRAPH_LOOP.times(budgets.SECOND_REHEARSAL if session.job.is_second else 1)
+        self._allowance = budgets.Allowance(session, budget, f"the loop at {place}")
         self._clock, self._fed_bytes = 0.0, 0
-        self._tally = LoopTally(session.part(Tally))
+        self._counted = self._counts.counts.copy()
 
     def __call__(self, turn: int) -> Any:
-        seconds, fed = time.monotonic() - self._clock, self._loops.fed_bytes - self._fed_bytes
-        self._clock, self._fed_bytes = time.monotonic(), self._loops.fed_bytes
+        seconds, fed = time.monotonic() - self._clock, self._counts.fed_bytes - self._fed_bytes
+        self._clock, self._fed_bytes = time.monotonic(), self._counts.fed_bytes
         if turn == 1:
-            self._tally = LoopTally(self._session.part(Tally))
+            self._counted = self._counts.counts.copy()
         if turn <= FIRST_BATCHES:
             return turn
         self._allowance.spend(fed, seconds)
         if not self._allowance.is_spent():
             return turn
-        self._loops.say_cut(self._place)
-        self._tally.lose_count()
+        self._session.emit_once(Gap(GapCode.CUT, f"the loop at {self._place} was cut short", "skipped", could_run=True))
+        self._counts.project(self._counted, turn, None)
         message = f"the loop at {self._place} did not reach its end in the turns allowed"
         self._session.missed_last_batch(message, self._place)
         return -1
-
-
-def _is_users_loop(session: Session) -> bool:
-    for frame in frames.outwards(sys._getframe(3)):
-        if not frames.module_of(frame).startswith(("tensorflow.", "tpuready.rehearsal", "tpuready.patching")):
-            return session.code.locate(frame) is not None
-    return False
 
 
 def install(session: Session) -> None:
@@ -72,7 +66,8 @@ def install(session: Session) -> None:
 
     @session.patcher.around(while_v2, "while_loop")
     def _(loop: Any, cond: Any, body: Any, loop_vars: Any, shape_invariants: Any = None, **options: Any) -> Any:
-        if session.part(Tracer).current or not isinstance(loop_vars, list | tuple) or not _is_users_loop(session):
+        is_users = session.code.caller(through=("tensorflow",)).owner == "user"
+        if session.part(Tracer).current or not isinstance(loop_vars, list | tuple) or not is_users:
             return loop(cond, body, loop_vars, shape_invariants, **options)
         counter = _TurnCounter(session, session.code.here())
 

@@ -12,9 +12,10 @@ from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.updates import Update, Updates
 from tpuready.rehearsal.frameworks.tensorflow import NAME, graph_loops, graphs, variables
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Session
-from tpuready.rehearsal.steps.pipeline import Pipeline
+
+_WORK_OF_A_GRAPH = 10
 
 
 def install(session: Session) -> None:
@@ -28,8 +29,7 @@ def install(session: Session) -> None:
         if not tf.executing_eagerly():
             graph_loops.mark_step()
             return call(function, *args, **kwargs)
-        session.part(Loops).stepped()
-        session.part(Pipeline).entered_graph()
+        session.part(StepCounts).stepped(_WORK_OF_A_GRAPH)
         session.part(Callers).entered_graph(NAME)
         with graphs.unoptimized():
             return call(function, *args, **kwargs)
@@ -43,6 +43,6 @@ def _on_update(session: Session, update: Update) -> None:
         unscoped = next(filter(None, map(variables.unscoped_of, update.variables)), None)
         session.emit_once(TrainedOnHost(session.code.stack(), session.part(Calls).current is not None, unscoped))
         if tf.executing_eagerly():
-            session.part(Loops).stepped()
+            session.part(StepCounts).stepped()
         else:
             graph_loops.mark_step()

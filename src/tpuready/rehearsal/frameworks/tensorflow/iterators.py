@@ -8,22 +8,23 @@ from tensorflow.python.distribute import input_lib
 from tensorflow.python.eager.polymorphic_function import polymorphic_function
 
 from tpuready.records.observations import DataRunsOut
-from tpuready.rehearsal import budgets, sampling
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.tensorflow import batches, feeds
 from tpuready.rehearsal.frameworks.tfdata import extent
-from tpuready.rehearsal.loops import Loops, Meter, Skip
+from tpuready.rehearsal.loops import budgets, sampling
+from tpuready.rehearsal.loops.counts import StepCounts
+from tpuready.rehearsal.loops.turns import Cuts, Meter, Skip
 from tpuready.rehearsal.session import Session
 
 
 def install(session: Session) -> None:
-    loops, around = session.part(Loops), session.patcher.around
+    cuts, counts, around = session.part(Cuts), session.part(StepCounts), session.patcher.around
 
     def iterate(original: Any, dataset: Any) -> Any:
         iterator = original(dataset)
         if tf.executing_eagerly() and not session.part(Calls).current:
             iterator.rehearsed = (dataset, meter := _meter(session, dataset))
-            loops.meters.add(meter)
+            cuts.meters.add(meter)
         return iterator
 
     around(input_lib.DistributedDataset, "__iter__")(iterate)
@@ -34,15 +35,15 @@ def install(session: Session) -> None:
         if hasattr(iterator, "rehearsed") and tf.executing_eagerly():
             dataset, meter = iterator.rehearsed
             meter.taken += 1
-            if loops.skip and not loops.skip.granted:
-                iterator = _at_the_last_batch(dataset, loops.skip) or iterator
+            if cuts.skip and not cuts.skip.granted:
+                iterator = _at_the_last_batch(dataset, cuts.skip) or iterator
         return get_next(iterator, *args, **kwargs)
 
     @around(polymorphic_function.Function, "__call__")
     def _(call: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        before = loops.steps
+        before = counts.steps
         result = call(function, *args, **kwargs)
-        for argument in (*args, *kwargs.values()) if loops.steps > before else ():
+        for argument in (*args, *kwargs.values()) if counts.steps > before else ():
             if isinstance(argument, input_lib.DistributedIteratorBase) and hasattr(argument, "rehearsed"):
                 argument.rehearsed[1].taken += 1
         return result

@@ -8,7 +8,7 @@ from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras import abridging, updates
 from tpuready.rehearsal.frameworks.keras.abridging import Data
 from tpuready.rehearsal.frameworks.keras.calls import Call
-from tpuready.rehearsal.frameworks.tensorflow import batches, feeds, hollow
+from tpuready.rehearsal.frameworks.tensorflow import batches, feeds, hollow, steps
 from tpuready.rehearsal.frameworks.tensorflow.trials.effects import Metrics
 from tpuready.rehearsal.frameworks.tfdata import extent
 from tpuready.rehearsal.session import Part, Session
@@ -62,6 +62,7 @@ class Keras2(Part):
 def _abridged(session: Session, call: Call, data: Data, dataset: Any) -> tuple[Any, list[Any]]:
     """Return a data set like the given one that has only the batches worth running, and those batches."""
     data.feed = feeds.of(dataset)
+    data.work = 2 * steps.work_of_a_call(session.job.tpu.cores)
     if (whole := batches.undivided(dataset)) is not None:
         data.add(extent.of(whole))
     else:

@@ -26,6 +26,12 @@ from tpuready.rehearsal.steps.cost import Cost
 from tpuready.rehearsal.steps.pipeline import Pipeline
 
 PerCore = Sequence[Sequence[Any]]
+_WORK_OF_A_RUN = 30
+
+
+def work_of_a_call(cores: int) -> int:
+    """Return the work of a step that is answered from memory."""
+    return 30 + 15 * cores
 
 
 class Step:
@@ -101,6 +107,7 @@ class TensorFlowCall(StepCall):
         self.batch = [list(core) for core in inputs]
         self.model, self.trace = step.model, step.recipe.outer_graph
         self.computation, self.variant = step, (step, self._bounds)
+        self.work, self.work_of_a_run = work_of_a_call(self.info.cores), _WORK_OF_A_RUN * self.info.cores
 
     def describe(self) -> Iterator[object]:
         for variable in self._step.written.values():
@@ -179,10 +186,14 @@ class TensorFlowCall(StepCall):
         first = min(spoiled, key=lambda at: (not step.written[at].trainable, at), default=None)
         return tensors.first_non_finite(named, allows_masks=True), None if first is None else step.written[first].name
 
-    def placeholder(self) -> PerCore:
-        if self.has_results():
-            return self._step.outputs[self._core_shapes]
-        return [self._zeros(self.rows[core] if self.rows else 1) for core in range(len(self.batch))]
+    def placeholder(self, scalar: float | None) -> PerCore:
+        cores = range(len(self.batch))
+        outputs = self._step.outputs.get(self._core_shapes) or [
+            self._zeros(self.rows[at] if self.rows else 1) for at in cores
+        ]
+        if scalar is None:
+            return outputs
+        return [[tf.constant(scalar, each.dtype) if _is_loss(each) else each for each in core] for core in outputs]
 
     def _nearest_program(self) -> tuple[Shapes, hlo.Program | None]:
         """Return the lowering for these bounds, or else the latest, with its own bounds."""
@@ -228,3 +239,7 @@ class TensorFlowCall(StepCall):
             sizes = [unknown[axis] if size is None else size for axis, size in enumerate(shape)]
             zeros.append(tf.zeros(sizes, output.dtype))
         return zeros
+
+
+def _is_loss(output: Any) -> bool:
+    return bool(output.dtype.is_floating and not output.shape.rank)

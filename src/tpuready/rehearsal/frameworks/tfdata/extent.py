@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from tpuready.rehearsal.frameworks.tfdata import origins
-from tpuready.rehearsal.sampling import Extent
+from tpuready.rehearsal.loops.sampling import Extent
 
 _KEEP_ROWS = {"Map", "ParallelMap", "Prefetch", "Options", "Cache", "Shuffle", "AssertCardinality"}
 

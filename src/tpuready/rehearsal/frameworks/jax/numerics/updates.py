@@ -49,7 +49,11 @@ class Progress:
         """Say whether the program changes a number between the calls, as it does for a schedule in Python."""
         expected, positions = self._settings, _settings(step)
         self._settings = {at: np.array(inputs[at]) for at in positions}
-        self._settings |= {at: np.array(results[new]) for new, at in step.variant.carried.items() if at in positions}
+        for new, at in step.variant.carried.items():
+            if at in positions and jax.dtypes.issubdtype(step.call.avals[at].dtype, np.integer):
+                del self._settings[at]  # a count goes on in the calls that are not measured
+            elif at in positions:
+                self._settings[at] = np.array(results[new])
         return any(not np.array_equal(inputs[at], value) for at, value in expected.items())
 
 

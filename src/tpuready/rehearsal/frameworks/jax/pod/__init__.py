@@ -21,7 +21,6 @@ def install(session: Session) -> None:
 def start(session: Session) -> None:
     """Make the process one host of the pod."""
     session.part(Host).start()
-    # These two come last, so that they see each call before the other patches do.
     arrays.watch_reads(session)
     computations.install(session)
     session.hooks.program_ended.add(lambda: session.emit(session.part(Recorder).itinerary()))

@@ -2,10 +2,8 @@
 
 import hashlib
 import itertools
-import sys
 import weakref
 from collections.abc import Hashable, Iterable, Mapping
-from types import FrameType
 from typing import Any
 
 import jax
@@ -19,8 +17,9 @@ from tpuready.records.hosts import SharedValue
 from tpuready.records.observations import Stack
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import refuse
+from tpuready.rehearsal.frameworks.jax import reads
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
-from tpuready.rehearsal.hosts.recorder import Recorder
+from tpuready.rehearsal.loops.turns import Cuts
 from tpuready.rehearsal.session import Part, Session
 
 _ALIGNMENT = 64
@@ -86,7 +85,7 @@ class GlobalArrays(Part):
     def note_shared(self, values: list[Any]) -> None:
         """Report the first values that a line puts on all hosts, while they are those of the real run."""
         stack = self._session.code.stack()
-        is_real = self.values_are_real and not self._session.part(Recorder).has_cut
+        is_real = self.values_are_real and not self._session.part(Cuts).has_cut
         if values and is_real and stack not in self._compared and frames.is_main_thread():
             self._compared.add(stack)
             self._session.emit(SharedValue(stack, digest(values)))
@@ -168,7 +167,7 @@ def _install_makers(session: Session) -> None:
     @session.patcher.around(jax, "device_put")
     def _(put: Any, x: Any, device: Any = None, **options: Any) -> Any:
         placed = put(x, device, **options)
-        if host.has_started and session.code.locate(_caller(sys._getframe(1))):
+        if host.has_started and session.code.caller().owner == "user":
             pairs = zip(jax.tree.leaves(x), jax.tree.leaves(placed), strict=True)
             whole = (given for given, result in pairs if isinstance(given, np.ndarray) and _on_all(session, result))
             arrays.note_shared(list(whole))
@@ -177,11 +176,6 @@ def _install_makers(session: Session) -> None:
 
 def _on_all(session: Session, value: Any) -> bool:
     return not isinstance(value, jax.core.Tracer) and len(value.sharding.device_set) == session.job.tpu.cores
-
-
-def _caller(start: FrameType) -> FrameType:
-    """Return the first frame that is not that of a patch."""
-    return next((each for each in frames.outwards(start) if not frames.module_of(each).startswith("tpuready.")), start)
 
 
 def _install_conversions(session: Session) -> None:
@@ -218,24 +212,23 @@ def _install_conversions(session: Session) -> None:
 
 def watch_reads(session: Session) -> None:
     """Refuse the program an array of which this host lacks a part."""
-    host, plain = session.part(Host), array.ArrayImpl._value.__get__
+    host = session.part(Host)
 
     def lacks_a_part(value: Any) -> bool:
         indices = value.sharding.devices_indices_map(value.shape)
         own = {key_of(index) for device, index in indices.items() if host.owns(device)}
         return any(key_of(index) not in own for index in indices.values())
 
-    def is_read_by_the_program(start: FrameType) -> bool:
-        for frame in frames.outwards(start):
+    def is_read_by_the_program() -> bool:
+        for frame in frames.outwards(reads.reader()):
             if frames.module_of(frame).startswith(_MOVES_SHARDS):
                 return False
             if not frames.module_of(frame).startswith(_PASS_READS_ON):
                 return host.is_seen_from(frame)
         return False
 
-    def read(value: Any) -> Any:
-        if host.reaches_others(value) and is_read_by_the_program(sys._getframe(1)) and lacks_a_part(value):
+    def read(value: Any) -> None:
+        if host.reaches_others(value) and is_read_by_the_program() and lacks_a_part(value):
             refuse(RuntimeError(_OUT_OF_REACH))
-        return plain(value)
 
-    session.patcher.replace(array.ArrayImpl, "_value", property(read))
+    session.hooks.array_read.add(read)

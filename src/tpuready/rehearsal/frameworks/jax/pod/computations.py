@@ -18,14 +18,15 @@ from tpuready.rehearsal import frames, tensors
 from tpuready.rehearsal.frameworks.jax.pod.arrays import GlobalArrays, digest, is_key, key_of
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops import budgets
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.steps.call import CannotRun, StepCall
-from tpuready.rehearsal.steps.pipeline import Pipeline
 
 _EXCHANGES = re.compile(r" (?:all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\(")
 _COMPARED_BATCHES = 3
 _TALLY_BYTES = 256
+_WORK_OF_A_MEETING = 200
 
 
 class _Steps(Part):
@@ -45,6 +46,7 @@ class _Steps(Part):
                 return work()
         if self._is_tally(call):
             return self._meetings.attend("computation", call.info.name, lambda: self._tally(work, call))
+        self._session.part(StepCounts).work += _WORK_OF_A_MEETING
         if call.info.trains:
             with self._session.contained():
                 self._report_rows(call)
@@ -62,7 +64,7 @@ class _Steps(Part):
     def _tally(self, work: Any, call: StepCall) -> Any:
         """The program decides by the results, so they are computed on any number of cores."""
         if call.variant in self._variants or self._session.job.first_host:
-            self._session.part(Loops).stepped(call.variant not in self._variants)
+            self._session.part(StepCounts).stepped()
             self._variants.add(call.variant)
             return call.execute()
         self._variants.add(call.variant)
@@ -71,9 +73,8 @@ class _Steps(Part):
 
     def _skip(self, call: StepCall) -> Any:
         """The first host has had the step compiled and run."""
-        self._session.part(Loops).stepped(call.variant not in self._variants, tensors.bytes_of(call.batch))
-        self._variants.add(call.variant)
-        return call.placeholder()
+        self._session.part(StepCounts).stepped(call.work + tensors.bytes_of(call.batch) // budgets.BYTES_OF_WORK)
+        return call.placeholder(None)
 
     def _report_rows(self, call: StepCall) -> None:
         key = call.info.name, call.info.stack
@@ -112,7 +113,7 @@ def _has_different_rows(parts: list[Any]) -> bool:
 def install(session: Session) -> None:
     """Watch the steps, and all else that XLA runs."""
     host, meetings = session.part(Host), session.part(Meetings)
-    session.patcher.around(session.part(Pipeline), "run")(session.part(_Steps).run)
+    session.hooks.around_step.add(session.part(_Steps).run)
     exchanging: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
     def exchanges(computation: Any) -> bool:

@@ -1,17 +1,16 @@
 """The libraries in which the hosts meet: Orbax at its barriers, and Keras for each batch of a data set."""
 
+import functools
 import importlib
 import sys
-from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
 from tpuready.records.hosts import Meeting
+from tpuready.records.observations import Stack
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
-from tpuready.rehearsal.frameworks.keras import abridging
-from tpuready.rehearsal.frameworks.keras.calls import Call
 from tpuready.rehearsal.hosts.recorder import Recorder
 from tpuready.rehearsal.session import Part, Session
 
@@ -46,26 +45,11 @@ class _Orbax(Part):
 
 def install(session: Session) -> None:
     session.on_import(_ORBAX_BARRIERS, session.part(_Orbax).install)
-    session.patcher.around(abridging, "abridge")(_count_batches)
+    session.hooks.batches_counted.add(functools.partial(_record_batches, session))
 
 
-def _count_batches(
-    abridge: Any, session: Session, call: Call, data: abridging.Data, batches: Iterable[Any], *args: Any
-) -> Any:
+def _record_batches(session: Session, method: str, stack: Stack, count: int | None) -> None:
     """Record how many steps a call of Keras's would take on this host, where that is known."""
-    read, has_ended = 0, False
-
-    def counted() -> Iterator[Any]:
-        nonlocal read, has_ended
-        for batch in batches:
-            read += 1
-            yield batch
-        has_ended = True
-
-    kept = abridge(session, call, data, counted(), *args)
-    length = read if has_ended else data.length
-    count = min(filter(None, (data.steps, length)), default=None)
     distribution = importlib.import_module("keras.distribution").distribution()
     if session.part(Host).has_started and distribution is not None and frames.is_main_thread():
-        session.part(Recorder).add(Meeting("step", call.method, call.stack, batches=count))
-    return kept
+        session.part(Recorder).add(Meeting("step", method, stack, batches=count))

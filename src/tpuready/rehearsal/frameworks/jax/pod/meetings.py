@@ -24,6 +24,8 @@ from tpuready.rehearsal.session import Part, Session
 _MOST_BYTES = {"step": 2**14, "computation": 2**16, "collective": 2**25}
 _MOST_LEAVES_OF_A_STEP = 32
 _MOST_BYTES_IN_ALL = 2**25
+_BYTES_OF_A_FEW = 256
+"""There is always room for a loss or a count, by which a program may branch."""
 _SHARE_ONE_VALUE = ("broadcast_one_to_all", "initialize")
 
 
@@ -91,7 +93,7 @@ class Meetings(Part):
         smallest = sorted(leaves, key=lambda each: each[1].size)[: _MOST_LEAVES_OF_A_STEP if kind == "step" else None]
         kept = []
         for position, leaf in smallest:
-            if leaf.nbytes <= min(_MOST_BYTES[kind], self._room):
+            if leaf.nbytes <= min(_MOST_BYTES[kind], max(self._room, _BYTES_OF_A_FEW)):
                 self._room -= leaf.nbytes
                 kept.append(Value(position, leaf.shape, leaf.dtype.name, np.asarray(leaf).tobytes()))
             elif kind == "collective":

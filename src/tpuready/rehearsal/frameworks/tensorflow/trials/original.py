@@ -26,7 +26,8 @@ from tpuready.rehearsal.frameworks.tensorflow import variables
 from tpuready.rehearsal.frameworks.tensorflow.trials import effects, noise
 from tpuready.rehearsal.frameworks.tensorflow.trials.constants import EagerTrace
 from tpuready.rehearsal.hollow.weights import Weights
-from tpuready.rehearsal.loops import Loops
+from tpuready.rehearsal.loops import budgets
+from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.python_state import Fingerprint
 from tpuready.rehearsal.session import Part, Session
 
@@ -136,7 +137,7 @@ class Original(Part):
 
     def _step(self, call: _Call) -> Any:
         assert self._role
-        self._session.part(Loops).stepped()
+        self._session.part(StepCounts).stepped(budgets.WORK // 2)
         key = call.step, call.shapes
         call.inputs = [tf.convert_to_tensor(each) if _is_array(each) else each for each in call.inputs]
         if self._role.watches_python and call.code in self._called:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap
+from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.session import Session
 
 _MIB = 2**20
@@ -18,6 +19,9 @@ class Budget:
     seconds: float = 90
     """A backstop for very slow work. What was looked at then depends on the machine, so the check is inconclusive."""
 
+    def times(self, factor: int) -> "Budget":
+        return Budget(self.items * factor, self.size * factor, self.seconds * factor)
+
 
 KNOWN_DATA = Budget(items=500, size=64 * _MIB)
 """For a look at the values of batches whose number and last one are known without it."""
@@ -25,12 +29,43 @@ UNKNOWN_DATA = Budget(items=2000, size=1024 * _MIB)
 """For finding the last batch of data of unknown length."""
 LOOP_BATCHES = Budget(items=2000, size=512 * _MIB)
 """For skipping to the last batch of a loop, over all the times that the loop is entered."""
-LOOP_ITEMS = Budget(items=20_000, size=512 * _MIB)
+LOOP_ITEMS = Budget(items=200_000, size=512 * _MIB)
 """The same, where the loop's items are not arrays."""
 GRAPH_LOOP = Budget(items=500, size=256 * _MIB)
 """For the turns of a loop inside a `tf.function`, which cannot skip any."""
-RUNS = Budget(items=64, size=40e9)
-"""For executing one step on ordinary batches. The size is in floating-point operations."""
+
+WORK = 80_000
+"""For the turns of one loop, over all its entries, and for the real runs of one step."""
+BYTES_OF_WORK = 4096
+FLOPS_OF_WORK = 100_000
+RARE_BRANCHES = 8
+"""So many times the work is allowed while some branch has been taken seldom or never."""
+SECOND_REHEARSAL = 40
+
+
+class WorkBudget:
+    """What has been spent of `WORK`."""
+
+    def __init__(self, session: Session, for_rare_branches: int = RARE_BRANCHES) -> None:
+        self._branches = session.part(Branches)
+        self._is_second, self._for_rare_branches = session.job.is_second, for_rare_branches
+        self.since = self._branches.watch_again()
+        self.spent = 0.0
+        self._limit = 0.0
+        self._is_over = False
+
+    @property
+    def factor(self) -> int:
+        """How many times `WORK` may be spent, as things stand."""
+        if self._is_second:
+            return SECOND_REHEARSAL
+        return self._for_rare_branches if self._branches.has_rare_arm(self.since) else 1
+
+    def is_spent(self) -> bool:
+        if self.spent >= self._limit and not self._is_over:
+            self._limit = min(self.spent + WORK / 8, WORK * self.factor)
+            self._is_over = self.spent >= self._limit
+        return self._is_over
 
 
 class Allowance:

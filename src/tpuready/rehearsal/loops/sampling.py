@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tpuready.rehearsal import tensors
-from tpuready.rehearsal.budgets import Allowance
+from tpuready.rehearsal.loops.budgets import Allowance
 
 FIRST_BATCHES = 3
 """How many batches, or turns of a loop, run before the rest is skipped."""
@@ -70,6 +70,8 @@ class Sample:
 
     kept: list[Any] = field(default_factory=list)
     """The first few, the unusual ones and the last, in their order."""
+    every: list[Any] | None = field(default_factory=list)
+    """All the batches, if the look was complete and they are few enough."""
     count: int = 0
     rows: int = 0
     complete: bool = False
@@ -83,10 +85,12 @@ def sample(
     limit: int | None = None,
     first: int = FIRST_BATCHES,
     alike: bool = False,
+    every: int = 0,
 ) -> Sample:
     """Go through at most `limit` batches, each a list with one nest for every core.
 
-    If the next batches are known to be `alike` in shape, one very large batch stands for them.
+    If the next batches are known to be `alike` in shape, one very large batch stands for them. If there are at
+    most `every`, all are kept.
     """
     found = Sample(complete=True)
     kept_for: dict[Any, tuple[int, Any]] = {}
@@ -102,12 +106,16 @@ def sample(
             reasons.add(found.count)
         kept_for.update(dict.fromkeys(reasons, (found.count, batch)))
         found.count += 1
+        if found.every is not None and found.count <= every:
+            found.every.append(batch)
+        else:
+            found.every = None
         found.rows += tensors.rows_of(batch)
         if found.count == limit:
             break
         has_seen_enough = found.count >= FIRST_BATCHES or (alike and size >= _MOST_KEPT_BYTES)
         if has_seen_enough and allowance.is_spent():
-            found.complete = False
+            found.complete, found.every = False, None
             del kept_for["last"]
             break
     kept = dict(kept_for.values())

@@ -1,0 +1,299 @@
+"""One entry into a loop that trains: every turn while the budget lasts, and after that a choice of them."""
+
+import itertools
+import math
+import operator
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from tpuready.records import hosts
+from tpuready.records.gaps import GapCode
+from tpuready.records.location import Location
+from tpuready.records.observations import Stack
+from tpuready.rehearsal import tensors
+from tpuready.rehearsal.branches import Branches
+from tpuready.rehearsal.loops import budgets
+from tpuready.rehearsal.loops.budgets import Allowance, WorkBudget
+from tpuready.rehearsal.loops.counts import Caller, StepCounts
+from tpuready.rehearsal.loops.input_costs import InputCosts
+from tpuready.rehearsal.loops.sampling import FIRST_BATCHES, BatchHistory
+from tpuready.rehearsal.session import Part, Session
+
+SHORT_LOOP = 10
+"""A loop of so many turns is never cut, since each may be another fold or seed."""
+WHILE = object()
+"""The items of a `while` loop."""
+_MOST_UNUSUAL = 8
+_MOST_AHEAD_BYTES = 2**26
+_WORK_BETWEEN_LOOKS = 64
+_SECONDS = {1: 6, budgets.RARE_BRANCHES: 24, budgets.SECOND_REHEARSAL: 120}
+"""A backstop, for turns whose own Python is so slow that the counts would allow minutes. By the budget's factor."""
+_SHARE_OF_WAITING = 0.25
+_NOTHING = object()
+
+
+@dataclass(eq=False)
+class Meter:
+    """Counts the batches taken from an iterator, with those that turns which were left out would have taken."""
+
+    on_projection: Callable[[int], None]
+    taken: int = 0
+
+
+@dataclass
+class Skip:
+    """A loop's request for the last batch, to whichever iterator lies under its `enumerate`, `zip` or progress bar."""
+
+    granted: bool = False
+    """An iterator gave its last batch, or knows that it has none."""
+
+
+class Cuts(Part):
+    """What the loops share."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.loops: dict[Hashable, _Loop] = {}
+        self.has_cut = False
+        self.feeding: BatchHistory | None = None
+        """What is known of the batches that were read and got no step."""
+        self.skip: Skip | None = None
+        self.meters: weakref.WeakSet[Meter] = weakref.WeakSet()
+
+
+class _Loop:
+    """What one loop of the program has cost, over all its entries."""
+
+    def __init__(self, session: Session) -> None:
+        self.work = WorkBudget(session)
+        self.seconds = 0.0
+        self.length: int | None = None
+        """The turns of an entry that was followed to its end."""
+        self.reading: Allowance | None = None
+        self.history = BatchHistory()
+        self.was_cut = False
+
+    def is_spent(self) -> bool:
+        return self.work.is_spent() or (self.seconds > _SECONDS[1] and self.seconds > _SECONDS[self.work.factor])
+
+
+class LoopRun:
+    """Chooses the turns that run."""
+
+    def __init__(self, session: Session, items: Any, leaves_early: bool, name: Hashable) -> None:
+        self._session, self._counts, self._cuts = session, session.part(StepCounts), session.part(Cuts)
+        self.place: Location | None = session.code.here()
+        self.items, self.leaves_early, self._name = items, leaves_early, name
+        self.number = 0
+        """The number that the next turn has in the real run, from 0."""
+        self.skipped: list[tuple[int, int]] = []
+        self.is_cut_off = False
+        """The rehearsal has ended it before the program would."""
+        self.guide: hosts.Loop | None = None
+        """The same entry on a pod's first host, whose very turns are to run."""
+        self._look_at, self._looks, self._new_steps = 0, 0, self._counts.new_steps
+        self._work, self._clock = self._counts.work, _clock()
+        self._first_turn: int | None = None
+        """The turn after the first that trained. The counts below are those at its start."""
+        self._counted: Counter[Caller] = Counter()
+        self._taken: dict[Meter, int] = {}
+        self._has_arrays = False
+
+    def turns(self, iterator: Iterator[Any], number: int, item: Any) -> Iterator[Any]:
+        """Yield the items of the turns to run, after `number` turns of which the last had this item."""
+        counts, has_ended = self._counts, False
+        self.number = number
+        self._session.hooks.loop_entered(self)
+        try:
+            for item in () if number else iterator:
+                self.number += 1
+                yield item
+                if counts.work != self._work:
+                    break
+            if counts.work != self._work or number:
+                iterator = self._begin_training(iterator, item)
+            for item in iterator:
+                self.number += 1
+                yield item
+                if counts.work < self._look_at and not self.guide:
+                    continue
+                if self._must_cut():
+                    yield from self._rest(iterator, item)
+                    break
+            has_ended = True
+        finally:
+            self._close(has_ended)
+
+    @property
+    def _loop(self) -> _Loop:
+        key = self.place, self._name
+        return self._cuts.loops.get(key) or self._cuts.loops.setdefault(key, _Loop(self._session))
+
+    def _begin_training(self, iterator: Iterator[Any], item: Any) -> Iterator[Any]:
+        """The first turn is not charged, since it compiles. Return the iterator to go on with."""
+        self._first_turn, self._counted = self.number, self._counts.counts.copy()
+        self._taken = {meter: meter.taken for meter in self._cuts.meters}
+        self._work, self._clock, self._looks = self._counts.work, _clock(), 1
+        self._loop.is_spent()
+        self._has_arrays = next(tensors.arrays(item), None) is not None
+        if not self._has_arrays:
+            return iterator
+        return self._session.part(InputCosts).measured(iterator, self.place, self._stacks)
+
+    def _stacks(self) -> tuple[Stack, ...]:
+        return tuple(caller.stack for caller in self._counts.counts - self._counted)
+
+    def _charge(self) -> None:
+        loop, clock = self._loop, _clock()
+        loop.work.spent += self._counts.work - self._work
+        loop.seconds += max(map(operator.sub, clock, self._clock))
+        self._work, self._clock = self._counts.work, clock
+
+    def _must_cut(self) -> bool:
+        if (guide := self.guide) and (self.number < guide.reached or not guide.ended):
+            return not guide.ran(self.number)
+        self._charge()
+        is_spent, has_new_step = self._loop.is_spent(), self._counts.new_steps != self._new_steps
+        self._look_at = self._counts.work + (1 if is_spent else _WORK_BETWEEN_LOOKS)
+        self._looks, self._new_steps = self._looks + 1, self._counts.new_steps
+        return is_spent and self._looks >= (_MOST_UNUSUAL if has_new_step else FIRST_BATCHES)
+
+    def _rest(self, iterator: Iterator[Any], latest: Any) -> Iterator[Any]:
+        """Yield the items that are still worth a turn once the budget is spent."""
+        room = 0 if self.guide or self.items is WHILE else max(0, SHORT_LOOP - self.number)
+        ahead = _few_more(iterator, room)
+        if len(ahead) <= room and tensors.bytes_of(ahead) <= _MOST_AHEAD_BYTES:
+            for item in ahead:
+                self.number += 1
+                yield item
+        elif isinstance(self.items, range):
+            yield from self._of_a_range(self.items)
+        elif self.items is WHILE or (self.leaves_early and self._has_arrays):
+            self._say_cut()
+            self.is_cut_off = True
+            if self._has_arrays and self._name is None:
+                message = f"the loop at {self.place} may leave early, so its last batch was not rehearsed"
+                self._session.missed_last_batch(message, self.place)
+        else:
+            self._loop.history.add(latest)
+            yield from self._of_an_iterator(itertools.chain(ahead, iterator))
+        self._loop.was_cut = True
+
+    def _of_a_range(self, numbers: range) -> Iterator[int]:
+        last = (numbers[-1] - numbers[0]) // numbers.step
+        while self.number <= last:
+            self._skip_to(min(last, self._next_stop(self.number, numbers.start if numbers.step == 1 else 0)))
+            self.number += 1
+            yield numbers[self.number - 1]
+
+    def _of_an_iterator(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        """Read on without steps, and yield the items at the stops, the unusual batches and the last item."""
+        loop, is_first_entry = self._loop, self._loop.reading is None
+        budget = budgets.LOOP_BATCHES if self._has_arrays else budgets.LOOP_ITEMS
+        reading = loop.reading = loop.reading or Allowance(self._session, budget, f"the loop at {self.place}")
+        if self._has_arrays:
+            self._cuts.feeding = loop.history
+        last, unusual, turn, stop = _NOTHING, 0, self.number, self._next_stop(self.number)
+        for turn, last in enumerate(_paid(iterator, reading, self._has_arrays), self.number):
+            is_unusual = self._has_arrays and loop.history.add(last) and unusual < _MOST_UNUSUAL and not self.guide
+            if is_unusual or turn == stop:
+                unusual += bool(is_unusual)
+                self._skip_to(turn)
+                self.number += 1
+                yield last
+                last, stop = _NOTHING, self._next_stop(self.number)
+            elif reading.is_spent():
+                self._say_cut()
+                self.is_cut_off = True
+                skip = self._cuts.skip = Skip()
+                last = [last, *itertools.islice(iterator, 1)][-1]
+                self._cuts.skip = None
+                if self._has_arrays and is_first_entry and not skip.granted:
+                    message = f"the data of the loop at {self.place} did not end after {turn + 1:,} batches"
+                    self._session.missed_last_batch(message, self.place)
+                break
+        if last is not _NOTHING:
+            self._skip_to(turn)
+            self.number += 1
+            yield last
+
+    def _next_stop(self, turn: int, start: int = 0) -> Any:
+        """Return the next turn to run. Periodic work comes at round numbers, or just before, as in `(i + 1) % 1000`."""
+        if self.guide:
+            turn = next((stop for first, stop in self.guide.skipped if first <= turn < stop), turn)
+            return turn if turn < self.guide.reached else math.inf
+        if self._loop.was_cut:
+            return math.inf
+        stops = (digit * 10**power - before for power in itertools.count(1) for digit in (1, 2, 5) for before in (1, 0))
+        return next(stop for stop in stops if stop >= start + turn) - start
+
+    def _skip_to(self, turn: int) -> None:
+        if turn > self.number:
+            self._say_cut()
+            self.skipped.append((self.number, turn))
+            self.number = turn
+
+    def _say_cut(self) -> None:
+        branches, loop = self._session.part(Branches), self._loop
+        self._cuts.has_cut = True
+        branches.cut_since = loop.work.since if branches.cut_since is None else min(branches.cut_since, loop.work.since)
+        why = "" if self.guide or loop.work.is_spent() else ", since its turns are slow on this machine"
+        subject = f"the loop at {self.place}" if self.place else "the training loop"
+        self._session.gap(GapCode.CUT, f"{subject} was cut short{why}", "cut")
+
+    def _close(self, has_ended: bool) -> None:
+        """Count the steps of the turns that were left out. That is unknown if the program then left the loop."""
+        self._session.hooks.loop_left(self)
+        if self._first_turn is None:
+            return
+        self._charge()
+        length = None
+        if has_ended:
+            length = (_length(self.items) or self._loop.length) if self.is_cut_off else self.number
+            self._loop.length = length
+        if not self.skipped and not self.is_cut_off:
+            return
+        not_run = sum(stop - first for first, stop in self.skipped)
+        ran = max(1, self.number - self._first_turn - not_run)
+        left_out = None if length is None else not_run + max(0, length - self.number)
+        self._counts.project(self._counted, ran, left_out)
+        if left_out and isinstance(self.items, range) and not self.leaves_early:
+            for meter, before in self._taken.items():
+                meter.taken += (meter.taken - before) // ran * left_out
+                meter.on_projection(meter.taken)
+
+
+def _clock() -> tuple[float, float]:
+    return time.process_time(), time.monotonic() * _SHARE_OF_WAITING
+
+
+def _paid(iterator: Iterator[Any], allowance: Allowance, has_arrays: bool) -> Iterator[Any]:
+    """Charge each item, and the time that it took to make, to an allowance."""
+    clock = time.monotonic()
+    for item in iterator:
+        allowance.spend(tensors.bytes_of(item) if has_arrays else 0, time.monotonic() - clock)
+        yield item
+        clock = time.monotonic()
+
+
+def _few_more(iterator: Iterator[Any], most: int) -> list[Any]:
+    """Take items until the iterator ends, or there are more than `most`, or they are too large to hold."""
+    items = []
+    for item in iterator:
+        items.append(item)
+        if len(items) > most or tensors.bytes_of(items) > _MOST_AHEAD_BYTES:
+            break
+    return items
+
+
+def _length(items: Any) -> int:
+    if isinstance(items, Iterator):
+        return 0  # it would tell only what is left
+    try:
+        return operator.length_hint(items)
+    except Exception:  # a data set of unknown length may raise anything
+        return 0
