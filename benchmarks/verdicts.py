@@ -11,7 +11,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import tpuready
 from tpuready.offline import NO_METADATA
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests/check"))
@@ -20,10 +19,7 @@ import generated
 
 def outcome(text):
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-        Path("train.py").write_text(text)
-        report = tpuready.check("train.py", tpu="v5e-1")
-        errors = tuple(each.location.line for each in report.findings if each.severity == "error")
-        return generated.Outcome(generated.crash_lines("train.py"), report.verdict, errors)
+        return generated.outcome(text)
 
 
 def main(count=200, first=0, set_aside=False):

@@ -12,6 +12,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import tpuready
+
 DATA = """\
 rng = np.random.default_rng(0)
 X = rng.standard_normal((ROWS, 8), "float32")
@@ -239,6 +241,14 @@ class Outcome:
         if self.verdict == "ready":
             return "false ready"
         return "right" if set(self.error_lines) & set(self.crash_lines) else "wrong line"
+
+
+def outcome(text):
+    """Check a program for a TPU of one core, and then run it, in the working folder."""
+    Path("train.py").write_text(text)
+    report = tpuready.check("train.py", tpu="v5e-1")
+    errors = tuple(each.location.line for each in report.findings if each.severity == "error")
+    return Outcome(crash_lines("train.py"), report.verdict, errors)
 
 
 def crash_lines(path):

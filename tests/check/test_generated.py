@@ -42,3 +42,9 @@ def test_a_crash_is_known_by_the_programs_own_lines(folder):
     (folder / "fine.py").write_text("print(1)\n")
     (folder / "broken.py").write_text("def read():\n    return [][0]\nread()\n")
     assert (generated.crash_lines("fine.py"), generated.crash_lines("broken.py")) == ((), (3, 2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(8))
+def test_the_verdict_is_that_of_plain_python(seed):
+    assert generated.outcome(generated.program(seed)[0]).judgement == "right"

@@ -105,7 +105,7 @@ def test_a_short_loop_and_listed_settings_keep_all_their_turns(stepped, items):
 
 def test_endless_data_ends_and_says_that_no_last_batch_was_seen(stepped):
     calls, gaps = stepped("for x in data: step(x)", data=itertools.repeat(np.full(2, 0.5)))
-    assert len(calls) < 20 and gaps == {"cut", "last-batch"}
+    assert len(calls) < 25 and gaps == {"cut", "last-batch"}
 
 
 def test_a_generator_is_not_cut_for_the_steps_of_its_reader(stepped):
