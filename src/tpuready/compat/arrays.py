@@ -1,25 +1,14 @@
 """`flow`: batches from arrays in memory."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
 from tpuready.compat.iterator import Iterator
+from tpuready.compat.transforms import as_images
 from tpuready.records.errors import UsageError
 from tpuready.train.images.decode import Array
-
-
-def as_images(x: Any, data_format: str | None, dtype: Any) -> Array:
-    """Return `x` as a rank-4 array, and warn if its channels seem to be on another axis."""
-    images = np.asarray(x, dtype)
-    if images.ndim != 4:
-        raise UsageError(f"x must have rank 4, but has shape {images.shape}; add an axis for a single image or channel")
-    channels = images.shape[1 if data_format == "channels_first" else 3]
-    if channels not in (1, 3, 4):
-        warnings.warn(f"x has shape {images.shape}, which is {channels} channels in {data_format}", stacklevel=4)
-    return images
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,18 +3,16 @@
 import os
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tpuready.compat.iterator import Delivery, Iterator
+from tpuready.compat.transforms import Transforms
 from tpuready.train.images.arguments import height_and_width
 from tpuready.train.images.cache import ImageCache
 from tpuready.train.images.decode import Array, Decoder
 from tpuready.train.images.loader import find_damaged
-
-if TYPE_CHECKING:
-    from tpuready.compat.generator import ImageDataGenerator
 
 
 class FileIterator(Iterator):
@@ -29,7 +27,7 @@ class FileIterator(Iterator):
 
     def __init__(
         self,
-        generator: "ImageDataGenerator",
+        generator: Transforms,
         delivery: Delivery,
         target_size: Sequence[int],
         color_mode: str,

@@ -6,24 +6,19 @@ from collections.abc import Generator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from tpuready.compat.frameworks import KerasDataset, join_keras
-from tpuready.compat.transforms import draw, transformer
+from tpuready.compat.transforms import LAST_BATCHES, Transforms, draw, transformer
 from tpuready.records.errors import UsageError
 from tpuready.records.units import counted
 from tpuready.train.images.arguments import one_of, whole
 from tpuready.train.images.decode import Array
 from tpuready.train.images.loader import PREFETCH, ImageSource, PendingImages, Workers
-
-if TYPE_CHECKING:
-    from tpuready.compat.generator import ImageDataGenerator
-
-LAST_BATCHES = ("short", "fill", "drop")
 
 
 @dataclass(frozen=True)
@@ -64,7 +59,7 @@ class Iterator(KerasDataset):
     _looks_ahead = PREFETCH
     _working_dtype: Any
 
-    def __init__(self, generator: "ImageDataGenerator", delivery: Delivery) -> None:
+    def __init__(self, generator: Transforms, delivery: Delivery) -> None:
         self.image_data_generator = generator
         self.data_format, self.dtype = generator.data_format, generator.dtype
         self.batch_size = whole("batch_size", delivery.batch_size, 1)

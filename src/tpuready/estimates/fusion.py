@@ -1,32 +1,14 @@
 """Deciding which values reach memory. The compiler fuses all others into the kernels that read them."""
 
 import itertools
-from dataclasses import dataclass, field
 
-from tpuready.estimates.graph import Graph, Value
+from tpuready.estimates.graph import Graph, Kernel, Value
 from tpuready.estimates.opcodes import COLLECTIVES, COSTLY, PRODUCTS, RANDOM, SLICES, UNFUSED, UPDATES
 
 _MOST_FUSED = 100
 """A kernel's code and registers must fit the core, so a fusion cannot grow without end."""
 _MOST_READERS = 6
 """Whether to store a value hardly depends on further readers, and counting them all would take quadratic time."""
-
-
-@dataclass(eq=False, slots=True)
-class Kernel:
-    """One pass over memory: it reads stored values, and stores the results of `root`."""
-
-    root: Value
-    reads: dict[Value, int] = field(default_factory=dict)
-    """The stored values that it reads, with the bytes that it reads of each."""
-    fused: set[Value] = field(default_factory=set)
-    """The values that it computes on the way, and never stores."""
-    has_source: bool = False
-    """It holds a product or draws random numbers, so it cannot be repeated in each reader."""
-
-    @property
-    def writes(self) -> list[Value]:
-        return self.root.parts or [self.root]
 
 
 def kernels(graph: Graph) -> list[Kernel]:

@@ -3,15 +3,11 @@
 import re
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from tpuready.estimates import hlo
 from tpuready.estimates.hlo import Array, Instruction, Tree, leaves
 from tpuready.estimates.opcodes import CONTROL_FLOW
-
-if TYPE_CHECKING:
-    from tpuready.estimates.fusion import Kernel
-    from tpuready.estimates.layouts import Layout
+from tpuready.estimates.tiles import Layout
 
 _NOTHING = Array("token", ())
 _UNCHANGED_IF_SAME_TYPE = {"reshape", "broadcast", "convert", "copy", "slice", "bitcast"}
@@ -45,7 +41,7 @@ class Value:
     """The value in whose memory this one lies."""
     is_result: bool = False
     stored_as: Array = _NOTHING
-    layout: "Layout | None" = None
+    layout: Layout | None = None
     """The axes that must be tiled, unless it may take the layout that pads least."""
     size: int = 0
     """The bytes that it takes if it is stored, with padding."""
@@ -56,6 +52,23 @@ class Value:
         return self.opcode == "constant" and "..." in self.instruction.inside
 
 
+@dataclass(eq=False, slots=True)
+class Kernel:
+    """One pass over memory: it reads stored values, and stores the results of `root`."""
+
+    root: Value
+    reads: dict[Value, int] = field(default_factory=dict)
+    """The stored values that it reads, with the bytes that it reads of each."""
+    fused: set[Value] = field(default_factory=set)
+    """The values that it computes on the way, and never stores."""
+    has_source: bool = False
+    """It holds a product or draws random numbers, so it cannot be repeated in each reader."""
+
+    @property
+    def writes(self) -> list[Value]:
+        return self.root.parts or [self.root]
+
+
 @dataclass
 class Graph:
     """Values in an order in which each follows its operands."""
@@ -63,7 +76,7 @@ class Graph:
     values: list[Value]
     parameters: list[Value]
     results: list[Value]
-    kernels: "list[Kernel] | None" = None
+    kernels: list[Kernel] | None = None
     """Set once `fusion` has found them."""
 
 

@@ -7,31 +7,15 @@ from theirs element by element keep it, since changing a layout costs a copy.
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tpuready.estimates import tiles
 from tpuready.estimates.graph import Graph, Value
 from tpuready.estimates.hlo import Array
 from tpuready.estimates.opcodes import EXACT, PRODUCTS, UNFUSED
+from tpuready.estimates.tiles import Layout, Pairs
 
 _OWN_LAYOUT = PRODUCTS | (UNFUSED - {"all-reduce", "all-gather", "reduce-scatter"}) | {"part", "broadcast", "reduce"}
 _LEAST_POSITIONS_TO_SPLIT = 64
-_Pairs = tuple[tuple[int, int], ...]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """The choices of a row axis and a column axis that an operation leaves open."""
-
-    pairs: _Pairs
-    batch_axis: int | None = None
-    """Set for a convolution's images, whose batch can be filled up with strips of each image."""
-
-    def moved(self, axes: dict[int, int]) -> "Layout | None":
-        """Return the layout of an array that has the same axes in other places, unless it lacks a tiled one."""
-        pairs = tuple((axes[row], axes[column]) for row, column in self.pairs if row in axes and column in axes)
-        batch_axis = None if self.batch_axis is None else axes.get(self.batch_axis)
-        return Layout(pairs, batch_axis) if pairs else None
 
 
 def assign(graph: Graph, least_rows: int, is_entry: bool = True) -> None:
@@ -56,7 +40,7 @@ def size(array: Array, layout: Layout | None, least_rows: int) -> int:
     return tiles.smallest_bytes(array, least_rows, pairs)
 
 
-def _space_to_batch(array: Array, layout: Layout) -> tuple[Array, _Pairs]:
+def _space_to_batch(array: Array, layout: Layout) -> tuple[Array, Pairs]:
     """XLA cuts the images of a very small batch into eight strips, which then fill the rows of each tile."""
     batch = layout.batch_axis
     spatial = [axis for axis in range(len(array.dims)) if axis not in layout.pairs[0]]

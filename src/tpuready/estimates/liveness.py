@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from tpuready.estimates import fusion, recomputation, schedule, tiles
-from tpuready.estimates.fusion import Kernel
-from tpuready.estimates.graph import Graph, Value
+from tpuready.estimates.graph import Graph, Kernel, Value
 from tpuready.estimates.opcodes import COLLECTIVES, CONTROL_FLOW, COSTLY, UPDATES
 
 _IN_PLACE = UPDATES | CONTROL_FLOW | COLLECTIVES | {"sort"}

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from tpuready.estimates import hlo, liveness, tiles
-from tpuready.estimates.fusion import Kernel
-from tpuready.estimates.graph import Graph, Value
+from tpuready.estimates.graph import Graph, Kernel, Value
 from tpuready.estimates.hlo import Array
 from tpuready.records.estimates import Estimate, Tensor
 

@@ -1,7 +1,6 @@
 """What the compiler can save when memory is short, by dropping values and computing them again later."""
 
-from tpuready.estimates.fusion import Kernel
-from tpuready.estimates.graph import Value
+from tpuready.estimates.graph import Kernel, Value
 from tpuready.estimates.opcodes import RANDOM, UNFUSED
 
 _NOT_REPEATABLE = (UNFUSED - {"all-gather"}) | RANDOM

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 from tpuready.estimates import layouts, products
 from tpuready.estimates.chips import Chip
-from tpuready.estimates.fusion import Kernel
-from tpuready.estimates.graph import Value
+from tpuready.estimates.graph import Kernel, Value
 from tpuready.estimates.hlo import Array
 from tpuready.estimates.opcodes import COLLECTIVES, CONTROL_FLOW, PRODUCTS, REDUCTIONS, UNFUSED, VIEWS
 from tpuready.records.timing import Unit

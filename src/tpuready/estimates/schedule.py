@@ -3,7 +3,7 @@
 import heapq
 from collections import defaultdict
 
-from tpuready.estimates.fusion import Kernel
+from tpuready.estimates.graph import Kernel
 
 
 def ordered(kernels: list[Kernel]) -> list[Kernel]:

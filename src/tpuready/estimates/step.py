@@ -5,8 +5,7 @@ from dataclasses import replace
 from tpuready.estimates import donation, hlo, layouts, memory, tiles, timing
 from tpuready.estimates import graph as graphs
 from tpuready.estimates.chips import CHIPS
-from tpuready.estimates.fusion import Kernel
-from tpuready.estimates.graph import Graph
+from tpuready.estimates.graph import Graph, Kernel
 from tpuready.estimates.roofline import Roofline
 from tpuready.estimates.variations import Variations
 from tpuready.records.estimates import Estimate

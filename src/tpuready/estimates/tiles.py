@@ -7,13 +7,29 @@ tiled, and each is padded to whole tiles.
 import functools
 import itertools
 import math
-import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from tpuready.estimates.hlo import Array, leaves, parse_shape
+from tpuready.estimates.hlo import Array
 
 ROWS, COLUMNS = 8, 128
 _WORD_BITS = 32
+Pairs = tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The choices of a row axis and a column axis that an operation leaves open."""
+
+    pairs: Pairs
+    batch_axis: int | None = None
+    """Set for a convolution's images, whose batch can be filled up with strips of each image."""
+
+    def moved(self, axes: dict[int, int]) -> "Layout | None":
+        """Return the layout of an array that has the same axes in other places, unless it lacks a tiled one."""
+        pairs = tuple((axes[row], axes[column]) for row, column in self.pairs if row in axes and column in axes)
+        batch_axis = None if self.batch_axis is None else axes.get(self.batch_axis)
+        return Layout(pairs, batch_axis) if pairs else None
 
 
 def round_up(number: int, multiple: int) -> int:
@@ -33,17 +49,6 @@ def tiled_bytes(dims: Sequence[int], bits: int, tile: Sequence[int]) -> int:
     return math.prod(padded) * bits // 8
 
 
-def stated_bytes(shape: str) -> int:
-    """Return the size of an array whose layout is written out, as in a TPU's `f32[128,3]{1,0:T(8,128)}`."""
-    (array,) = leaves(parse_shape(shape))
-    order, _, details = shape.partition("{")[2].rstrip("}").partition(":")
-    dims = [array.dims[int(axis)] for axis in reversed(order.split(","))]
-    stated_tile, stated_bits = re.match(r"T\(([\d,]+)\)", details), re.search(r"E\((\d+)\)", details)
-    full_tile = [ROWS, COLUMNS] if len(dims) > 1 else [ROWS * COLUMNS]
-    tile = [int(size) for size in stated_tile[1].split(",")] if stated_tile else full_tile
-    return tiled_bytes(dims, int(stated_bits[1]) if stated_bits else array.bits, tile)
-
-
 def _rows_of_tile(needed: int, bits: int, least: int) -> int:
     """A short axis gets a flatter tile, whose height is a power of two. Narrow elements share a row's words."""
     packed = least * max(1, _WORD_BITS // bits)
@@ -59,7 +64,7 @@ def bytes_with(array: Array, row_axis: int, column_axis: int, least: int) -> int
 
 
 @functools.lru_cache(maxsize=8192)
-def smallest_bytes(array: Array, least: int, pairs: tuple[tuple[int, int], ...] = ()) -> int:
+def smallest_bytes(array: Array, least: int, pairs: Pairs = ()) -> int:
     """Return an array's size in the layout that pads least, among the given pairs of row and column axes or all."""
     if not array.bytes:
         return 0

@@ -5,8 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tpuready.estimates import fusion, hlo, trips
-from tpuready.estimates.fusion import Kernel
-from tpuready.estimates.graph import Graph, Value
+from tpuready.estimates.graph import Graph, Kernel, Value
 from tpuready.estimates.opcodes import PRODUCTS
 from tpuready.estimates.roofline import KernelTime, Roofline
 from tpuready.records.timing import OperationTime, Timing, Unit, Untimed

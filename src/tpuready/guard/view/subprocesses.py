@@ -20,7 +20,7 @@ from tpuready.guard.view.files import View
 # The guard's modules are imported without the working directory on the path, where files could shadow them.
 BOOTSTRAP = (
     "import sys; path = sys.path[:]; sys.path[:] = [*filter(None, path), sys.argv[1]]; "
-    "from tpuready.guard.view.interpreter import main; main(path)"
+    "from tpuready.guard.interpreter import main; main(path)"
 )
 _PYTHON = re.compile(r"python(3[\d.]*)?w?(\.exe)?", re.IGNORECASE)
 _SHELL = re.compile(r"(ba|da|z)?sh|cmd(\.exe)?", re.IGNORECASE)
