@@ -45,7 +45,7 @@ def environment(job: Job) -> dict[str, str]:
         "CUDA_VISIBLE_DEVICES": "",
         "MALLOC_ARENA_MAX": "2",  # glibc otherwise keeps freed memory for each of the frameworks' many threads
         "MPLBACKEND": "Agg",  # plots open no window
-        "PYTHONHASHSEED": "0",  # the same program then lowers to the same bytes, which the cache relies on
+        "PYTHONHASHSEED": _hash_seed(job),
         "PYTHONUNBUFFERED": "1",
         "PYTHONIOENCODING": "utf-8:replace",
         "TF_CPP_MIN_LOG_LEVEL": "2",
@@ -56,6 +56,15 @@ def environment(job: Job) -> dict[str, str]:
     if job.tpu.platform == "kaggle":
         settings |= {"TPU_NAME": "local", "ISTPUVM": "1"}
     return {**os.environ, **settings}
+
+
+def _hash_seed(job: Job) -> str:
+    """A fixed seed makes a program lower to the same bytes, which the cache relies on.
+
+    Real hosts each draw their own, and so order a set of strings differently, unless they are all started with one.
+    """
+    is_shared = os.environ.get("PYTHONHASHSEED", "").isdigit()
+    return "0" if is_shared else str(job.host)
 
 
 def describe_end(status: int | None) -> str:

@@ -118,7 +118,7 @@ def unequal_values(evidence: Evidence) -> Iterator[Finding]:
                 f"device_put gets other values on host {other.itinerary.host} than on host 0; "
                 "for a sharding over all hosts JAX compares them, and raises AssertionError",
                 "pass a host's own rows to jax.make_array_from_process_local_data, "
-                "and draw what all hosts share from one fixed seed",
+                "draw what all hosts share from one fixed seed, and sort what comes out of a set",
                 evidence.place(seen.stack),
             )
 

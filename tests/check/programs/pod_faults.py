@@ -46,6 +46,10 @@ start = np.zeros((6, 6), "float32")
 weights = jax.device_put(start, whole)
 # %% a host's own rows, put as if they were everyone's
 jax.device_put(rows(count=mesh.size), by_rows)  # finds: error hosts-diverge
+# %% words that each host numbers in the order of its own set
+words = "the quick brown fox jumps over the lazy dog".split()
+vocabulary = list(set(words))
+jax.device_put(np.array([vocabulary.index(word) for word in words]), whole)  # finds: error hosts-diverge
 # %% a barrier and a mean for the first host
 if host == 0:
     multihost_utils.sync_global_devices("ready")  # finds: error hosts-diverge

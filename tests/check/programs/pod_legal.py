@@ -44,6 +44,10 @@ def share(mine):
 
 start = np.zeros((6, 6), "float32")
 weights = jax.device_put(start, whole)
+# %% words that all hosts number alike
+words = "the quick brown fox jumps over the lazy dog".split()
+vocabulary = sorted(set(words))
+jax.device_put(np.array([vocabulary.index(word) for word in words]), whole)
 # %% what a host sees
 assert (hosts, local) == (jax.device_count() // 4, 4)
 assert [device.process_index for device in jax.devices()] == sorted(list(range(hosts)) * local)
