@@ -34,7 +34,6 @@ def python(code):
 
 @pytest.mark.slow
 def test_mypy_sees_the_real_types_and_rejects_a_misspelling(tmp_path):
-    pytest.importorskip("mypy")
     (tmp_path / "user.py").write_text(USER_PROGRAM)
     # Reading the large libraries would take a minute, and tells nothing about tpuready's own types.
     options = ["--no-site-packages", "--ignore-missing-imports", "--follow-imports=silent", "--no-implicit-reexport"]

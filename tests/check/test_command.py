@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ import pytest
 from tpuready.offline import NO_METADATA
 
 COMMAND = [Path(sys.executable).with_name("tpuready"), "check"]
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals or fork")
+posix_only = pytest.mark.only_on("linux", "darwin", reason="needs signals or fork")
 
 
 def check(source, *flags, name="train.py"):

@@ -1,7 +1,5 @@
 """Whole checks of programs that donate arrays, shard them, or fork."""
 
-import sys
-
 import pytest
 from check.marked import cells_of, check_cells, expected, found, stops, with_compiler
 
@@ -36,7 +34,7 @@ def test_legal_donations_and_forks_get_no_finding():
     assert (report.verdict, found(report), stops(report)) == ("ready", set(), [])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the guard lets a program fork only on Linux")
+@pytest.mark.only_on("linux", reason="the guard lets a program fork only on Linux")
 @pytest.mark.parametrize(
     ("use", "fork"),
     [("ready + 1", POOL), ("jax.device_put(np.ones(3))", "os.wait() if os.fork() else work(1)")],

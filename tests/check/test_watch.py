@@ -68,7 +68,7 @@ def test_each_save_gets_the_report_of_a_cold_check():
         assert "without the spare" not in status(process)
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
+@pytest.mark.only_on("linux", "darwin", reason="Windows has no such signals")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGKILL"])
 def test_nothing_outlives_the_command(name):
     Path("train.py").write_text("import numpy")

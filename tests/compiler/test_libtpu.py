@@ -12,7 +12,7 @@ from tpuready.records import tpus
 from tpuready.records.compiling import Module, Request
 
 LIBTPU = library.find()
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(LIBTPU is None, reason="libtpu is not installed")]
+pytestmark = [pytest.mark.slow, pytest.mark.libtpu]
 
 
 def request(tpu, rows, limit_mib=None):

@@ -11,7 +11,6 @@ import pytest
 
 import tpuready
 from tpuready.guard import Guard, Policy, kinds
-from tpuready.records.errors import UsageError
 
 PROGRAMS = Path(__file__).with_name("programs")
 
@@ -103,26 +102,12 @@ def open_world():
         yield World(Path(top).resolve())
 
 
-@pytest.fixture(scope="session")
-def unavailable(tmp_path_factory):
-    """For each kind that this machine lacks, the reason."""
-    folder, reasons = tmp_path_factory.mktemp("probe"), {}
-    for kind in ("namespaces", "landlock"):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setenv("TPUREADY_GUARD", kind)
-            try:
-                with Guard(Policy(folder, folder / "train.py")):
-                    pass
-            except UsageError as error:
-                reasons[kind] = str(error)
-    return reasons
-
-
 def _forcing(*names):
-    @pytest.fixture(params=names)
-    def fixture(request, world, unavailable, monkeypatch):
-        if request.param in unavailable:
-            pytest.skip(unavailable[request.param])
+    """A forced guard that cannot be set up raises, and so fails its test."""
+    linux = pytest.mark.only_on("linux", reason="this guard is the Linux kernel's")
+
+    @pytest.fixture(params=[pytest.param(name, marks=() if name == "redirect" else linux) for name in names])
+    def fixture(request, world, monkeypatch):
         monkeypatch.setenv("TPUREADY_GUARD", request.param)
         world.env["TPUREADY_GUARD"] = request.param
         if request.param == "redirect":

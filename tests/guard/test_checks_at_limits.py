@@ -14,7 +14,7 @@ from tpuready.compiler.process import Worker
 from tpuready.guard import launch
 from tpuready.guard.limits import memory
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+linux_only = pytest.mark.only_on("linux", reason="needs Linux")
 # Each program takes a bounded amount, so that a watch that fails harms nothing.
 GREEDY = """
 import time

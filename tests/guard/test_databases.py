@@ -15,7 +15,6 @@ def test_databases_leave_no_trace(world, by_default):
 
 
 def test_the_store_under_orbax_leaves_no_trace(world, views):
-    pytest.importorskip("tensorstore")
     before = world.snapshot()
     code = f"""
 import tensorstore as ts

@@ -144,7 +144,7 @@ print([libc.open(os.fsencode(path), os.O_WRONLY | os.O_TRUNC) >= 0
     assert world.snapshot() == before
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows has no descriptors of folders")
+@pytest.mark.only_on("linux", "darwin", reason="Windows has no descriptors of folders")
 def test_descriptors_leave_no_trace(world, kind):
     before = world.snapshot()
     assert world.run(world.program("descriptors.py")) == "done"
@@ -159,7 +159,6 @@ def test_no_system_call_changes_a_real_file(world, by_default):
 
 
 def test_pyarrow_leaves_no_trace(world, kind):
-    pytest.importorskip("pyarrow")
     world.add(world.outside, "a.parquet", "a.feather", "a.csv", "parts/part-0.parquet")
     before = world.snapshot()
     assert world.run(world.program("tables.py")) == "done"
@@ -172,7 +171,7 @@ def test_a_denied_write_is_put_down_to_the_guard(world, landlock):
     assert world.snapshot() == before
 
 
-@pytest.mark.skipif(not os.path.isdir("/dev/shm"), reason="needs /dev/shm")
+@pytest.mark.only_on("linux", reason="needs /dev/shm")
 def test_locks_and_shared_memory_work_while_the_files_beside_them_are_safe(world, by_default):
     (world.project / "train.py").write_text(world.program("sharing.py"))
     with tempfile.NamedTemporaryFile(dir="/dev/shm", buffering=0) as file:
@@ -182,7 +181,7 @@ def test_locks_and_shared_memory_work_while_the_files_beside_them_are_safe(world
         assert Path(file.name).read_bytes() == b"original" and not os.path.exists(f"{file.name}-new")
 
 
-@pytest.mark.skipif(os.name != "posix", reason="Windows has no pseudo-terminals")
+@pytest.mark.only_on("linux", "darwin", reason="Windows has no pseudo-terminals")
 def test_a_pseudo_terminal_can_be_opened(world, kind):
     assert world.run("import os; near, far = os.openpty(); os.write(far, b'x'); print(os.read(near, 1))") == "b'x'"
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +11,7 @@ from tpuready.guard.view import tensorflow_io
 from tpuready.records.errors import UsageError
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the settings are Linux's")
+@pytest.mark.only_on("linux", reason="the settings are Linux's")
 def test_the_notice_names_the_failure_and_the_setting_behind_it(tmp_path, monkeypatch):
     monkeypatch.delenv("TPUREADY_GUARD", raising=False)
     setting = tmp_path / "kernel/apparmor_restrict_unprivileged_userns"

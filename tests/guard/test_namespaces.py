@@ -20,8 +20,6 @@ USER = 54321
 def nested(world, code, prelude="true"):
     """Run in a user namespace that has inherited, and so cannot remove, the mounts which `prelude` makes."""
     unshare = ["unshare", "--map-root-user", "--mount", "--net"]
-    if not shutil.which("unshare") or subprocess.run([*unshare, "true"], capture_output=True).returncode:
-        pytest.skip("no user namespaces")
     parent = [sys.executable, PROGRAMS / "parent.py", world.project, world.mapped, world.sample]
     command = [*unshare, "sh", "-ec", f'{prelude}; exec "$@"', "sh", *unshare, *parent]
     result = subprocess.run(command, input=code, env=world.env, capture_output=True, text=True, timeout=120)
@@ -96,21 +94,24 @@ def test_a_temporary_folder_that_is_an_overlay_as_in_a_container(world, namespac
     assert world.snapshot() == before
 
 
-def test_without_namespaces_the_next_guard_is_chosen(world, namespaces, unavailable):
+def test_without_namespaces_the_next_guard_is_chosen(world, namespaces):
     del world.env["TPUREADY_GUARD"]
     # This limit belongs to the test's own user namespace, not to the machine.
     prelude = "echo 0 > /proc/sys/user/max_pid_namespaces"
     world.env[kinds.CONSENT] = "1"
-    assert nested(world, "print('ran')", prelude) == ["redirect" if "landlock" in unavailable else "landlock", "ran"]
+    assert nested(world, "print('ran')", prelude) == ["landlock", "ran"]
     assert os.listdir(world.temporary) == []
 
 
-@pytest.mark.skipif(
-    sys.platform != "linux" or os.geteuid() != 0, reason="the other tests already run as an ordinary user"
-)
+@pytest.mark.only_on("linux", reason="it changes to another user")
 def test_as_an_ordinary_user(open_world, kind):
     world, top = open_world, open_world.top.parent
-    as_user = {"user": USER, "group": USER, "extra_groups": [], "capture_output": True, "text": True, "cwd": top}
+    # The root of a user namespace with one user is itself an ordinary user, and can become no other.
+    is_root = os.geteuid() == 0 and int(Path("/proc/self/uid_map").read_text().split()[2]) > USER
+    user = USER if is_root else os.geteuid()
+    as_user = {"capture_output": True, "text": True, "cwd": top}
+    if is_root:
+        as_user |= {"user": USER, "group": USER, "extra_groups": []}
     for python in (sys.executable, "/usr/bin/python3"):
         try:
             if subprocess.run([python, "-c", "import tomllib, sqlite3"], **as_user).returncode == 0:
@@ -118,14 +119,15 @@ def test_as_an_ordinary_user(open_world, kind):
         except OSError:
             continue
     else:
-        pytest.skip("no Python that another user can run")
+        pytest.fail("no Python that another user can run")
     for package in (tpuready, filelock, psutil):
         shutil.copytree(Path(package.__file__).parent, top / "code" / package.__name__)
     shutil.copytree(PROGRAMS, top / "code", dirs_exist_ok=True)
-    # The folders above stay root's, as /home is, and one inside belongs to a team.
-    for path in (world.temporary, *world.top.rglob("*")):
-        os.lchown(path, USER, USER)
-    os.chown(world.project / "data/cats", USER, USER + 1)
+    if is_root:
+        # The folders above stay root's, as /home is, and one inside belongs to a team.
+        for path in (world.temporary, *world.top.rglob("*")):
+            os.lchown(path, USER, USER)
+        os.chown(world.project / "data/cats", USER, USER + 1)
     before = world.snapshot()
     result = subprocess.run(
         [python, top / "code/parent.py", world.project, world.mapped, world.sample],
@@ -134,7 +136,5 @@ def test_as_an_ordinary_user(open_world, kind):
         timeout=120,
         **as_user,
     )
-    if "cannot set up the guard" in result.stderr and "Operation not permitted" in result.stderr:
-        pytest.skip("only root may create namespaces here")
-    assert result.stdout.split() == [kind, "done", str(USER)], result.stderr
+    assert result.stdout.split() == [kind, "done", str(user)], result.stderr
     assert world.snapshot() == before

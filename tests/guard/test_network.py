@@ -6,7 +6,6 @@ import json
 import os
 import socket
 import struct
-import sys
 import urllib.error
 
 import pytest
@@ -48,7 +47,7 @@ print(server.accept()[0].recv(5).decode())
     assert world.run(code) == "hello"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="abstract sockets are Linux's")
+@pytest.mark.only_on("linux", reason="abstract sockets are Linux's")
 def test_the_program_reaches_its_own_abstract_socket_and_no_other(world, kind):
     name = f"\0tpuready-test-{os.getpid()}"
     code = f"""
@@ -84,7 +83,7 @@ with contextlib.suppress(OSError):
             server.recv(1)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="seccomp is Linux's")
+@pytest.mark.only_on("linux", reason="seccomp is Linux's")
 @pytest.mark.parametrize(
     ("family", "host"),
     [(socket.AF_INET, "192.0.2.1"), (socket.AF_INET6, "2001:db8::1"), (socket.AF_INET6, "::ffff:192.0.2.1")],

@@ -15,7 +15,7 @@ from tpuready.guard.scratch import Scratch
 from tpuready.records.errors import UsageError
 
 PARENT = Path(__file__).with_name("programs") / "parent.py"
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals or fork")
+posix_only = pytest.mark.only_on("linux", "darwin", reason="needs signals or fork")
 DAEMON = """
 import os, subprocess, sys, time
 open("checkpoint", "w").write("x")

@@ -16,7 +16,6 @@ def test_python_subprocesses_share_the_view_and_leave_no_trace(world, kind):
 
 
 def test_a_function_with_loops_and_branches_runs_in_joblibs_workers(world, kind, monkeypatch):
-    pytest.importorskip("joblib")
     monkeypatch.chdir(world.project)
     (world.project / "train.py").write_text("""
 import joblib

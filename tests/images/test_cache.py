@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import sys
 
 import numpy as np
 import psutil
@@ -100,7 +99,7 @@ def test_without_a_disk_images_are_decoded_again(numbered, decoded, tmp_path):
     assert len(decoded) == 40
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.only_on("linux", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_reads_by_itself_and_spares_its_parents_cache(numbered):
     flow = ImageDataGenerator(cache_bytes=0).flow_from_directory(numbered, (4, 4), batch_size=2, shuffle=False)
@@ -117,7 +116,7 @@ def test_a_forked_child_reads_by_itself_and_spares_its_parents_cache(numbered):
     child.join()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="counts mapped pages as Linux does")
+@pytest.mark.only_on("linux", reason="counts mapped pages as Linux does")
 def test_memory_stays_within_the_budget(tmp_path):
     count, budget, process = 1000, 8 * 2**20, psutil.Process()
     before = process.memory_info().rss

@@ -1,6 +1,5 @@
 """What the readers say of files that they cannot use."""
 
-import sys
 import warnings
 
 import numpy as np
@@ -73,7 +72,7 @@ def test_other_empty_values_are_reported(tmp_path):
         ImageDataGenerator().flow(np.zeros((2, 4, 4, 3)), [0, 1], sample_weight=[1, np.nan])
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows allows no control characters in a name")
+@pytest.mark.only_on("linux", "darwin", reason="Windows allows no control characters in a name")
 def test_no_name_drives_the_terminal(tmp_path):
     name = "\x1b[2J\n\u202e"
     root = numbered(tmp_path / name, {name: 1, f".{name}": 1, f"z{name}": 1})

@@ -133,7 +133,7 @@ def test_a_run_whose_settings_another_command_overwrote_goes_on(train):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot limit the size of a process's files")
+@pytest.mark.only_on("linux", "darwin", reason="Windows cannot limit the size of a process's files")
 def test_a_write_that_fails_is_one_line_and_loses_nothing(train):
     limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({}, r.getrlimit(r.RLIMIT_FSIZE)[1]))"
     before = files(Path("run/checkpoints"))

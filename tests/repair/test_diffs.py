@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import shutil
 import subprocess
 import tempfile
 from pathlib import Path
@@ -20,8 +19,6 @@ from tpuready.program import from_cells
 from tpuready.records.codes import RemovedName
 from tpuready.records.findings import Report
 from tpuready.repair import diffs
-
-pytestmark = pytest.mark.skipif(not (shutil.which("patch") and shutil.which("git")), reason="needs patch and git")
 
 TOOLS = (["patch", "--batch", "--fuzz=0", "-p0", "--input"], ["git", "apply"])
 NAMES = ["train", "my train", "src/train", "a folder/b c/train", "été/训练", " edge"]

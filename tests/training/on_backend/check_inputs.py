@@ -157,7 +157,7 @@ def test_connect_says_what_it_found_and_never_falls_back(capsys):
         tpuready.connect(backend="jax" if ON_TENSORFLOW else "tensorflow")
 
 
-@pytest.mark.skipif(not ON_TENSORFLOW, reason="only TensorFlow's variables belong to a strategy")
+@pytest.mark.backend("tensorflow")  # only TensorFlow's variables belong to a strategy
 def test_a_model_from_before_connect_is_refused():
     use(1)
     model = dense()

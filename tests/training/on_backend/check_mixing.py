@@ -95,7 +95,7 @@ class Penalised(keras.Layer):
         return inputs
 
 
-@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="on JAX every core sees all rows anyway")
+@pytest.mark.backend("tensorflow")  # on JAX every core sees all rows anyway
 def test_cores_share_the_work_of_a_penalty_that_is_a_plain_mean():
     trainers = (tpuready.Trainer(dense(layer), CROSSENTROPY) for layer in (Penalised(), Penalised(ops.square)))
     assert [mixing(trainer, *data(8)) for trainer in trainers] == [(False, True), (True, True)]

@@ -114,7 +114,7 @@ def test_an_interrupted_run_ends_as_an_unbroken_one(tmp_path):
         run(folder, epochs=3)
 
 
-@pytest.mark.skipif(keras.backend.backend() != "jax", reason="the fixture was written on JAX")
+@pytest.mark.backend("jax")  # the fixture was written on JAX
 def test_a_run_of_format_1_goes_on(tmp_path):
     shutil.copytree(Path(__file__).parents[1] / "format-1", tmp_path / "run")
     x = np.arange(40, dtype="float32").reshape(8, 5) / 40
@@ -187,7 +187,7 @@ def test_a_stopped_run_says_so_and_goes_on_once_its_callback_changes(tmp_path, c
     assert epochs_after(6) == 6
 
 
-@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="it would only load TensorFlow a second time")
+@pytest.mark.backend("tensorflow")  # it would only load TensorFlow a second time
 def test_tf_data_resumes_at_its_batch_and_another_fold_does_not(tmp_path):
     import tensorflow as tf
 
