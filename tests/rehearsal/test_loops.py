@@ -91,7 +91,8 @@ def test_a_rare_branch_and_a_second_rehearsal_enlarge_the_budget(stepped, new_se
         return len(stepped(source, budgets.WORK // 20, new_session(**job))[0]) - 1
 
     assert (turns("step"), turns("not step")) == (20, 20 * budgets.RARE_BRANCHES)
-    assert turns("step", is_second=True) == 20 * budgets.SECOND_REHEARSAL
+    assert turns("step", is_second=True) == 22
+    assert turns("step", runs_longer=True) == 20 * budgets.SECOND_REHEARSAL
 
 
 def test_a_while_loop_ends_and_the_code_after_it_runs(stepped):

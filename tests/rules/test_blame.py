@@ -92,6 +92,8 @@ def test_an_object_may_lack_an_attribute_for_data_whose_form_is_a_guess():
         ([CUT, UNREACHED], raised("TypeError", ""), False),
         ([CUT], raised("KeyError", ""), False),
         ([SKIPPED], raised("KeyError", ""), True),
+        ([SKIPPED, UNREACHED], raised("KeyError", ""), False),
+        ([SKIPPED, UNREACHED], raised("TypeError", "", building=True), True),
         ([SKIPPED], raised("LookupError", ""), False),
         ([SKIPPED], raised("LookupError", "", loop=LOOP), True),
         ([SKIPPED], raised("AssertionError", "", loop=LOOP, stated=True), False),
@@ -103,7 +105,22 @@ def test_a_failure_that_comes_again_is_proven_only_if_what_both_rehearsals_lack_
 ):
     assert whose(*before, failure) == "unknown"
     assert twice(*before, failure) == ("program" if is_proven else "unknown")
-    assert bool(exceptions.doubted(evidence(*before, failure))) == (is_proven or CUT in before)
+    assert bool(exceptions.second_rehearsal(evidence(*before, failure))) == is_proven
+
+
+@pytest.mark.parametrize(
+    ("before", "kind", "runs_longer"),
+    [
+        ([replace(CUT, could_run=True)], "IndexError", True),
+        ([replace(CUT, could_run=True), replace(CUT, could_run=False)], "IndexError", None),
+        ([replace(CUT, could_run=False)], "TypeError", False),
+        ([replace(SKIPPED, could_run=True)], "AssertionError", True),
+        ([replace(SKIPPED, could_run=True)], "TypeError", False),
+    ],
+)
+def test_the_larger_budgets_are_spent_only_where_they_can_help(before, kind, runs_longer):
+    second = exceptions.second_rehearsal(evidence(*before, raised(kind, "")))
+    assert (second and second.runs_longer) == runs_longer
 
 
 def test_a_failure_that_comes_again_in_other_words_is_not_proven():

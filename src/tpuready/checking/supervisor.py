@@ -21,7 +21,6 @@ from tpuready.guard.limits.full_disk import DiskFull
 from tpuready.guard.limits.watch import Excess, Watch
 from tpuready.program import siblings
 from tpuready.records.compiling import Answer, Module, Resize, Resized
-from tpuready.records.failures import FailedBefore
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary
 from tpuready.records.location import Location
@@ -126,14 +125,14 @@ class Supervisor:
     def _settle_failure(self, policy: Policy) -> None:
         """Rehearse again, with less left out, if that may show whose a failure is. The second rehearsal then counts."""
         evidence = self._evidence_so_far()
-        if not (doubted := exceptions.doubted(evidence)) or self._inquiry or conclusion.has_error(evidence):
+        if not (second := exceptions.second_rehearsal(evidence)) or self._inquiry or conclusion.has_error(evidence):
             return
-        self._listener.progress(f"rehearsing again, to see whose failure {evidence.place(doubted.stack)} is")
+        place = evidence.place(second.first.raised.stack)
+        self._listener.progress(f"rehearsing again, to see whose failure {place} is")
         first = self._seen, self._asked, self._ways_out
-        after_a_cut = any(gap.deviation == "cut" for gap in evidence.deviations(doubted))
-        self._job = replace(self._job, is_second=True)
+        self._job = replace(self._job, is_second=True, runs_longer=second.runs_longer)
         try:
-            self._rehearse_anew(policy, FailedBefore(doubted, after_a_cut))
+            self._rehearse_anew(policy, second.first)
         except (TimeoutError, _LimitReached):  # the failure then stays unexplained
             self._seen, self._asked, self._ways_out = first
 

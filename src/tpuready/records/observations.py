@@ -38,8 +38,8 @@ class Gap:
     """The check cannot call the program ready."""
     location: Location | None = None
     """The line that it is about. `fix` compares two checks by it."""
-    could_run: bool = False
-    """Steps were left out that a larger budget would run."""
+    could_run: bool | None = None
+    """Whether the larger budget of a second rehearsal may run what was left out, if a budget is the reason."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "code", GapCode(self.code))  # the wire may give the code as its string
@@ -73,7 +73,7 @@ class NotTaken(Span):
 
 @dataclass(frozen=True)
 class Unreached(Span):
-    """An arm that had not run when turns of a loop around it were left out, and that never ran later."""
+    """An arm that never ran, of a branch that was reached after the first step. Other turns or values might take it."""
 
 
 @dataclass(frozen=True)

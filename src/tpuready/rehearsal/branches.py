@@ -38,8 +38,8 @@ class Branches(Part):
         self.called: dict[int, bool] = {}
         self.taken = 0
         """Grows whenever an arm is taken that most steps do not meet."""
-        self.cut_since: int | None = None
-        """The value of `taken` when the first loop began that was then cut."""
+        self._before_the_steps = 0
+        """The value of `taken` when the first step ran."""
         self._counts = session.part(StepCounts)
         self._arms: list[_Arm] = []
         """The two arms of each branch, at an even index and the one after it."""
@@ -63,6 +63,8 @@ class Branches(Part):
         arm, steps = self._arms[number], self._counts.steps
         self.taken += 1
         arm.taken, arm.latest = arm.taken + 1, self.taken
+        if not steps:
+            self._before_the_steps = self.taken
         if steps - arm.streak_start > _STEPS_OF_A_STREAK:
             arm.streak, arm.streak_start = 0, steps
         arm.streak += 1
@@ -78,8 +80,8 @@ class Branches(Part):
 
     def report(self) -> None:
         """Report each arm that never ran although the other one did, and each function that never ran."""
-        for kind, since in ((NotTaken, 0), (Unreached, self.cut_since)):
-            for arm in self._met(since) if since is not None else ():
+        for kind, since in ((NotTaken, 0), (Unreached, self._before_the_steps)):
+            for arm in self._met(since):
                 if arm.lines and not arm.taken and (arm.is_block or kind is Unreached):
                     self._session.emit(kind(arm.lines.start, arm.lines.last))
         converted = self._converted_lines()

@@ -27,7 +27,9 @@ class Job:
     first_host: Itinerary | None = None
     """What the first host did, if this is the rehearsal of another."""
     is_second: bool = False
-    """It is to settle a failure. So it has larger budgets, and whatever it must make up is made up otherwise."""
+    """It is to settle a failure. So whatever it leaves out or makes up is chosen otherwise."""
+    runs_longer: bool = False
+    """It has the larger budgets as well."""
     role: Role | None = None
     """The program's part in a comparison of results."""
     is_provisional: bool = False
@@ -35,4 +37,4 @@ class Job:
 
     def for_spare(self) -> "Job":
         """Return the job without what a child learns only after its imports."""
-        return replace(self, is_second=False, role=None)
+        return replace(self, is_second=False, runs_longer=False, role=None)

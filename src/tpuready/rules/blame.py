@@ -44,6 +44,14 @@ class Blame:
     code: GapCode = GapCode.STOPPED
 
 
+@dataclass(frozen=True)
+class SecondRehearsal:
+    """What it is to settle, and whether it needs the larger budgets for that."""
+
+    first: FailedBefore
+    runs_longer: bool
+
+
 def decide(evidence: Evidence, raised: Raised, known: Known | None = None) -> Blame:
     """Return the blame of the first row that applies."""
     deviations = {gap.deviation for gap in evidence.deviations(raised)}
@@ -84,10 +92,13 @@ def not_cleared(evidence: Evidence) -> Iterator[Gap]:
             yield gap_for(evidence, before.raised, Blame("unknown", reason))
 
 
-def may_be_settled(evidence: Evidence, raised: Raised, known: Known | None = None) -> bool:
-    """Say whether a second rehearsal could clear an unexplained failure, or prove it."""
+def way_to_settle(evidence: Evidence, raised: Raised, known: Known | None = None) -> SecondRehearsal | None:
+    """Return the second rehearsal that could clear an unexplained failure, or prove it."""
     before = evidence.deviations(raised)
-    return any(gap.deviation == "cut" or gap.could_run for gap in before) or _is_out_of_reach(evidence, raised, known)
+    after_a_cut, is_provable = any(gap.deviation == "cut" for gap in before), _is_out_of_reach(evidence, raised, known)
+    could_run = {gap.could_run for gap in before} - {None} == {True}
+    runs_longer = could_run and (after_a_cut or not is_provable)
+    return SecondRehearsal(FailedBefore(raised, after_a_cut), runs_longer) if runs_longer or is_provable else None
 
 
 def _lack_of_the_machine(evidence: Evidence, raised: Raised) -> Blame | None:
@@ -147,10 +158,12 @@ def _is_out_of_reach(evidence: Evidence, raised: Raised, known: Known | None) ->
     deviations, types = {gap.deviation for gap in evidence.deviations(raised)}, set(raised.types)
     if raised.holder == "stand-in" or (raised.given_data and not deviations.isdisjoint(_GUESSED)):
         return False
-    if "cut" in deviations and raised.given_data and evidence.of(Unreached):
-        return False
     is_refusal = raised.origin == "framework" and not types & {"LookupError", "OSError", "ArithmeticError"}
-    if known or raised.building or is_refusal or types & {"TypeError", "AttributeError"}:
+    is_about_form = bool(known) or raised.building or is_refusal
+    # A branch that never ran may be the one that replaces a first value, such as `best = None`.
+    if raised.given_data and evidence.of(Unreached) and ("cut" in deviations or not is_about_form):
+        return False
+    if is_about_form or types & {"TypeError", "AttributeError"}:
         return True
     # What a program looks up, or finds on the disk, depends on the turns that have run and on the data.
     if "cut" in deviations or not deviations.isdisjoint(_MADE_UP):

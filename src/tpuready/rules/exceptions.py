@@ -11,7 +11,7 @@ from tpuready.records.findings import Finding, Related
 from tpuready.records.observations import Gap, Lowered, UnscopedVariable
 from tpuready.records.units import shape_text
 from tpuready.rules import blame, donation, inputs, jax_arrays, mismatch, placement, shardings
-from tpuready.rules.blame import Known
+from tpuready.rules.blame import Known, SecondRehearsal
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, notes, recognised, summary
@@ -32,13 +32,13 @@ def findings(evidence: Evidence) -> Iterator[Finding | Gap]:
             yield known.finding if known else _plain(evidence, raised, decision.reason)
 
 
-def doubted(evidence: Evidence) -> Raised | None:
-    """Return the first failure, if nothing says whose it is and a second rehearsal may."""
+def second_rehearsal(evidence: Evidence) -> SecondRehearsal | None:
+    """Return the one that may settle the first failure, if nothing says yet whose that is."""
     if (raised := evidence.first_failure()) is None:
         return None
     known = _known(evidence, raised)
     is_open = blame.decide(evidence, raised, known).whose == "unknown"
-    return raised if is_open and blame.may_be_settled(evidence, raised, known) else None
+    return blame.way_to_settle(evidence, raised, known) if is_open else None
 
 
 def _known(evidence: Evidence, raised: Raised) -> Known | None:

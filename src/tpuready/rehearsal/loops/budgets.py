@@ -48,8 +48,8 @@ class WorkBudget:
 
     def __init__(self, session: Session, for_rare_branches: int = RARE_BRANCHES) -> None:
         self._branches = session.part(Branches)
-        self._is_second, self._for_rare_branches = session.job.is_second, for_rare_branches
-        self.since = self._branches.watch_again()
+        self._runs_longer, self._for_rare_branches = session.job.runs_longer, for_rare_branches
+        self._since = self._branches.watch_again()
         self.spent = 0.0
         self._limit = 0.0
         self._is_over = False
@@ -57,9 +57,9 @@ class WorkBudget:
     @property
     def factor(self) -> int:
         """How many times `WORK` may be spent, as things stand."""
-        if self._is_second:
+        if self._runs_longer:
             return SECOND_REHEARSAL
-        return self._for_rare_branches if self._branches.has_rare_arm(self.since) else 1
+        return self._for_rare_branches if self._branches.has_rare_arm(self._since) else 1
 
     def is_spent(self) -> bool:
         if self.spent >= self._limit and not self._is_over:

@@ -30,6 +30,7 @@ class StepCounts(Part):
         self.new_steps = 0
         """How many of them were new to the compiler."""
         self.work = 0
+        self.work_left_out = 0
         self.fed_bytes = 0
         self.counts: Counter[Caller] = Counter()
         """The steps on the TPU, with those that turns which were left out would have run."""

@@ -13,9 +13,8 @@ from typing import Any
 from tpuready.records import hosts
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
-from tpuready.records.observations import Stack
+from tpuready.records.observations import Gap, Stack
 from tpuready.rehearsal import tensors
-from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.loops import budgets
 from tpuready.rehearsal.loops.budgets import Allowance, WorkBudget
 from tpuready.rehearsal.loops.counts import Caller, StepCounts
@@ -101,7 +100,10 @@ class LoopRun:
         """The turn after the first that trained. The counts below are those at its start."""
         self._counted: Counter[Caller] = Counter()
         self._taken: dict[Meter, int] = {}
+        self._real_work = self._work_of_a_turn = 0
         self._has_arrays = False
+        self._extra_turns = 2 if session.job.is_second else 0
+        """So that no count comes out in a second rehearsal as it did in the first."""
 
     def turns(self, iterator: Iterator[Any], number: int, item: Any) -> Iterator[Any]:
         """Yield the items of the turns to run, after `number` turns of which the last had this item."""
@@ -138,7 +140,8 @@ class LoopRun:
         self._first_turn, self._counted = self.number, self._counts.counts.copy()
         self._taken = {meter: meter.taken for meter in self._cuts.meters}
         self._work, self._clock, self._looks = self._counts.work, _clock(), 1
-        self._loop.is_spent()
+        self._real_work = self._counts.work + self._counts.work_left_out
+        self._loop.is_spent()  # its budget watches the branches from now on
         self._has_arrays = next(tensors.arrays(item), None) is not None
         if not self._has_arrays:
             return iterator
@@ -160,10 +163,14 @@ class LoopRun:
         is_spent, has_new_step = self._loop.is_spent(), self._counts.new_steps != self._new_steps
         self._look_at = self._counts.work + (1 if is_spent else _WORK_BETWEEN_LOOKS)
         self._looks, self._new_steps = self._looks + 1, self._counts.new_steps
-        return is_spent and self._looks >= (_MOST_UNUSUAL if has_new_step else FIRST_BATCHES)
+        if is_spent and self._looks >= (_MOST_UNUSUAL if has_new_step else FIRST_BATCHES):
+            self._extra_turns -= 1
+        return self._extra_turns < 0
 
     def _rest(self, iterator: Iterator[Any], latest: Any) -> Iterator[Any]:
         """Yield the items that are still worth a turn once the budget is spent."""
+        real_work = self._counts.work + self._counts.work_left_out - self._real_work
+        self._work_of_a_turn = real_work // max(1, self.number - (self._first_turn or 0))
         room = 0 if self.guide or self.items is WHILE else max(0, SHORT_LOOP - self.number)
         ahead = _few_more(iterator, room)
         if len(ahead) <= room and tensors.bytes_of(ahead) <= _MOST_AHEAD_BYTES:
@@ -173,8 +180,7 @@ class LoopRun:
         elif isinstance(self.items, range):
             yield from self._of_a_range(self.items)
         elif self.items is WHILE or (self.leaves_early and self._has_arrays):
-            self._say_cut()
-            self.is_cut_off = True
+            self._cut_off()
             if self._has_arrays and self._name is None:
                 message = f"the loop at {self.place} may leave early, so its last batch was not rehearsed"
                 self._session.missed_last_batch(message, self.place)
@@ -207,8 +213,7 @@ class LoopRun:
                 yield last
                 last, stop = _NOTHING, self._next_stop(self.number)
             elif reading.is_spent():
-                self._say_cut()
-                self.is_cut_off = True
+                self._cut_off()
                 skip = self._cuts.skip = Skip()
                 last = [last, *itertools.islice(iterator, 1)][-1]
                 self._cuts.skip = None
@@ -233,17 +238,22 @@ class LoopRun:
 
     def _skip_to(self, turn: int) -> None:
         if turn > self.number:
-            self._say_cut()
+            self._leave_out(turn - self.number)
             self.skipped.append((self.number, turn))
             self.number = turn
 
-    def _say_cut(self) -> None:
-        branches, loop = self._session.part(Branches), self._loop
+    def _cut_off(self) -> None:
+        self.is_cut_off = True
+        self._leave_out(max(0, (_length(self.items) or self._loop.length or 0) - self.number))
+
+    def _leave_out(self, turns: int) -> None:
+        counts = self._counts
+        counts.work_left_out += turns * self._work_of_a_turn
         self._cuts.has_cut = True
-        branches.cut_since = loop.work.since if branches.cut_since is None else min(branches.cut_since, loop.work.since)
-        why = "" if self.guide or loop.work.is_spent() else ", since its turns are slow on this machine"
+        why = "" if self.guide or self._loop.work.is_spent() else ", since its turns are slow on this machine"
         subject = f"the loop at {self.place}" if self.place else "the training loop"
-        self._session.gap(GapCode.CUT, f"{subject} was cut short{why}", "cut")
+        could_run = counts.work + counts.work_left_out <= budgets.WORK * budgets.SECOND_REHEARSAL
+        self._session.emit_once(Gap(GapCode.CUT, f"{subject} was cut short{why}", "cut", could_run=could_run))
 
     def _close(self, has_ended: bool) -> None:
         """Count the steps of the turns that were left out. That is unknown if the program then left the loop."""

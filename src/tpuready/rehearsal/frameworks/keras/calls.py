@@ -127,7 +127,7 @@ class Calls(Part):
             self._spent[call.stack] += counts.work - work
 
     def _room(self, call: Call, share: float | None) -> int:
-        factor = budgets.SECOND_REHEARSAL if self._session.job.is_second else share or _WITHOUT_CALLBACKS
+        factor = budgets.SECOND_REHEARSAL if self._session.job.runs_longer else share or _WITHOUT_CALLBACKS
         return int(budgets.WORK * factor) - self._spent[call.stack]
 
 

@@ -39,7 +39,7 @@ class _TurnCounter:
 
     def __init__(self, session: Session, place: Location | None) -> None:
         self._session, self._counts, self._place = session, session.part(StepCounts), place
-        budget = budgets.GRAPH_LOOP.times(budgets.SECOND_REHEARSAL if session.job.is_second else 1)
+        budget = budgets.GRAPH_LOOP.times(budgets.SECOND_REHEARSAL if session.job.runs_longer else 1)
         self._allowance = budgets.Allowance(session, budget, f"the loop at {place}")
         self._clock, self._fed_bytes = 0.0, 0
         self._counted = self._counts.counts.copy()
