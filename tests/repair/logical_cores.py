@@ -18,13 +18,20 @@ def strategy(resolver):
     return tf.distribute.MirroredStrategy(tf.config.list_logical_devices("CPU"))
 
 
+class TPUStrategy:
+    """Keras passes this to `isinstance`, so it must be a class."""
+
+    def __new__(cls, resolver):
+        return strategy(resolver)
+
+
 def pretend(cores):
     [cpu] = tf.config.list_physical_devices("CPU")
     tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * cores)
     tf.config.set_soft_device_placement(False)
     tf.distribute.cluster_resolver.TPUClusterResolver = resolver
     tf.tpu.experimental.initialize_tpu_system = lambda resolver: None
-    tf.distribute.TPUStrategy = strategy
+    tf.distribute.TPUStrategy = TPUStrategy
 
 
 if __name__ == "__main__":
