@@ -88,7 +88,7 @@ class UserCode:
         name, module = frame.f_code.co_filename, module_of(frame)
         if name in self.sources or name in self.generated:
             return "user"
-        if module.startswith(_OWN):
+        if module.startswith(_OWN) or frame.f_globals.get("__package__") == __package__:  # our `__main__`
             return "own"
         return "framework" if module.partition(".")[0] in self.frameworks else "library"
 

@@ -77,7 +77,8 @@ class StartUp(Part):
             lambda frame: not self._session.code.locate(frame), frames.outwards(sys._getframe())
         )
         if self._started and not any(frame.f_code.co_name == "<module>" for frame in callers):
-            self._settings.update(dict.fromkeys(self._session.code.stack()))
+            stack = self._session.code.stack()
+            self._settings.update(dict.fromkeys(stack if stack != self._started else ()))  # the start sets some itself
 
     def _is_late_and_the_users(self) -> bool:
         """What a library sets as it is imported is not the user's to move."""
