@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tpuready.checking import Options, planning
-from tpuready.program import from_cells
+from tpuready.program import from_cells, load
 from tpuready.records import tpus
 from tpuready.records.codes import Code
 from tpuready.records.errors import UsageError
@@ -16,7 +16,9 @@ from tpuready.records.findings import Finding, Report, Unchecked
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.plans import Outlook, Plan, PlanRow
+from tpuready.records.progress import KindRead
 from tpuready.report import plan as forms
+from tpuready.rules.evidence import Evidence, Scanned
 from tpuready.rules.planning import outlook, recommendation
 
 TPUREADY = str(Path(sys.executable).with_name("tpuready"))
@@ -79,10 +81,22 @@ def test_a_lack_of_memory_is_no_obstacle_and_hides_none(code, obstacle):
     assert outlook("v5e-8", report).obstacle == obstacle
 
 
-@pytest.mark.parametrize(("source", "sizes"), [("import jax", [3, 2, 1, 1]), ("jax.devices()[0].device_kind", [1] * 7)])
-def test_tpus_share_a_rehearsal_unless_the_program_can_tell_them_apart(source, sizes):
-    wanted = [tpus.find(name) for name in ("v3-8", "v5e-1", "v5e-8", "v6e-8", "v6e-1", "v4-16", "kaggle")]
-    assert [len(group) for group in planning.groups(from_cells("a.ipynb", [source]), wanted)] == sizes
+@pytest.mark.parametrize(("seen", "rehearsals"), [([], 4), ([KindRead()], 7)])
+def test_tpus_share_a_rehearsal_unless_the_program_tells_them_apart(monkeypatch, seen, rehearsals):
+    def gather(program, options, *rest):
+        return Evidence(program.path, tpus.find(options.tpu), seen), Scanned(), "XLA"
+
+    monkeypatch.setattr(planning.run, "gather", gather)
+    names = ["v3-8", "v5e-1", "v5e-8", "v6e-8", "v6e-1", "v4-16", "kaggle"]
+    plan = planning.plan(from_cells("a.ipynb", ["pass"]), names, Options())
+    assert (plan.rehearsals, [each.tpu for each in plan.outlooks]) == (rehearsals, names)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("line", "rehearsals"), [("jax.make_mesh((8,), 'x')", 1), ("jax.devices()[0].device_kind", 2)])
+def test_a_mesh_does_not_tell_tpus_apart_and_a_read_of_the_kind_does(tmp_path, line, rehearsals):
+    (tmp_path / "a.py").write_text(f"import jax\n{line}")
+    assert planning.plan(load(tmp_path / "a.py"), ["v5e-8", "v6e-8"], Options()).rehearsals == rehearsals
 
 
 @pytest.mark.parametrize(("names", "words"), [([], "1 to 16 names"), (["v5e-8", "v9"], "unknown TPU 'v9'")])

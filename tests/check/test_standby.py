@@ -10,7 +10,7 @@ import pytest
 
 from tpuready.checking import Options, check_program
 from tpuready.checking.standby import NextCheck, Standby
-from tpuready.program import load
+from tpuready.program import from_cells, load
 
 OPTIONS = Options(tpu="v5e-1", compiler="xla")
 KINDS = ("", "redirect")
@@ -78,6 +78,19 @@ def test_a_spare_sees_the_files_as_they_are_now(standby, monkeypatch, kind):
     assert value_of(standby, lines, shown) == "(2, 'new', ['come', 'log', 'model.py', 'notes', 'train.py'], 'x')"
     assert standby.was_warm, standby.why_cold
     assert not Path("log").exists()
+
+
+def test_a_spare_serves_a_notebook_whose_framework_imports_ipython_too(standby, installed):
+    (installed / "frame/extra.py").write_text("import IPython.display, traitlets\nSHELL = IPython.get_ipython()")
+    Path("inner").mkdir()
+    Path("train.ipynb").touch()
+    last = "raise RuntimeError(frame.extra.SHELL is get_ipython(), _, os.path.isfile('train.ipynb'))"
+    for _ in range(2):
+        notebook = from_cells("train.ipynb", ["import os, frame.extra", "%cd inner\n%cd -\n1 + 1", last])
+        (finding,) = check_program(notebook, OPTIONS, standby=standby).findings
+        standby.prepare()
+        assert "(True, 2, True)" in finding.message
+    assert standby.was_warm, standby.why_cold
 
 
 def test_the_imports_stay_hidden_until_the_program_makes_them(standby):

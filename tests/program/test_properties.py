@@ -1,7 +1,6 @@
 """Seeded properties of the readers of notebooks and magics."""
 
 import json
-import os
 import shlex
 import sys
 from unittest import mock
@@ -70,18 +69,18 @@ def test_a_command_with_any_arguments_becomes_one_line_of_python(command, argume
 
 @seeded
 @given(st.lists(LINE | st.sampled_from([">>> a", "In [1]: a", "!ls", "%%time", "\"'''"]), max_size=5))
-def test_the_body_of_writefile_reaches_the_file_unchanged(file, lines):
-    body, target = "".join(f"{line}\n" for line in [*lines, "end"]), file.with_name("written.txt")
-    exec(from_cells("n.ipynb", [f"%%writefile '{target}'\n{body}"]).cells[0].python, {})
-    assert target.read_text("utf-8") == body
+def test_the_body_of_writefile_reaches_ipython_unchanged(lines):
+    body, shell = "".join(f"{line}\n" for line in [*lines, "end"]), mock.Mock()
+    exec(from_cells("n.ipynb", [f"%%writefile a.txt\n{body}"]).cells[0].python, {"get_ipython": lambda: shell})
+    shell.run_cell_magic.assert_called_once_with("writefile", "a.txt", body)
 
 
 @seeded
-@given(LINE.filter(lambda text: not set(text) & set("${")))
+@given(LINE)
 def test_the_value_of_env_stays_text(value):
-    with mock.patch.object(os, "environ", {}):
-        exec(from_cells("n.ipynb", [f"%env A=a{value}a"]).cells[0].python, {})
-        assert os.environ == {"A": f"a{value}a"}
+    shell = mock.Mock()
+    exec(from_cells("n.ipynb", [f"%env A=a{value}a"]).cells[0].python, {"get_ipython": lambda: shell})
+    shell.run_line_magic.assert_called_once_with("env", f"A=a{value}a")
 
 
 @seeded

@@ -8,6 +8,8 @@ import pytest
 
 from tpuready.program import Sources, from_cells, load, reading, siblings, syntax_errors
 from tpuready.program.names import uses
+from tpuready.program.reading import with_sources
+from tpuready.program.writing import rendered
 from tpuready.records.errors import UsageError
 from tpuready.records.location import Location
 
@@ -182,3 +184,13 @@ def test_sources_give_the_line_as_written(tmp_path):
 def test_plain_python_does_not_import_ipython():
     script = "import sys, tpuready.program as p; p.from_cells('n', ['a = 5 % 2 != 0']); print('IPython' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("lines", [["a = 1", "b = 2"], ["a = 1\n", "b = 2"]])
+def test_format_3_may_store_lines_without_their_ends(tmp_path, lines):
+    path = tmp_path / "old.ipynb"
+    path.write_text(json.dumps({"worksheets": [{"cells": [{"cell_type": "code", "input": lines}]}]}))
+    old = load(path)
+    assert old.cells[0].source == "a = 1\nb = 2"
+    path.write_bytes(rendered(path.read_bytes(), old, with_sources(old, ["a = 1\nb = 3"])))
+    assert load(path).cells[0].source == "a = 1\nb = 3"

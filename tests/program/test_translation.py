@@ -1,6 +1,6 @@
-import os
 import sys
 import tokenize
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,7 +10,9 @@ from tpuready.program import from_cells, load, magics, syntax_errors
 
 
 def run(program):
-    names = {}
+    """What magics do is tested in a real shell, in tests/rehearsal/test_notebooks.py."""
+    shell = SimpleNamespace(getoutput=list, run_line_magic=lambda *_: [], run_cell_magic=lambda *_: [])
+    names = {"get_ipython": lambda: shell}
     for cell in program.cells:
         assert cell.python.count("\n") == cell.source.count("\n")
         exec(cell.python, names)
@@ -21,13 +23,13 @@ def run(program):
     "source",
     [
         "%time x += 1",
-        "%timeit -n 10 -r3 -q x += 1",
+        "%timeit -n 10 -r3 -q globals().update(x=x + 1)",
         "%prun -s cumulative x += 1",
         "%time for _ in [0]: x += 1",
         "x = %time x + \\\n  1",
         "if True:\n    %time x += 1",
         "%%time\nx += 1",
-        "\n#@title Train\n%%capture --no-stderr log\n%%time\nx += 1 + len(log.stdout)",
+        "\n#@title Train\n%%capture --no-stderr log\n%%time\nx += 1",
         "%%timeit -n 5 y = 1\nx += y",
         "%%time\n  x += 1",
         "  x += 1\n  x += 0",
@@ -38,15 +40,10 @@ def run(program):
         "In [3]: x = 1",
         "In [3]: if True:\n   ...:     x += 1\n   ...:",
         "x = '''\n>>> a\n... b'''.count('\\n>>> a\\n... b')",
-        "%matplotlib inline\nimport os\nfrom __future__ import division\nx += 1",
         "%load_ext autoreload\n%config A.b = 'c'\nlen?\n??len\nx += 1",
         "try:\n  %tensorflow_version 2.x\nexcept Exception:\n  x = 9\nx += 1",
         "x = (5\n% 2)\n%matplotlib inline",
         "%matplotlib inline\nx = '''\n!ls\npip install a\n'''.count('\\n!ls\\npip')",
-        "x = int('google.colab' not in str(get_ipython()))",
-        "get_ipython().run_line_magic('time', 'x += 1')",
-        "x = get_ipython().run_line_magic(\n  'time', 'x + 1'\n) + 0",
-        "get_ipython().run_cell_magic('time', '', 'for _ in [0]:\\n    x += 1\\n')",
     ],
 )
 def test_code_runs_exactly_once_and_nothing_is_listed(source):
@@ -70,7 +67,7 @@ def test_code_runs_exactly_once_and_nothing_is_listed(source):
         ("%%capture\n!ls", 2, "!ls", ()),
         ("%%bash --out said\necho 'a\nexit 1", 1, "%%bash --out said\necho 'a\nexit 1", ("said",)),
         ("%unheard_of a", 1, "%unheard_of a", ()),
-        ("%run other.ipynb", 1, "%run other.ipynb", ()),
+        ("%run -d a.py", 1, "%run -d a.py", ()),
         ("é = 1; out = get_ipython().getoutput('ls')", 1, "!ls", ("out",)),
         ("get_ipython().system(\n  'ls'\n)", 1, "!ls", ()),
         ("get_ipython().run_cell_magic('capture', '', '!ls\\n')", 1, "!ls", ()),
@@ -83,24 +80,6 @@ def test_commands_are_listed_and_not_run(source, line, text, binds):
         (line, text, binds)
     ]
     assert [names[name] for name in binds] == [[]] * len(binds)
-
-
-def test_magics_with_effects_keep_them(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", {})
-    (tmp_path / "my work").mkdir()
-    cells = [
-        "folder, n = 'my work', 3",
-        '%env A=$n\n%set_env B {n + 1}\n%env C={"k": 1}\nb = %env B',
-        "%cd missing\n%cd {folder}\nhere = %pwd",
-        "%%writefile made.py\nimport sys",
-        "%%writefile -a made.py\nseen = sys.argv[1:], __name__",
-        "%run made.py --size $n",
-    ]
-    names = run(from_cells("n.ipynb", cells))
-    assert os.environ == {"A": "3", "B": "4", "C": '{"k": 1}'}
-    assert (names["b"], names["here"]) == ("4", str(tmp_path / "my work"))
-    assert names["seen"] == (["--size", "3"], "__main__")
 
 
 def test_a_script_exported_from_a_notebook(tmp_path):
@@ -129,12 +108,10 @@ def test_an_export_is_told_from_a_plain_script(tmp_path, source, exported):
     assert load(tmp_path / "a.py").is_exported is exported
 
 
-def test_an_export_may_ask_for_ipython(tmp_path):
-    probe = "try:\n    get_ipython().config\nexcept NameError:\n    x = 1"
-    source = f"# In[1]:\ncolab = 'colab' in str(get_ipython())\nfrom __future__ import division\n{probe}"
-    (tmp_path / "a.py").write_text(source)
-    names = run(load(tmp_path / "a.py"))
-    assert (names["colab"], names["x"]) == (False, 1)
+@pytest.mark.parametrize(("head", "errors"), [("# In[1]:", 0), ("# a script", 1)])
+def test_only_ipython_allows_a_late_import_from_future(tmp_path, head, errors):
+    (tmp_path / "a.py").write_text(f"{head}\nimport os\nfrom __future__ import division")
+    assert len(syntax_errors(load(tmp_path / "a.py"))) == errors
 
 
 def test_each_line_is_tokenized_a_few_times_however_many_commands_there_are(monkeypatch):
@@ -155,7 +132,6 @@ def test_each_line_is_tokenized_a_few_times_however_many_commands_there_are(monk
 def test_a_backslash_belongs_to_a_path_on_windows(monkeypatch, platform, words):
     monkeypatch.setattr(sys, "platform", platform)
     assert magics.split_words(r'src\a.py "C:\my data"') == words
-    assert all(repr(word) in magics.line_magic("run", r'src\a.py "C:\my data" # note') for word in words)
 
 
 def test_timed_code_keeps_its_columns():

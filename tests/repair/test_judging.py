@@ -18,9 +18,11 @@ FIT = "model.fit(x, y, batch_size=64)\n"
 PREDICT = "model.predict(z)\n"
 
 
-def report(*found, finished=True, unchecked=(), steps=(TRAIN,)):
+def report(*found, finished=True, unchecked=(), steps=(TRAIN,), completed=()):
     verdict = "blocked" if any(each.severity == "error" for each in found) else "suspect" if found else "ready"
-    return Report(verdict, "v5e-8", "XLA", found, steps, tuple(unchecked), finished=finished)
+    return Report(
+        verdict, "v5e-8", "XLA", found, steps, tuple(unchecked), finished=finished, completed=tuple(completed)
+    )
 
 
 def raises(program, *pieces, code="program-error"):
@@ -92,20 +94,19 @@ def test_a_last_batch_that_depends_on_the_real_data_needs_unsafe():
 
 
 @pytest.mark.parametrize(
-    ("program", "piece", "was_reached"),
+    ("program", "completed", "piece", "was_reached"),
     [
-        (script("first()\nx = tf.log(1)\nlast()\n"), "first", True),
-        (script("first()\nx = tf.log(1)\nlast()\n"), "last", False),
-        (script("def f():\n    tf.log(1)\nfirst()\nf()\nlast()\n"), "first", True),
-        (script("def f():\n    tf.log(1)\nfirst()\nf()\nlast()\n"), "last", False),
-        (script("def f():\n    inner()\nx = tf.log(1)\nf()\n"), "inner", False),
-        (notebook(IMPORTS, "x = tf.log(1)", "y = x + 1", "last(y)"), "last", False),
-        (notebook(IMPORTS, "x = tf.log(1)", "y = x + 1", "last(tf)"), "last", True),
+        (script("first()\nx = tf.log(1)\nlast()\n"), ["first"], "first", True),
+        (script("first()\nx = tf.log(1)\nlast()\n"), ["first"], "last", False),
+        (script("def f():\n    tf.log(1)\nfirst()\nf()\nlast()\n"), ["def", "first"], "first", True),
+        (script("def f():\n    tf.log(1)\nfirst()\nf()\nlast()\n"), ["def", "first"], "last", False),
+        (script("def f():\n    inner()\nx = tf.log(1)\nf()\n"), ["def"], "inner", False),
+        (notebook(IMPORTS, "x = tf.log(1)", "y = x + 1", "last(y)"), [], "last", False),
+        (notebook(IMPORTS, "x = tf.log(1)", "y = x + 1", "last(tf)"), ["last"], "last", True),
     ],
 )
-def test_an_error_is_uncovered_only_where_the_earlier_check_did_not_get(program, piece, was_reached):
-    left_out = [Unchecked(GapCode.NOT_REACHED, "some were not run")] * program.is_notebook
-    before = report(renamed(program), finished=False, unchecked=left_out)
+def test_an_error_is_uncovered_only_where_the_earlier_check_did_not_get(program, completed, piece, was_reached):
+    before = report(renamed(program), finished=False, completed=[at(program, each) for each in completed])
     assert bool(refusals(program, before, lambda new: report(finding(new, "compiler-error", piece)))) == was_reached
 
 
@@ -125,7 +126,7 @@ def test_a_repaired_stop_does_not_cover_for_another_repair():
         on_tpu, stops = "DataParallel" in text(program), "tf.log" in text(program)
         found = [] if on_tpu else [idle(program)]
         found += [renamed(program)] if stops else [finding(program, "partial-batch", "predict")] * on_tpu
-        return report(*found, finished=not stops)
+        return report(*found, finished=not stops, completed=[at(program, ".fit(")])
 
     outcome = repairer(check).repair(script(MODEL + FIT + "tf.log(1)\n" + PREDICT, IMPORTS))
     assert [each.finding.code for each in outcome.made] == ["removed-api"]
@@ -172,7 +173,8 @@ def test_a_new_stop_counts_unless_it_lies_behind_the_repaired_one(piece, kept):
         return report(finished=False, unchecked=[stop])
 
     program = script("first()\ntf.log(1)\nlast()\n")
-    assert (refusals(program, report(renamed(program), finished=False), after) == []) == kept
+    before = report(renamed(program), finished=False, completed=[at(program, "first")])
+    assert (refusals(program, before, after) == []) == kept
 
 
 def memory(program, code, severity="warning", tensor="Dense"):

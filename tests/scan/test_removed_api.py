@@ -150,3 +150,23 @@ def test_the_scan_agrees_with_the_installed_packages():
     audit = json.loads(result.stdout.splitlines()[-1])
     assert audit["wrong"] == []
     assert audit["gone"] > 800
+
+
+@pytest.mark.parametrize(
+    ("code", "stop", "severity"),
+    [
+        ("stop()\ntf.log(x)", 1, "error"),
+        ("stop()\nif flag:\n  tf.log(x)", 1, "warning"),
+        ("stop()\ny = flag and tf.log(x)", 1, "warning"),
+        ("if flag:\n  stop()\n  tf.log(x)", 2, "error"),
+        ("if flag:\n  stop()\nelse:\n  tf.log(x)", 2, "warning"),
+        ("def f():\n  tf.log(x)\nstop()", 3, "warning"),
+        ("def f():\n  tf.log(x)\nstop()\nif flag:\n  f()", 3, "warning"),
+        ("def f():\n  tf.log(x)\ndef g():\n  f()\nstop()\nif __name__ == '__main__':\n  g()", 5, "error"),
+        ("def f():\n  stop()\n  if flag:\n    tf.log(x)\nf()", 2, "warning"),
+        ("class Net:\n  def call(self):\n    tf.log(x)\nstop()\nNet()", 4, "error"),
+    ],
+)
+def test_after_a_stop_only_a_line_that_is_sure_to_be_reached_is_an_error(code, stop, severity):
+    findings = found(TF, code, entered=lambda lines: lines.start.line <= stop <= lines.last)
+    assert [(finding.severity, finding.goes_wrong) for finding in findings] == [(severity, False)]

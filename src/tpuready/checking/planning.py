@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -14,12 +13,13 @@ from tpuready.checking.options import Options
 from tpuready.checking.standby import NextCheck, Standby
 from tpuready.checking.supervisor import Lower
 from tpuready.masking import masked
-from tpuready.program import Program, siblings
+from tpuready.program import Program
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer
 from tpuready.records.errors import UsageError
 from tpuready.records.observations import Lowered
 from tpuready.records.plans import Outlook, Plan, PlanRow
+from tpuready.records.progress import KindRead
 from tpuready.records.time_words import COUNTED_WITHOUT_THE_DATA
 from tpuready.records.tpus import Tpu
 from tpuready.rules import pace, planning
@@ -29,7 +29,6 @@ from tpuready.rules.evidence import Evidence
 MOST_TPUS = 16
 _MOST_DOUBLINGS = 3
 _WORTH_DOUBLING = 1.1
-_SEES_THE_GENERATION = re.compile(r"\b(device_kind|memory_stats|pallas|get_tpu_info)\b")
 
 
 def plan(program: Program, names: Sequence[str], options: Options, listener: Listener | None = None) -> Plan:
@@ -38,14 +37,19 @@ def plan(program: Program, names: Sequence[str], options: Options, listener: Lis
     if not 0 < len(wanted) <= MOST_TPUS:
         raise UsageError(f"--tpu takes 1 to {MOST_TPUS} names with commas between them, such as v5e-8,v6e-8")
     listener = listener or Listener()
-    surveys = [_Survey(group, listener) for group in groups(program, wanted)]
+    pending, surveys = groups(wanted), []
     outlooks, compiler = {}, None
     with Standby() as standby:
-        for survey, following in zip(surveys, [*surveys[1:], None], strict=True):
-            standby.next_check = NextCheck.AT_ONCE if following else NextCheck.NEVER
-            standby.next_tpu = following.tpus[0] if following else None
-            own = replace(options, tpu=_name(survey.tpus[0]))
+        while pending:
+            group = pending.pop(0)
+            surveys.append(survey := _Survey(group, listener))
+            standby.next_check = NextCheck.AT_ONCE if pending else NextCheck.NEVER
+            standby.next_tpu = pending[0][0] if pending else None
+            own = replace(options, tpu=_name(group[0]))
             evidence, scanned, compiler = run.gather(program, own, listener, standby, survey.ask_for_all)
+            survey.narrow(evidence)
+            if others := [tpu for tpu in group if tpu not in survey.tpus]:
+                pending.append(others)
             for tpu in survey.tpus:
                 report = conclude(survey.evidence_for(tpu, evidence), scanned, compiler)
                 outlooks[tpu] = planning.outlook(_name(tpu), report)
@@ -58,14 +62,12 @@ def plan(program: Program, names: Sequence[str], options: Options, listener: Lis
     return masked(Plan(step, compiler, rows, ordered, *planning.recommendation(rows, ordered), notes, len(surveys)))
 
 
-def groups(program: Program, wanted: Sequence[Tpu]) -> list[list[Tpu]]:
-    """Sort TPUs into those for which the program makes the same steps."""
-    texts = (cell.python for each in (program, *siblings(program)) for cell in each.cells)
-    sees_generation = any(map(_SEES_THE_GENERATION.search, texts))
+def groups(wanted: Sequence[Tpu]) -> list[list[Tpu]]:
+    """Sort TPUs into those for which a program makes the same steps, unless it asks for their kind."""
     alike: dict[object, list[Tpu]] = {}
     for tpu in wanted:
         runs_tensorflow = not tpu.name.startswith("tpu7x")
-        key = tpu.cores, tpu.hosts, tpu.platform, runs_tensorflow, sees_generation and tpu.kind
+        key = tpu.cores, tpu.hosts, tpu.platform, runs_tensorflow
         alike.setdefault(key, []).append(tpu)
     return list(alike.values())
 
@@ -81,6 +83,12 @@ class _Survey:
         self._listener = listener
         self._answers: dict[Tpu, dict[int, Answer]] = {}
 
+    def narrow(self, first: Evidence) -> None:
+        """Keep only the TPUs that the rehearsal speaks for."""
+        # Pallas may learn the kind from a mesh, which is no read of a device.
+        if first.of(KindRead) or any(b"tpu_custom_call" in seen.module.code for seen in first.of(Lowered)):
+            self.tpus = [tpu for tpu in self.tpus if tpu.kind == first.tpu.kind]
+
     def ask_for_all(self, first: Evidence, lower: Lower, ask: Ask) -> None:
         """Work while the child can still lower its steps at other sizes.
 
@@ -89,6 +97,7 @@ class _Survey:
         if (main := planning.main_step(first)) is None:
             return
         self.main = main
+        self.narrow(first)
         self._answers = {tpu: dict(first.answers) for tpu in self.tpus}
         for step, tpu in itertools.product(reversed(first.of(Lowered)), self.tpus):
             if tpu != first.tpu:

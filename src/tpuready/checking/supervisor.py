@@ -24,10 +24,10 @@ from tpuready.records.compiling import Answer, Module, Resize, Resized
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary
 from tpuready.records.location import Location
-from tpuready.records.observations import Ended, Gap, Lowered, Position
+from tpuready.records.observations import Ended, Gap, Lowered, Position, TrainedOnHost
 from tpuready.records.tpus import Tpu
 from tpuready.rehearsal.job import Job
-from tpuready.rules import conclusion, exceptions
+from tpuready.rules import conclusion, exceptions, setup
 from tpuready.rules.evidence import Evidence, WaysOut
 
 _MOST_NAMES = 5
@@ -42,6 +42,10 @@ class _LimitReached(Exception):
     """The watch has stopped the program and the compiler."""
 
 
+class _MissedTheTpu(Exception):
+    """The program is about to train on the CPU, which may take long, and an address may be all that it lacks."""
+
+
 class Supervisor:
     """Collects the evidence of one check, and stops it at its limits."""
 
@@ -54,6 +58,8 @@ class Supervisor:
         self._has_told_of_guard = False
         self._deadline = time.monotonic() + options.timeout
         self._seen: list[object] = []
+        self._earlier: list[object] = []
+        self._may_abandon = True
         self._asked: dict[int, tuple[Lowered, Future[Answer]]] = {}
         self._futures: list[Future[Answer]] = []
         self._ways_out: dict[int, WaysOut] = {}
@@ -70,7 +76,7 @@ class Supervisor:
         """
         self._inquiry = inquiry
         try:
-            self._rehearse_anew(policy)
+            self._settle_addresses(policy)
             self._settle_failure(policy)
         except _LimitReached:
             assert self._excess
@@ -122,6 +128,22 @@ class Supervisor:
             self._ended = True
             self._await_answers(child)
 
+    def _settle_addresses(self, policy: Policy) -> None:
+        """Rehearse, and then again with the addresses of TPU Nodes if the program may need them."""
+        with contextlib.suppress(_MissedTheTpu):
+            self._rehearse_anew(policy)
+        self._may_abandon = False
+        if not (without := setup.without_address(self._evidence_so_far())):
+            return
+        self._listener.progress("rehearsing again, with the address of a TPU Node")
+        first, is_whole = (self._job, self._earlier, self._seen, self._asked, self._ways_out), self._ended
+        self._job, self._earlier = replace(self._job, supplies_addresses=True), [without]
+        self._rehearse_anew(policy)
+        if not setup.needs_address(self._evidence_so_far()):
+            self._job, self._earlier, self._seen, self._asked, self._ways_out = first
+            if not is_whole:
+                self._rehearse_anew(policy)
+
     def _settle_failure(self, policy: Policy) -> None:
         """Rehearse again, with less left out, if that may show whose a failure is. The second rehearsal then counts."""
         evidence = self._evidence_so_far()
@@ -138,7 +160,8 @@ class Supervisor:
 
     def _rehearse_anew(self, policy: Policy, *known: object) -> None:
         while True:
-            self._seen, self._asked, self._ways_out, self._position, self._ended = [*known], {}, {}, None, False
+            self._seen = [*self._earlier, *known]
+            self._asked, self._ways_out, self._position, self._ended = {}, {}, None, False
             with contextlib.suppress(SpareUnfit):  # the next child is a new one
                 return self._rehearse_once(policy)
 
@@ -199,6 +222,9 @@ class Supervisor:
             self._seen.append(seen)
             if isinstance(seen, Lowered):
                 self._asked[seen.number] = seen, self._submit(seen.module, self._job.tpu, self._options.quick)
+            elif isinstance(seen, TrainedOnHost):
+                if self._may_abandon and setup.without_address(Evidence("", self._job.tpu, self._seen)):
+                    raise _MissedTheTpu
             elif isinstance(seen, Ended):
                 if seen.status:
                     self._exited(seen, child)

@@ -4,16 +4,27 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tpuready.program.model import Cell, Program
 from tpuready.program.syntax import character_column, deep_trees, parse
 from tpuready.records.location import Location
+from tpuready.records.observations import Span
 
 _Bindings = dict[str, str | None]  # None: bound, but not to anything that was imported
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _MOST_LINKS = 32  # dots and calls in one name; to follow every part of a longer chain takes quadratic time
 _PROBE = re.compile(r"version|hasattr\(|getattr\(|dir\(|\b(is_?)?(tf|keras)_?[123]\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Block:
+    """Lines that run only if a test holds, or if a function is called."""
+
+    lines: Span
+    outer: "Block | None"
+    names: tuple[str, ...] = ()
+    """For a function: its name, and that of its class."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +35,7 @@ class Guards:
     """The exception types that a `try` around it swallows."""
     conditional: bool = False
     """It lies behind a version test, `hasattr`, or in the fallback for a missing name."""
+    block: Block | None = None
 
 
 @dataclass(frozen=True)
@@ -41,13 +53,23 @@ class Use:
 
 def uses(program: Program, exists: Callable[[str], bool | None]) -> tuple[list[Use], set[str]]:
     """Return the uses, and the names that the program defines or patches itself; `exists` resolves `import *`."""
+    walker = _walked(program, exists)
+    return walker.uses, walker.supplied
+
+
+def mentions(program: Program) -> list[tuple[str, Block | None]]:
+    """Return each name or attribute that the program reads, with the block in which it does."""
+    return _walked(program, lambda name: None).mentions
+
+
+def _walked(program: Program, exists: Callable[[str], bool | None]) -> "_Walker":
     walker = _Walker(program, exists)
     for cell in program.cells:
-        walker.cell = cell
+        walker.cell, walker.guards = cell, Guards(frozenset(["BaseException"] if cell.may_raise else []))
         if tree := parse(cell.python):
             walker.walk(tree)
     walker.functions()
-    return walker.uses, walker.supplied
+    return walker
 
 
 class _Walker(ast.NodeVisitor):
@@ -61,7 +83,9 @@ class _Walker(ast.NodeVisitor):
         self.fields: _Bindings = {}
         self.starred: list[str] = []
         self.guards = Guards()
-        self.deferred: list[tuple[_Function, Cell, _Bindings, bool]] = []
+        self.deferred: list[tuple[_Function, Cell, _Bindings, Guards]] = []
+        self.mentions: list[tuple[str, Block | None]] = []
+        self.classes: list[str] = []
         self.lines = {cell.number: (cell.python.split("\n"), cell.source.split("\n")) for cell in program.cells}
 
     def walk(self, node: ast.AST) -> None:
@@ -71,10 +95,9 @@ class _Walker(ast.NodeVisitor):
     def functions(self) -> None:
         """Visit function bodies last: they may run at any time, so they trust only names that never change."""
         deferred, self.deferred, final = self.deferred, [], self.bindings
-        for function, self.cell, early, conditional in deferred:
+        for function, self.cell, early, self.guards in deferred:
             self.bindings = _merged([early, final])
             self.bindings.update({node.arg: None for node in ast.walk(function.args) if isinstance(node, ast.arg)})
-            self.guards = Guards(conditional=conditional)
             for statement in function.body if isinstance(function.body, list) else [function.body]:
                 self.walk(statement)
             self.functions()
@@ -106,9 +129,21 @@ class _Walker(ast.NodeVisitor):
     @contextmanager
     def guarded(self, caught: Sequence[str] = (), conditional: bool = False) -> Iterator[None]:
         outer = self.guards
-        self.guards = Guards(outer.caught | set(caught), outer.conditional or conditional)
+        self.guards = Guards(outer.caught | set(caught), outer.conditional or conditional, outer.block)
         yield
         self.guards = outer
+
+    def block(self, first: ast.stmt | ast.expr, last: ast.stmt | ast.expr, *names: str) -> Block:
+        lines = Span(Location(self.path, first.lineno, self.cell.number), last.end_lineno or last.lineno)
+        return Block(lines, self.guards.block, names)
+
+    def arm(self, start: _Bindings, nodes: Sequence[ast.stmt | ast.expr], is_sure: bool = False) -> _Bindings:
+        outer = self.guards
+        if nodes and not is_sure:
+            self.guards = replace(outer, block=self.block(nodes[0], nodes[-1]))
+        bindings = self.branch(start, nodes)
+        self.guards = outer
+        return bindings
 
     def branch(self, start: _Bindings, nodes: Sequence[ast.AST]) -> _Bindings:
         self.bindings = dict(start)
@@ -133,7 +168,9 @@ class _Walker(ast.NodeVisitor):
                 self.record(f"{module}.{alias.name}", alias)
 
     def visit_Name(self, node: ast.Name) -> None:
-        if not isinstance(node.ctx, ast.Load):
+        if isinstance(node.ctx, ast.Load):
+            self.mentions.append((node.id, self.guards.block))
+        else:
             self.bindings[node.id] = None
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
@@ -141,6 +178,7 @@ class _Walker(ast.NodeVisitor):
         while isinstance(base, ast.Attribute):
             base = base.value
         self.visit(base)
+        self.mentions.append((node.attr, self.guards.block))
         owner = self.resolve(node.value) or "?"
         if isinstance(node.ctx, ast.Load):
             self.record(f"{owner}.{node.attr}", node, alias=self.resolve(base))
@@ -176,16 +214,22 @@ class _Walker(ast.NodeVisitor):
             *getattr(node, "decorator_list", ()),
         ]:
             self.visit(default)
+        block = self.guards.block
         if not isinstance(node, ast.Lambda):
+            block = self.block(node.body[0], node.body[-1], node.name, *self.classes[-1:])
             self.bindings[node.name] = None
             self.supplied.add(node.name)
-        self.deferred.append((node, self.cell, dict(self.bindings), self.guards.conditional))
+        self.deferred.append(
+            (node, self.cell, dict(self.bindings), replace(self.guards, caught=frozenset(), block=block))
+        )
 
     visit_AsyncFunctionDef = visit_Lambda = visit_FunctionDef
 
     def visit_ClassDef(self, node: ast.ClassDef) -> None:
         outer = self.bindings
+        self.classes.append(node.name)
         self.branch(outer, [*node.decorator_list, *node.bases, *node.body])
+        self.classes.pop()
         self.bindings = {**outer, node.name: None}
 
     def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> None:
@@ -201,15 +245,17 @@ class _Walker(ast.NodeVisitor):
         self.visit(node.test)
         start = self.bindings
         arms = [arm if isinstance(arm, list) else [arm] for arm in (node.body, node.orelse)]
-        with self.guarded(conditional=bool(_PROBE.search(ast.unparse(node.test)))):
-            self.bindings = _merged([self.branch(start, arm) for arm in arms])
+        test = ast.unparse(node.test)
+        with self.guarded(conditional=bool(_PROBE.search(test))):
+            taken = self.arm(start, arms[0], is_sure=test == "__name__ == '__main__'")
+            self.bindings = _merged([taken, self.arm(start, arms[1])])
 
     visit_IfExp = visit_If
 
     def visit_BoolOp(self, node: ast.BoolOp) -> None:
         self.visit(node.values[0])
         with self.guarded(conditional=bool(_PROBE.search(ast.unparse(node.values[0])))):
-            self.branch(self.bindings, node.values[1:])
+            self.arm(self.bindings, node.values[1:])
 
     def visit_With(self, node: ast.With) -> None:
         calls = [item.context_expr for item in node.items if self.resolve(item.context_expr) == "contextlib.suppress()"]

@@ -23,8 +23,15 @@ class Member(NamedTuple):
     end: int
 
 
-def code_cells(path: str, data: bytes) -> list[tuple[int, str]]:
-    """Return each code cell's position among all the cells, from 1, and its source."""
+class CodeCell(NamedTuple):
+    number: int
+    """Its position among all the cells, from 1."""
+    source: str
+    may_raise: bool
+
+
+def code_cells(path: str, data: bytes) -> list[CodeCell]:
+    """Return the cells that hold code."""
     notebook = _parse(path, data)
     metadata = _field(notebook, "metadata")
     language = _field(metadata, "kernelspec", "language") or _field(metadata, "language_info", "name")
@@ -44,7 +51,10 @@ def code_cells(path: str, data: bytes) -> list[tuple[int, str]]:
             parts = source if isinstance(source, list) else [source]
             if not all(isinstance(part, str) for part in parts):
                 raise UsageError(f"{path} is a damaged notebook: the source of cell {number} is not text")
-            code.append((number, "".join(parts)))
+            tags = _field(cell, "metadata", "tags")
+            lacks_ends = "input" in cell and not parts[0].endswith(("\n", "\r"))  # as format 3 allows
+            text = ("\n" if lacks_ends else "").join(parts)
+            code.append(CodeCell(number, text, isinstance(tags, list) and "raises-exception" in tags))
     return code
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from importlib.util import decode_source
 from pathlib import Path
@@ -31,7 +31,9 @@ def load(path: str | Path) -> Program:
     name = os.fspath(path)
     data, is_notebook = _read(name)
     if is_notebook:
-        program = _assemble(name, _notebook_cells(name, data), is_notebook=True)
+        cells = _notebook_cells(name, data)
+        tagged = {cell.number for cell in cells if cell.may_raise}
+        program = _assemble(name, [(cell.number, cell.source) for cell in cells], is_notebook=True, may_raise=tagged)
     else:
         program = _assemble(name, [(None, _script_text(name, data))], is_notebook=False)
         program = replace(program, link_target=_link_target(name))
@@ -64,7 +66,8 @@ def from_cells(path: str, sources: Sequence[str]) -> Program:
 def with_sources(program: Program, sources: Sequence[str]) -> Program:
     """Return a program with other text in its code cells."""
     numbers = (cell.number for cell in program.cells)
-    changed = _assemble(program.path, zip(numbers, sources, strict=True), program.is_notebook)
+    tagged = {cell.number for cell in program.cells if cell.may_raise}
+    changed = _assemble(program.path, zip(numbers, sources, strict=True), program.is_notebook, tagged)
     return replace(changed, link_target=program.link_target, module=program.module)
 
 
@@ -76,13 +79,15 @@ def _link_target(path: str) -> str | None:
     return str(target.relative_to(here) if target.is_relative_to(here) and not os.path.isabs(path) else target)
 
 
-def _assemble(path: str, sources: Iterable[tuple[int | None, str]], is_notebook: bool) -> Program:
+def _assemble(
+    path: str, sources: Iterable[tuple[int | None, str]], is_notebook: bool, may_raise: Container[int | None] = ()
+) -> Program:
     cells: list[Cell] = []
     skipped: list[Skipped] = []
     for number, text in sources:
         source = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-        python, left_out = translate(path, number, source)
-        cells.append(Cell(number, source, python))
+        cell, left_out = translate(path, number, source)
+        cells.append(replace(cell, may_raise=number in may_raise))
         skipped += left_out
     return Program(path, tuple(cells), tuple(skipped), is_notebook)
 
@@ -141,8 +146,8 @@ def _script_text(path: str, data: bytes) -> str:
         raise UsageError(f"{path} cannot be decoded ({error}); save it as UTF-8") from None
 
 
-def _notebook_cells(path: str, data: bytes) -> list[tuple[int, str]]:
+def _notebook_cells(path: str, data: bytes) -> list[notebook_file.CodeCell]:
     cells = notebook_file.code_cells(path, data)
-    if (size := sum(len(text) for _, text in cells)) > MAX_CODE_BYTES:
+    if (size := sum(len(cell.source) for cell in cells)) > MAX_CODE_BYTES:
         raise UsageError(f"{path} holds {bytes_text(size)} of code; the limit is {bytes_text(MAX_CODE_BYTES)}")
     return cells

@@ -56,16 +56,22 @@ def character_column(line: str, byte_offset: int) -> int:
 
 def syntax_errors(program: Program) -> list[Finding]:
     """Return the first syntax error of each cell."""
+    refused = ((cell, refusal(program, cell)) for cell in program.cells if not cell.may_raise)
+    return [_finding(program.path, cell, error) for cell, error in refused if error]
+
+
+def refusal(program: Program, cell: Cell) -> Exception | None:
+    """Return why Python cannot compile a cell, if it cannot."""
     flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if program.is_notebook else 0
-    findings = []
-    for cell in program.cells:
-        try:
-            with warnings.catch_warnings(action="ignore"), _more_frames(_FRAMES_TO_CHECK):
-                # A name that is no file keeps Python from reading the untranslated line to work out columns.
-                compile(cell.python, "<cell>", "exec", flags, dont_inherit=True)
-        except _REFUSALS as error:
-            findings.append(_finding(program.path, cell, error))
-    return findings
+    try:
+        with warnings.catch_warnings(action="ignore"), _more_frames(_FRAMES_TO_CHECK):
+            # A name that is no file keeps Python from reading the untranslated line to work out columns.
+            compile(cell.python, "<cell>", "exec", flags, dont_inherit=True)
+    except _REFUSALS as error:
+        # IPython compiles each statement alone, so that any of them may import from `__future__`.
+        is_late = str(error).startswith("from __future__ imports must occur")
+        return None if is_late and (program.is_notebook or program.is_exported) else error
+    return None
 
 
 def _finding(path: str, cell: Cell, error: Exception) -> Finding:

@@ -1,4 +1,8 @@
-"""IPython's dialect as plain Python, line for line."""
+"""IPython's dialect as Python, line for line.
+
+A magic becomes the call that IPython makes of it. But the code under `%%time` and its kin stays in its lines, where it
+can be scanned and repaired, and a shell line is taken out.
+"""
 
 import ast
 import re
@@ -7,7 +11,7 @@ from typing import Any
 
 from tpuready.program import magics
 from tpuready.program.logical_lines import continued_to, statement_end
-from tpuready.program.model import Skipped, is_export
+from tpuready.program.model import Cell, Skipped
 from tpuready.program.syntax import character_column, deep_trees, parse
 from tpuready.records.location import Location
 
@@ -21,10 +25,11 @@ _MAY_BE_COMMAND = re.compile(r"[!%?]|\A\s*[,;/]")
 _MOST_NESTED = 8  # commands in one line, as in `%time files = !ls`
 _PROMPT = re.compile(r"^[ \t]*(?:>>>|(?:\[\w+\] )?In \[\d+\]: )", re.MULTILINE)
 _SHELL_METHODS = ("system", "system_raw", "system_piped", "getoutput")
+_NO_OUTPUT = "get_ipython().getoutput('')"
 
 
-def translate(path: str, number: int | None, source: str) -> tuple[str, list[Skipped]]:
-    """Return a cell's code as plain Python with the same line numbers, and the commands that it leaves out."""
+def translate(path: str, number: int | None, source: str) -> tuple[Cell, list[Skipped]]:
+    """Return a cell with its Python, and the commands that a check leaves out."""
     cell = _Cell(path, number, source)
     if number is not None:
         cell.dedent()
@@ -33,8 +38,10 @@ def translate(path: str, number: int | None, source: str) -> tuple[str, list[Ski
         cell.prompts()  # again, for the body of a cell magic
         cell.automagic()
     cell.escapes()
-    cell.calls()
-    return cell.text, sorted(cell.skipped, key=lambda skipped: skipped.location.line)
+    if "get_ipython" in source and (tree := parse(cell.text)):
+        cell.calls(tree)
+    skipped = sorted(cell.skipped, key=lambda each: each.location.line)
+    return Cell(number, source, cell.text, tuple(cell.around)), skipped
 
 
 class _Cell:
@@ -43,7 +50,9 @@ class _Cell:
     def __init__(self, path: str, number: int | None, source: str) -> None:
         self.path, self.number = path, number
         self.lines = source.split("\n")  # not splitlines: Python breaks no line at a form feed or U+2028
+        self.source = tuple(self.lines)
         self.skipped: list[Skipped] = []
+        self.around: list[tuple[int, str, str]] = []
 
     @property
     def text(self) -> str:
@@ -55,9 +64,8 @@ class _Cell:
     def put(self, first: int, last: int, line: str) -> None:
         self.lines[first : last + 1] = [line] + [""] * (last - first)
 
-    def skip(self, row: int, text: str, binds: tuple[str, ...] = ()) -> str:
+    def skip(self, row: int, text: str, binds: tuple[str, ...] = ()) -> None:
         self.skipped.append(Skipped(Location(self.path, row + 1, self.number), text.strip(), binds))
-        return "[]"
 
     def dedent(self) -> None:
         """IPython accepts a cell that is indented as a whole."""
@@ -88,22 +96,33 @@ class _Cell:
                 return
             name, arguments = match.groups()
             if name != "capture" and name not in magics.MEASURING:
-                body = "\n".join(self.lines[row + 1 :])
-                self.put(row, len(self.lines) - 1, self.consume(row, name, arguments, body))
+                body = "\n".join(self.lines[row + 1 :]).removesuffix("\n")
+                self.put(row, len(self.lines) - 1, self.stand_in(row, "%%", name, arguments, body and body + "\n"))
                 return
+            options, setup = (arguments, "") if name in ("capture", "time") else magics.split_options(name, arguments)
+            self.around.append((row + 1, name, options))
             self.lines[row] = ""
             self.dedent()
-            self.lines[row] = _preamble(name, arguments)
+            self.lines[row] = setup
 
-    def consume(self, row: int, name: str, arguments: str, body: str) -> str:
-        """Return one line for a cell magic whose body is not Python to run."""
+    def stand_in(self, row: int, kind: str, name: str, arguments: str, body: str, binds: tuple[str, ...] = ()) -> str:
+        """Return the call for a command, or nothing if it has no effect in a check. List it if it is skipped."""
         if name in magics.COSMETIC:
             return ""
-        if name in ("writefile", "file") and (code := magics.write_file(arguments, body)):
-            return code
-        binds = tuple(re.findall(r"--(?:out|err|proc)[ =]([A-Za-z_]\w*)", arguments))
-        self.skip(row, f"%%{name} {arguments}".strip() + "\n" + body, binds)
-        return "; ".join(f"{bound} = []" for bound in binds)
+        if kind == "%%":
+            text, call = f"%%{name} {arguments}".strip() + "\n" + body, f"run_cell_magic{name, arguments, body}"
+            binds = tuple(re.findall(r"--(?:out|err|proc)[ =]([A-Za-z_]\w*)", arguments))
+        else:
+            text = f"!{arguments}" if name in ("!", "sx", "system") else f"%{name} {arguments}"
+            call = f"run_line_magic{name, arguments}"
+        if magics.is_run(name, arguments) or name in magics.MEASURING or name.startswith("%"):
+            return f"get_ipython().{call}"
+        self.skip(row, text, binds)
+        if kind == "%%" and binds:
+            return " = ".join([*binds, _NO_OUTPUT])
+        if name in magics.SHELL:
+            return _NO_OUTPUT if binds else ""
+        return f"get_ipython().{call}"
 
     def automagic(self) -> None:
         """IPython reads a cell such as `cd data` as a magic, even where it would parse as Python."""
@@ -162,24 +181,21 @@ class _Cell:
         if not (command := _command(call)):
             return False
         kind, name, arguments, _ = command
-        if name.startswith("%"):  # a cell magic below the top, as in cells pasted into a script
-            name = name[1:]
-            if name == "capture" or name in magics.MEASURING:
-                self.put(first, last, lead + (_preamble(name, arguments) or "pass"))
-            else:
-                self.put(first, last, lead + self.skip(first, f"%%{name} {arguments}"))
-        elif kind == "%" and name in magics.MEASURING:
+        if self.number is None and name.startswith("%"):  # a cell that was pasted into a script
+            if name[1:] not in ("capture", *magics.MEASURING):
+                self.skip(first, f"%{name} {arguments}")
+            self.put(first, last, lead + "pass")
+        elif name in magics.MEASURING and _runs_in_place(name, arguments, lead):
             self.unwrap(first, lead, name)
         else:
-            value = self.value(first, kind, name, arguments, _targets(parse(lead.strip() + " 0")))
-            idle = value in ("[]", "None") and not lead.strip()
-            self.put(first, last, (lead + "pass" if lead else "") if idle else lead + value)
+            code = self.stand_in(first, kind, name, arguments, "", _targets(parse(lead.strip() + " 0")))
+            self.put(first, last, lead + (code or "None") if lead or code else "")
         return True
 
     def unwrap(self, row: int, lead: str, name: str) -> None:
         """Remove `%time` from its statement, which keeps its columns where Python allows."""
         line = self.lines[row]
-        code = magics.measured_code(name, line[len(lead) + 1 + len(name) :])
+        _, code = magics.split_options(name, line[len(lead) + 1 + len(name) :])
         width = len(line) - len(code)
         if lead.strip():
             self.lines[row] = lead.ljust(width) + (code or "None")
@@ -188,32 +204,13 @@ class _Cell:
         else:
             self.lines[row] = (lead + "pass;").ljust(width) + code
 
-    def value(self, row: int, kind: str, name: str, arguments: str, binds: tuple[str, ...]) -> str:
-        """Return an expression that stands for a shell line or line magic."""
-        if kind == "!" or name in ("sx", "system"):
-            return self.skip(row, "!" + arguments, binds)
-        return magics.line_magic(name, arguments) or self.skip(row, f"%{name} {arguments}", binds)
-
-    def calls(self) -> None:
-        """Translate the `get_ipython()` calls that nbconvert writes, and what else only IPython accepts."""
-        if not re.search("get_ipython|__future__", self.text) or not (tree := parse(self.text)):
-            return
-        edits: list[tuple[ast.expr | ast.stmt, str]] = []
-        pending: list[tuple[ast.AST, ast.AST, bool]] = [(tree, tree, False)]
-        interactive = self.number is not None or is_export(self.text)
-        while pending:
-            parent, node, in_try = pending.pop()
-            # A script may ask for IPython in a `try`, to learn whether it runs in a notebook.
-            has_shell = self.number is not None or (interactive and not in_try)
-            if isinstance(node, ast.Call) and (command := _command(node)):
-                edits.append((node, self.exported(node.lineno - 1, parent, *command)))
-            elif has_shell and isinstance(node, ast.Call) and _is_shell(node):
-                edits.append((node, "(None)".ljust(len("get_ipython()"))))
-            else:
-                in_try = in_try or isinstance(node, ast.Try)
-                pending += [(node, child, in_try) for child in ast.iter_child_nodes(node)]
-        if interactive:
-            edits += [(late, "pass") for late in _late_futures(tree)]
+    def calls(self, tree: ast.Module) -> None:
+        """Treat the commands that nbconvert writes as calls like the others."""
+        edits: list[tuple[ast.Call, str]] = []
+        for parent in ast.walk(tree):
+            for node in ast.iter_child_nodes(parent):
+                if isinstance(node, ast.Call) and (command := _command(node)) and self.was_call(node):
+                    edits += [(node, code) for code in self.exported(node.lineno - 1, _targets(parent), *command)]
         for node, code in sorted(edits, key=lambda edit: (edit[0].lineno, edit[0].col_offset), reverse=True):
             first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
             head = self.lines[first][: character_column(self.lines[first], node.col_offset)]
@@ -223,24 +220,24 @@ class _Cell:
             else:
                 self.put(first, last, head + code + tail)
 
-    def exported(self, row: int, parent: ast.AST, kind: str, name: str, arguments: str, body: str) -> str:
-        """Return one line for a command in nbconvert's spelling."""
-        if kind == "%%" and (name == "capture" or name in magics.MEASURING):
-            code = _preamble(name, arguments) + "\n" + body
-        elif kind == "%" and name in magics.MEASURING:
-            code = magics.measured_code(name, arguments)
-        elif kind == "%%":
-            return self.consume(row, name, arguments, body) or "None"
-        else:
-            return self.value(row, kind, name, arguments, _targets(parent))
-        python, skipped = translate(self.path, self.number or 1, code)
-        for inner in skipped:
-            self.skip(row, inner.text, inner.binds)
-        return _one_line(python, is_statement=isinstance(parent, ast.Expr))
+    def was_call(self, node: ast.Call) -> bool:
+        """Say whether a call is the user's own text, and no translation."""
+        return "get_ipython" in self.source[node.lineno - 1]
+
+    def exported(self, row: int, binds: tuple[str, ...], kind: str, name: str, arguments: str, body: str) -> list[str]:
+        """Return what takes the place of a call, if anything does."""
+        if name == "capture" or name in magics.MEASURING:
+            for inner in translate(self.path, 1, body or arguments)[1]:
+                self.skip(row, inner.text, inner.binds)
+            return []
+        call = self.stand_in(row, kind, name, arguments, body, binds)
+        return [] if call.startswith("get_ipython().run_") else [call or "None"]
 
 
-def _preamble(name: str, arguments: str) -> str:
-    return magics.capture(arguments) if name == "capture" else magics.measured_code(name, arguments)
+def _runs_in_place(name: str, arguments: str, lead: str) -> bool:
+    """`%timeit` has a result of its own, and a scope of its own for the names that its code assigns."""
+    options, code = magics.split_options(name, arguments)
+    return name != "timeit" or not (lead.strip() or re.search("[ov]", options) or _targets(parse(code)))
 
 
 def _is_shell(node: ast.AST) -> bool:
@@ -255,7 +252,7 @@ def _command(node: ast.AST | None) -> tuple[str, str, str, str] | None:
     texts = [str(value.value) if isinstance(value, ast.Constant) else _unparsed(value) for value in node.args]
     first, second, third = [*texts, "", "", ""][:3]
     if method in _SHELL_METHODS:
-        return "!", "", first, ""
+        return "%", "!", first, ""
     if method == "magic":
         first, _, second = first.lstrip("%").partition(" ")
     if method in ("magic", "run_line_magic", "show_usage"):
@@ -271,25 +268,3 @@ def _unparsed(node: ast.AST) -> str:
 def _targets(statement: ast.AST | None) -> tuple[str, ...]:
     nodes = ast.walk(statement) if isinstance(statement, ast.Module | ast.Assign) else ()
     return tuple(node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
-
-
-def _late_futures(tree: ast.Module) -> list[ast.stmt]:
-    """Find `from __future__` below other code, which IPython allows because it compiles each statement alone."""
-    late: list[ast.stmt] = []
-    started = False
-    for statement in tree.body[ast.get_docstring(tree) is not None :]:
-        if not (isinstance(statement, ast.ImportFrom) and statement.module == "__future__"):
-            started = True
-        elif started:
-            late.append(statement)
-    return late
-
-
-def _one_line(python: str, is_statement: bool) -> str:
-    if tree := parse(python):
-        parts = [_unparsed(statement) for statement in tree.body]
-        if not is_statement and len(parts) == 1 and isinstance(tree.body[0], ast.Expr):
-            return f"({parts[0]})"
-        if is_statement and not any("\n" in part for part in parts):
-            return "; ".join(parts) or "None"
-    return f"exec({python!r}, globals())"

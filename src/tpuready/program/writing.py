@@ -123,7 +123,10 @@ def _notebook(data: bytes, changes: dict[int | None, tuple[str, str]]) -> bytes:
 
 def _source(stored: str, old: str, new: str) -> str:
     """Spell a cell's new source in the layout of the stored one: a string, or a list of lines."""
-    raw = "".join(json.loads(stored, strict=False))
+    value = json.loads(stored, strict=False)
+    raw = "".join(value)
+    if len(re.findall(r"\r\n?|\n", raw)) < old.count("\n"):  # format 3 may store lines without their ends
+        raw = "\n".join(value)
     body = raw.removeprefix("\ufeff")
     merged = raw[: len(raw) - len(body)] + _merged(re.findall(_LINE, body), old, new, str)
     if not stored.startswith("["):

@@ -168,6 +168,8 @@ class Report:
     run: RunTime | None = None
     input_costs: tuple[InputCost, ...] = field(default=(), compare=False)
     """They depend on this machine, so they are in no format of the report. The commands print them beside it."""
+    completed: tuple[Location, ...] = field(default=(), compare=False, repr=False)
+    """The first line of each top-level statement that ran to its end. `fix` reads them, and no format has them."""
 
     def exit_code(self, strict: bool = False) -> int:
         """Return the command's exit code; with `strict`, a warning fails a ready program."""

@@ -92,11 +92,27 @@ class Connected:
 class RetiredAddress:
     """The program asked for something that only the retired TPU Nodes had."""
 
-    kind: Literal["variable", "probe", "demand", "no-name", "worker", "grpc"]
+    kind: Literal["variable", "probe", "no-name", "worker", "grpc"]
     name: str
     stack: Stack
     fallback: Location | None = None
     """The handler that would catch the failure and go on."""
+
+
+@dataclass(frozen=True)
+class AddressWithheld:
+    """The program made such a request in a way that it can survive, and got a TPU VM's answer."""
+
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class WithoutAddress:
+    """How an earlier rehearsal went, in which addresses were withheld. In this one they are supplied."""
+
+    reached_tpu: bool
+    stop: Stack | None
+    """Where the program then gave up, before it had trained."""
 
 
 @dataclass(frozen=True)

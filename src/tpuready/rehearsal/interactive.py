@@ -1,19 +1,191 @@
-"""The names that IPython gives a notebook without an import."""
+"""IPython's own shell, without what a check must not do: start commands, open windows, wait for a user, or repeat."""
 
-import builtins
-from types import SimpleNamespace
-from typing import Any
+import contextlib
+import os
+import re
+import runpy
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NoReturn, Protocol, Self
 
-from tpuready.program import Program
+from IPython.core.compilerop import CachingCompiler
+from IPython.core.error import UsageError
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.magic_arguments import parse_argstring
+from IPython.utils.capture import capture_output
+from IPython.utils.syspathcontext import prepended_to_syspath
+from IPython.utils.text import SList
+from traitlets.config import Config
+
+from tpuready.program import Cell, magics
+from tpuready.records.failures import Raised
+from tpuready.records.location import Location
+from tpuready.records.progress import OwnMagic
+from tpuready.rehearsal import failures
+from tpuready.rehearsal.session import Session
 
 
-def install(program: Program) -> None:
-    """Give a notebook, or a script that was exported from one, `display`, `In` and `Out`."""
-    if program.is_notebook or program.is_exported:
-        for name, value in {"display": _display, "In": [""], "Out": {}}.items():
-            vars(builtins).setdefault(name, value)
+class Loader(Protocol):
+    """Makes the code that magics run the user's own."""
+
+    def run_file(self, file: str, names: dict[str, Any]) -> None: ...
+
+    def adopt(self, tree: Any, place: Location) -> Any: ...
 
 
-def _display(*values: Any, display_id: Any = None, **options: Any) -> SimpleNamespace | None:
-    """Show nothing. With a `display_id`, IPython returns a handle through which a loop updates the output."""
-    return SimpleNamespace(display_id=display_id, display=_display, update=_display) if display_id else None
+class _Compiler(CachingCompiler):
+    """Compiles a magic's code as part of the file that calls the magic."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._code = session.code
+
+    def __call__(self, source: Any, filename: str, *args: Any, **kwargs: Any) -> Any:
+        files = (frame.f_code.co_filename for owner, frame in self._code.callers() if owner == "user")
+        return super().__call__(source, next(files, filename), *args, **kwargs)
+
+
+class Shell(InteractiveShell):
+    def __init__(self, session: Session, **settings: Any) -> None:
+        self._session = session
+        self._statements: Callable[[], Awaitable[None]] | None = None
+        config = Config({"HistoryManager": {"enabled": False}})
+        super().__init__(ipython_dir=tempfile.mkdtemp(), config=config, **settings)  # in the guard's scratch folder
+        self.compile = _Compiler(session)
+        self.display_formatter.format = lambda *args, **kwargs: ({}, {})  # nobody sees it, and it may read a model
+        self.builtin_trap.auto_builtins = {"get_ipython": self.get_ipython}
+
+    def serving(self, loader: Loader) -> Self:
+        """Begin the program. A spare child makes its shell before it is in the program's folder."""
+        if not hasattr(self, "_loader"):
+            self._loader = loader
+            self.history_manager.dir_hist[:] = [type(self.history_manager.dir_hist[0])(os.getcwd())]
+        return self
+
+    async def run_as(self, cell: Cell, run: Callable[[Cell, Callable[[Any], None]], Awaitable[None]]) -> None:
+        """Give a cell its number, history and events, and leave its statements to `run`."""
+
+        async def statements() -> None:
+            with contextlib.ExitStack() as around:
+                for line, name, options in cell.around:
+                    try:
+                        around.enter_context(self._under(name, options))
+                    except UsageError as error:
+                        place = Location(self._session.job.program.path, line, cell.number)
+                        self._session.emit(Raised(("UsageError", "Exception"), str(error), (place,), "library"))
+                await run(cell, self.displayhook)
+
+        self._statements = statements
+        result = await self.run_cell_async(cell.source, store_history=True, transformed_cell=cell.python)
+        if self._statements is not None:  # IPython found nothing to run, or could not parse it
+            self._statements = None
+            await run(cell, self.displayhook)
+        self.events.trigger("post_execute")
+        self.events.trigger("post_run_cell", result)
+
+    async def run_ast_nodes(self, *args: Any, **kwargs: Any) -> bool:
+        statements, self._statements = self._statements, None
+        return bool(await (statements() if statements else super().run_ast_nodes(*args, **kwargs)))
+
+    @contextlib.contextmanager
+    def _under(self, name: str, options: str) -> Iterator[None]:
+        """Have the effect of a cell magic on the code that runs meanwhile. IPython itself judges the options."""
+        if name == "capture":
+            asked = parse_argstring(self.find_cell_magic(name), options)
+            with capture_output(not asked.no_stdout, not asked.no_stderr, not asked.no_display) as captured:
+                yield
+            self.user_ns.update({asked.output: captured} if asked.output else {})
+            return
+        result = self.run_cell_magic(name, options, "pass")
+        before = dict(self.user_ns) if name == "timeit" else None
+        yield
+        if before is not None:
+            for assigned in self.user_ns.keys() - before.keys():
+                del self.user_ns[assigned]
+            self.user_ns.update(before)
+            self.displayhook(result)
+
+    def run_line_magic(self, magic_name: str, line: str, _stack_depth: int = 1) -> Any:
+        name, line = _once(magic_name, line)
+        if not self._runs("line", name, line):
+            return SList()
+        try:
+            return super().run_line_magic(name, line, _stack_depth + 1)
+        except Exception as error:
+            if name == "run" and type(error) is Exception and isinstance(error.__context__, OSError):
+                failures.refuse(FileNotFoundError(str(error)))  # a skipped command may have fetched the file
+            raise
+
+    def run_cell_magic(self, magic_name: str, line: str, cell: str) -> Any:
+        name, line = _once(magic_name, line)
+        if name == "capture":  # IPython's own would hide a failure
+            with self._under(name, line):
+                return self.run_cell(cell).raise_error()
+        return super().run_cell_magic(name, line, cell) if self._runs("cell", name, line) else None
+
+    def magic(self, line: str) -> Any:
+        """The spelling of old exports."""
+        name, _, arguments = line.lstrip("%").partition(" ")
+        return self.run_line_magic(name, arguments, 2)
+
+    def _runs(self, kind: str, name: str, line: str) -> bool:
+        if magics.is_run(name, line) or name.startswith("%"):  # IPython refuses a cell magic below code
+            return True
+        function = self.magics_manager.magics[kind].get(name)
+        is_own = callable(function) and not function.__module__.startswith("IPython.")
+        if is_own and (place := self._session.code.here()):
+            self._session.emit_once(OwnMagic(Location(place.path, place.line, place.cell)))
+        return is_own
+
+    def transform_ast(self, node: Any) -> Any:
+        place = self._session.code.here()
+        return self._loader.adopt(node, place) if place else node
+
+    def safe_execfile(self, fname: str, *where: dict[str, Any], exit_ignore: bool = False, **options: Any) -> None:
+        """Unlike IPython's, these let a failure through."""
+        with prepended_to_syspath(os.path.dirname(os.path.abspath(fname))), _past_success(exit_ignore):
+            self._loader.run_file(fname, where[0] if where else self.user_ns)
+
+    safe_execfile_ipy = safe_execfile
+
+    def safe_run_module(self, mod_name: str, where: dict[str, Any]) -> None:
+        with _past_success():
+            where.update(runpy.run_module(mod_name, run_name="__main__", alter_sys=True))
+
+    def init_user_ns(self) -> None:
+        super().init_user_ns()
+        for name in ("open", "exit", "quit"):  # Python's own serve
+            self.user_ns.pop(name, None)
+
+    def getoutput(self, *args: Any, **kwargs: Any) -> SList:
+        return SList()
+
+    def _nothing(self, *args: Any, **kwargs: Any) -> None:
+        return None
+
+    system = system_raw = system_piped = enable_gui = init_virtualenv = _nothing
+
+    def enable_matplotlib(self, gui: str | None = None) -> tuple[None, str]:
+        return None, "agg"
+
+    @property
+    def kernel(self) -> NoReturn:
+        raise AttributeError("kernel") from failures.Unavailable("a check has no Jupyter kernel; leave that line out")
+
+
+def _once(name: str, line: str) -> tuple[str, str]:
+    """Return the magic that runs the code of a measuring one a single time, and without a profiler."""
+    if name not in magics.MEASURING or name == "time":
+        return name, line
+    options, code = magics.split_options(name, line)
+    others = re.sub(r"-([a-z]*?)[nr]\s*\d+", lambda match: match[1] and f"-{match[1]}", options)
+    return (name, f"-n1 -r1 {others} {code}") if name == "timeit" else ("time", code)
+
+
+@contextlib.contextmanager
+def _past_success(any_status: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as stop:
+        if stop.code and not any_status:
+            raise

@@ -30,6 +30,8 @@ class Job:
     """It is to settle a failure. So whatever it leaves out or makes up is chosen otherwise."""
     runs_longer: bool = False
     """It has the larger budgets as well."""
+    supplies_addresses: bool = False
+    """The program has missed the TPU without the address of a TPU Node, so now it gets one."""
     role: Role | None = None
     """The program's part in a comparison of results."""
     is_provisional: bool = False
@@ -37,4 +39,4 @@ class Job:
 
     def for_spare(self) -> "Job":
         """Return the job without what a child learns only after its imports."""
-        return replace(self, is_second=False, runs_longer=False, role=None)
+        return replace(self, is_second=False, runs_longer=False, supplies_addresses=False, role=None)

@@ -3,29 +3,31 @@
 import __future__
 
 import ast
-import asyncio
 import builtins
 import contextlib
 import importlib.machinery
 import inspect
+import itertools
 import linecache
 import os
 import re
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tpuready.guard import inside
 from tpuready.program import Cell
-from tpuready.program.syntax import deep_trees, parse, parse_file
+from tpuready.program.neighbours import try_load
+from tpuready.program.syntax import deep_trees, parse, parse_file, refusal
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Position
-from tpuready.rehearsal import failures, interactive
+from tpuready.records.progress import Completed
+from tpuready.rehearsal import failures, handlers
 from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.frames import SourceFile
 from tpuready.rehearsal.instrument import OwnModules, compiled, users_own
@@ -41,6 +43,17 @@ class Main(Part):
         super().__init__(session)
         self._own = sys.modules["__main__"]  # its globals would be cleared if nothing held it
         self.module = sys.modules["__main__"] = types.ModuleType("__main__")
+        self._shell: Any = None
+        if session.job.program.is_notebook:  # a spare must import IPython before the imports that it hides
+            self.shell()
+
+    def shell(self) -> Any:
+        """Return IPython's shell, which a script gets only if it asks for it."""
+        if self._shell is None:
+            from tpuready.rehearsal.interactive import Shell
+
+            self._shell = Shell.instance(self._session, user_module=self.module)
+        return self._shell
 
 
 class Runner:
@@ -61,15 +74,18 @@ class Runner:
         session.patcher.around(linecache, "updatecache")(self._read_source)
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if program.is_notebook else 0
         session.code.cells.extend(tree for cell in program.cells if (tree := parse(cell.python)))
-        folder = Path(inside.resolve(os.path.abspath(program.import_folder)))
+        self._folder = folder = Path(inside.resolve(os.path.abspath(program.import_folder)))
         OwnModules(session, {folder: program.import_folder, Path.cwd(): ""}).install()
-        interactive.install(program)
         sys.argv = [program.path, *session.job.arguments]
         sys.path.insert(0, str(folder))
         if program.is_notebook:
             os.chdir(folder)  # as Jupyter does
         else:
             self._module.__file__ = self._file
+        if program.is_exported:
+            vars(builtins).update(display=_display, In=[""], Out={})
+            if any("get_ipython()" in cell.python for cell in program.cells):
+                vars(builtins).update(get_ipython=self._get_ipython)
         if program.module:
             self._module.__spec__ = importlib.machinery.ModuleSpec(program.module, None, origin=self._file)
             self._module.__package__ = self._module.__spec__.parent
@@ -77,9 +93,10 @@ class Runner:
     def run(self) -> Ended:
         """Run to the end, reporting each failure on the way."""
         try:
-            for cell in self._program.cells if self._import_package() else ():
-                if not self._run_cell(cell):
-                    break
+            if self._program.is_notebook:
+                self._run_notebook()
+            elif self._import_package():
+                _finish(self._run_cell(self._program.cells[0]))
         except SystemExit as stop:
             if not (hidden := failures.behind_exit(self._session, stop)):
                 return Ended(None if stop.code in (None, 0) else str(stop.code), self._session.code.stack_of(stop))
@@ -106,46 +123,98 @@ class Runner:
         linecache.cache[name] = (len(self._texts[name]), None, lines, name)  # an entry without a time is never stale
         return lines
 
-    def _run_cell(self, cell: Cell) -> bool:
-        name = self._file if cell.number is None else f"{self._file}#cell{cell.number}.py"
-        try:
-            tree = parse_file(cell.python, name)
-            compiled(tree, name, self._flags)
-        except (SyntaxError, ValueError, RecursionError, MemoryError):  # the parent reports these
-            self._lost.add("*")
-            return self._program.is_notebook
+    def _run_notebook(self) -> None:
+        """Jupyter has an event loop running all the time. A notebook without a top-level `await` gets none."""
+        shell = self._shell()
+
+        async def run_cells() -> None:
+            for cell in self._program.cells:
+                await shell.run_as(cell, self._run_cell)
+
+        awaits = any(shell.should_run_async("", transformed_cell=cell.python) for cell in self._program.cells)
+        (shell.loop_runner if awaits else _finish)(run_cells())
+
+    def _shell(self) -> Any:
+        return self._session.part(Main).shell().serving(self)
+
+    def _get_ipython(self) -> Any:
+        """A script that asks inside a `try` wants to know whether it runs in a notebook, and it does not."""
+        if handlers.catcher(self._session.code, NameError):
+            raise NameError("name 'get_ipython' is not defined")
+        return self._shell()
+
+    def _load(self, file: str, path: str, cell: Cell) -> tuple[str, ast.Module]:
+        """Make a cell known as the user's code. Return the file name for its code objects, and the tree to compile."""
+        name = file if cell.number is None else f"{file}#cell{cell.number}.py"
+        tree = parse_file(cell.python, name)
         self._texts[name] = cell.python
         linecache.updatecache(name)
-        self._session.code.sources[name] = SourceFile(self._program.path, cell.number, tree)
+        self._session.code.sources[name] = SourceFile(path, cell.number, tree)
+        return name, users_own(self._session, tree, path, cell.number)
+
+    def run_file(self, file: str, names: dict[str, Any]) -> None:
+        """Run a script or notebook for `%run`."""
+        file = inside.resolve(os.path.abspath(file))
+        path = os.path.normpath(os.path.join(self._program.import_folder, os.path.relpath(file, self._folder)))
+        for cell in program.cells if (program := try_load(file)) else ():
+            name, tree = self._load(file, path, cell)
+            exec(compiled(tree, name), names)
+
+    def adopt(self, tree: ast.Module, place: Location) -> ast.Module:
+        """Make the code that a magic was given as a string the user's own, all of it at the magic's line."""
+        for node in ast.walk(tree):
+            vars(node).update(lineno=place.line, end_lineno=place.line, col_offset=-1, end_col_offset=-1)  # no columns
+        return users_own(self._session, tree, place.path, place.cell)
+
+    async def _run_cell(self, cell: Cell, show: Callable[[Any], None] | None = None) -> None:
+        """`show` gets the value of the last statement. This waits only where the cell has `await`."""
+        if refusal(self._program, cell):  # the parent reports it
+            self._lost.update(() if cell.may_raise else "*")
+            return
+        name, tree = self._load(self._file, self._program.path, cell)
         if cell.number is None:
             self._module.__doc__ = ast.get_docstring(tree, clean=False)
-        statements = users_own(self._session, tree, self._program.path, cell.number).body
         # joblib sends a function to its workers with the globals that it uses, but not with the built-in names.
         vars(self._module).update({key: value for key, value in vars(builtins).items() if key.startswith("__tpuready")})
-        for statement in statements:
-            if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
-                continue
-            place = Location(self._program.path, statement.lineno, cell.number)
-            self._session.emit(Position(place))
-            for prepare in self._session.hooks.statement_begins:
-                with contextlib.suppress(OSError):  # the program then finds that the file is missing
-                    prepare(place)
-            try:
-                self._execute(statement, name)
-            except SystemExit:
-                raise
-            except BaseException as error:
-                self._failed(statement, place, _with_full_import(statement, failures.describe(self._session, error)))
-                if not self._program.is_notebook and not isinstance(statement, ast.Import | ast.ImportFrom):
-                    return False
-        return True
+        for line, statements in itertools.groupby(tree.body, lambda statement: statement.lineno):
+            place, is_complete = Location(self._program.path, line, cell.number), True
+            self._begin(place)
+            for statement in statements:
+                try:
+                    code = self._compile(statement, name)
+                    value = eval(code, vars(self._module))
+                    if code.co_flags & inspect.CO_COROUTINE:
+                        value = await value
+                    if show and statement is tree.body[-1]:
+                        show(value)
+                    del value
+                except SystemExit:
+                    raise
+                except BaseException as error:
+                    if cell.may_raise:
+                        return
+                    is_complete = False
+                    self._failed(
+                        statement, place, _with_full_import(statement, failures.describe(self._session, error))
+                    )
+                    if not self._program.is_notebook and not isinstance(statement, ast.Import | ast.ImportFrom):
+                        return
+            if is_complete:
+                self._session.emit(Completed(place))
 
-    def _execute(self, statement: ast.stmt, name: str) -> None:
+    def _begin(self, place: Location) -> None:
+        self._session.emit(Position(place))
+        for prepare in self._session.hooks.statement_begins:
+            with contextlib.suppress(OSError):  # the program then finds that the file is missing
+                prepare(place)
+
+    def _compile(self, statement: ast.stmt, name: str) -> types.CodeType:
+        if isinstance(statement, ast.Expr):
+            with deep_trees():
+                return compile(ast.Expression(statement.value), name, "eval", self._flags, dont_inherit=True)
         code = compiled(ast.Module([statement], []), name, self._flags)
         self._flags |= code.co_flags & __future__.annotations.compiler_flag
-        result = eval(code, vars(self._module))
-        if code.co_flags & inspect.CO_COROUTINE:
-            asyncio.run(result)
+        return code
 
     def _failed(self, statement: ast.stmt, place: Location, raised: Raised) -> None:
         missing = re.search(r"name '(\w+)' is not defined", raised.message) if "NameError" in raised.types else None
@@ -160,6 +229,17 @@ class Runner:
             self._lost.add(name)
             if not isinstance(vars(self._module).get(name), types.ModuleType):
                 vars(self._module).pop(name, None)
+
+
+def _finish(work: Coroutine[Any, Any, None]) -> None:
+    """Run a coroutine that never waits."""
+    with contextlib.suppress(StopIteration):
+        work.send(None)
+
+
+def _display(*values: Any, display_id: Any = None, **options: Any) -> types.SimpleNamespace | None:
+    """Show nothing, for an exported script. With a `display_id`, IPython returns a handle to update the output."""
+    return types.SimpleNamespace(display_id=display_id, display=_display, update=_display) if display_id else None
 
 
 def _with_full_import(statement: ast.stmt, raised: Raised) -> Raised:

@@ -4,10 +4,9 @@ import libcst as cst
 
 from tpuready.records.codes import Trait
 from tpuready.records.findings import Finding, Report, Unchecked
-from tpuready.records.gaps import GapCode, GapTrait
 from tpuready.records.location import Location
-from tpuready.repair.source import names, strategy
-from tpuready.repair.source.code import SourceCode, Statement, body_of, sole
+from tpuready.repair.source import names
+from tpuready.repair.source.code import SourceCode, Statement, body_of
 from tpuready.repair.source.places import frames, places
 
 
@@ -30,11 +29,11 @@ class Unreached:
     def __init__(self, code: SourceCode, report: Report) -> None:
         self._code = code
         self._tops = body_of(code.module)
-        self._stacks: dict[Statement, list[Location]] = {}
+        completed = set(self._tops if report.finished else map(self._top, report.completed))
+        self._statements = set(self._tops) - completed
+        stacks = (list(each.facts.raised.stack) for each in report.findings if each.facts.raised)
+        self._stacks = {self._top(stack[0]): stack for stack in stacks if stack}
         """The user's frames, outermost first, of the exception that ended a statement."""
-        self._statements: set[Statement] = set()
-        if not report.finished:
-            self._follow(self._failed(report), any(each.code == GapCode.NOT_REACHED for each in report.unchecked))
 
     def holds(self, finding: Finding) -> bool:
         """Say whether a finding, given in the lines of the checked text, lies in code that did not run."""
@@ -45,37 +44,6 @@ class Unreached:
 
     def holds_line(self, place: Location) -> bool:
         return any(each in self._statements for each in self._runners(place))
-
-    def _failed(self, report: Report) -> set[Statement]:
-        failed: set[Statement] = set()
-        for finding in filter(ends_its_statement, report.findings):
-            stack = frames(finding)[::-1]
-            if stack and (top := self._top(stack[0])):
-                failed.add(top)
-                self._stacks[top] = list(finding.facts.raised.stack) if finding.facts.raised else []
-            else:
-                # A finding may point at the pipeline or the layer, above the statement that raised.
-                firsts = [top for place in places(finding) for top in self._runners(place)[:1]]
-                failed.update(sorted(firsts, key=self._code.order)[-1:])
-        for item in report.unchecked:
-            if item.has(GapTrait.STOP) and (line := line_of(item, self._code.program.path)):
-                failed.update(self._runners(line)[:1])
-        return failed
-
-    def _follow(self, failed: set[Statement], left_out_some: bool) -> None:
-        """Do as the rehearsal: go on in a notebook and past an import, and leave out what needs a failed statement."""
-        code, lost = self._code, set[str]()
-        for at, statement in enumerate(self._tops):
-            if statement in failed:
-                objects = (name for name in code.variables(statement) if not names.dotted(code, name))
-                lost |= {name.value for name in objects if names.bindings(code, name)}
-            elif not left_out_some or _defines(statement) or not strategy.words(code, statement) & lost:
-                continue
-            self._statements.add(statement)
-            lost |= strategy.bound(code, statement)
-            if not code.program.is_notebook and not isinstance(sole(statement), cst.Import | cst.ImportFrom):
-                self._statements.update(self._tops[at:])
-                return
 
     def _top(self, place: Location) -> Statement | None:
         statement = self._code.statement_at(place)

@@ -9,6 +9,7 @@ from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Report, Step, Unchecked, Verdict
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, Lowered, Refused, Stages
+from tpuready.records.progress import Completed
 from tpuready.records.units import counted
 from tpuready.rules import input_rate, memory, pace
 from tpuready.rules.discovery import all_rules
@@ -63,6 +64,7 @@ def conclude(evidence: Evidence, scanned: Scanned, compiler: str | None) -> Repo
         finished=evidence.finished(),
         run=pace.run_time(evidence, paces),
         input_costs=tuple(input_rate.input_costs(evidence, paces)),
+        completed=tuple(seen.location for seen in evidence.of(Completed)),
     )
 
 

@@ -8,7 +8,7 @@ from tpuready.records.compiling import Answer
 from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Unchecked
 from tpuready.records.location import Location
-from tpuready.records.observations import Ended, Gap, NotTaken, Stack
+from tpuready.records.observations import Ended, Gap, NotTaken, Span, Stack
 from tpuready.records.tpus import Tpu
 
 Kind = TypeVar("Kind")
@@ -71,6 +71,10 @@ class Evidence:
             return False
         troubled = any(gap.fatal for gap in self.of(Gap))
         return False if self.finished() and not troubled else None
+
+    def entered(self, lines: Span) -> bool:
+        """Say whether an exception passed through some lines, so that the program had got into them."""
+        return any(lines.holds(place) for raised in self.of(Raised) for place in raised.stack)
 
     def finished(self) -> bool:
         """Say whether the program ran to its end, with no exception that it did not catch."""

@@ -1,10 +1,22 @@
 """Reaching the TPU from TensorFlow: `tpu-address`, and `version-mismatch` for a TPU that it cannot drive."""
 
+import itertools
 from collections.abc import Iterator
+from typing import Literal
 
 from tpuready.records.codes import Code, WrongAddress
+from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding
-from tpuready.records.observations import Connected, RetiredAddress
+from tpuready.records.observations import (
+    AddressWithheld,
+    Connected,
+    Ended,
+    Lowered,
+    Refused,
+    RetiredAddress,
+    TrainedOnHost,
+    WithoutAddress,
+)
 from tpuready.rules.discovery import rule
 from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import notes
@@ -25,25 +37,59 @@ _MESSAGES = {
 }
 
 
+def without_address(evidence: Evidence) -> WithoutAddress | None:
+    """Say how a rehearsal went, if an address that was withheld may have kept it from the TPU or stopped it."""
+    if not (requests := [seen.stack for seen in evidence.of(AddressWithheld)]):
+        return None
+    reached_tpu = any(isinstance(seen, Connected | Lowered | Refused) for seen in evidence.observations)
+    later = itertools.dropwhile(lambda seen: not isinstance(seen, AddressWithheld), evidence.observations)
+    for seen in itertools.takewhile(lambda seen: not isinstance(seen, TrainedOnHost | Lowered), later):
+        is_meant = isinstance(seen, Raised) and ((seen.stated and seen.origin == "user") or seen.stack in requests)
+        if isinstance(seen, Raised | Ended) and seen.stack and (is_meant or isinstance(seen, Ended)):
+            return WithoutAddress(reached_tpu, seen.stack)
+    return None if reached_tpu else WithoutAddress(reached_tpu, None)
+
+
+def needs_address(evidence: Evidence) -> bool:
+    """Say whether the addresses took the program to the TPU, or past a stop, where it did not get without them."""
+    missed = any(not before.reached_tpu for before in evidence.of(WithoutAddress))
+    later = itertools.dropwhile(lambda seen: not isinstance(seen, RetiredAddress), evidence.observations)
+    # To train on the CPU first is to do as without them.
+    connects = isinstance(
+        next((seen for seen in later if isinstance(seen, Connected | TrainedOnHost)), None), Connected
+    )
+    return (missed and connects) or (_stopped_without(evidence) and bool(evidence.of(Connected)))
+
+
+def _stopped_without(evidence: Evidence) -> bool:
+    stops = [seen.stack for seen in evidence.observations if isinstance(seen, Raised | Ended)]
+    return any(before.stop and before.stop not in stops for before in evidence.of(WithoutAddress))
+
+
 @rule(rank=1)
 def addresses(evidence: Evidence) -> Iterator[Finding]:
     """Report what only the retired TPU Nodes offered, and `"local"` on a slice with several hosts."""
     connect = _USE_LOCAL if evidence.tpu.hosts == 1 else _USE_NAME
-    for seen in evidence.of(RetiredAddress):
+    is_unproven = evidence.of(WithoutAddress) and not needs_address(evidence)  # a limit has ended the rehearsal
+    for seen in () if is_unproven else evidence.of(RetiredAddress):
         if (seen.kind, seen.name) == ("no-name", "local"):
             yield _one_host(evidence, seen)
             continue
-        message = _MESSAGES[seen.kind].format(name=seen.name)
-        place, silent = evidence.place(seen.stack), seen.fallback is not None or seen.kind == "probe"
+        kind: Literal["variable", "probe", "demand", "no-name", "worker", "grpc"]
+        kind, fallback = seen.kind, seen.fallback
+        if _stopped_without(evidence):
+            kind, fallback = "demand" if kind == "probe" else kind, None
+        message = _MESSAGES[kind].format(name=seen.name)
+        place, silent = evidence.place(seen.stack), fallback is not None or kind == "probe"
         yield Finding(
             Code.TPU_ADDRESS,
             "warning" if silent else "error",
-            message + (", and the program goes on without the TPU" if seen.fallback else ""),
+            message + (", and the program goes on without the TPU" if fallback else ""),
             _NO_WORKER if seen.kind == "worker" else connect,
             place,
-            related=notes(place, (seen.fallback, "this catches the error")),
+            related=notes(place, (fallback, "this catches the error")),
             goes_wrong=silent,
-            facts=WrongAddress(seen.kind, seen.name),
+            facts=WrongAddress(kind, seen.name),
         )
 
 

@@ -1,14 +1,16 @@
 """The syntax scan: every use of a removed API in one run, where running would stop at the first."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Sequence
 
 from tpuready.program import Program
-from tpuready.program.names import Use, uses
+from tpuready.program.names import Block, Use, mentions, uses
 from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding
 from tpuready.records.location import Location
+from tpuready.records.observations import Span
 from tpuready.scan import exports
 from tpuready.scan.removed_lookup import Gone, gone_keyword, gone_member, gone_name
 
@@ -21,8 +23,13 @@ def scan(
     *,
     legacy_keras: bool = False,
     ran: Callable[[Location], bool | None] = lambda _: None,
+    entered: Callable[[Span], bool] = lambda _: True,
 ) -> list[Finding]:
-    """Return at most one finding a line; `ran` says whether the rehearsal reached a line, if it knows."""
+    """Return at most one finding a line.
+
+    `ran` says whether the rehearsal reached a line, if it knows, and `entered` whether it stopped within some lines.
+    """
+    called = functools.cache(lambda: _surely_called(programs, entered))
     walks = [uses(program, exports.exists) for program in programs]
     supplied = {name for _, names in walks for name in names}
     roots = {use.name.partition(".")[0] for found, _ in walks for use in found}
@@ -36,12 +43,27 @@ def scan(
         by_line: dict[Location, Finding] = {}
         for use in sorted(found, key=lambda use: (use.location.cell or 0, use.location.line, use.location.column or 0)):
             if gone := _judge(use, legacy, roots, supplied):
-                finding = _finding(use, gone, ran(use.location))
+                finding = _finding(use, gone, ran(use.location), _is_sure(use.guards.block, called(), entered))
                 first = by_line.setdefault(use.location, finding)
                 if finding.severity == "error" and first.severity != "error":
                     by_line[use.location] = finding
         findings += by_line.values()
     return findings
+
+
+def _surely_called(programs: Sequence[Program], entered: Callable[[Span], bool]) -> set[str]:
+    """Return the names that are read in code which is sure to run."""
+    found = {mention for program in programs for mention in mentions(program)}
+    called: set[str] = set()
+    while more := {name for name, block in found if name not in called and _is_sure(block, called, entered)}:
+        called |= more
+    return called
+
+
+def _is_sure(block: Block | None, called: set[str], entered: Callable[[Span], bool]) -> bool:
+    if block is None or entered(block.lines):
+        return True
+    return not called.isdisjoint(block.names) and _is_sure(block.outer, called, entered)
 
 
 def _judge(use: Use, legacy: bool, roots: set[str], supplied: set[str]) -> Gone | None:
@@ -61,7 +83,7 @@ def _judge(use: Use, legacy: bool, roots: set[str], supplied: set[str]) -> Gone 
     return None if imported and imported.help == gone.help else gone  # the import's finding has said it all
 
 
-def _finding(use: Use, gone: Gone, ran: bool | None) -> Finding:
+def _finding(use: Use, gone: Gone, ran: bool | None, is_sure: bool) -> Finding:
     severity, label = gone.severity, ""
     if ran is False:
         severity, label = "note", "this line did not run"
@@ -69,5 +91,7 @@ def _finding(use: Use, gone: Gone, ran: bool | None) -> Finding:
         severity, label = "note", "the failure is caught, so the rest of the `try` is skipped"
     elif use.guards.conditional:
         severity, label = "note", "this runs only on some versions, or as a fallback"
+    elif severity == "error" and not is_sure:
+        severity, label = "warning", "this fails if it runs, and the check stopped before that was known"
     facts = RemovedName(gone.name, gone.replacement, use.name)
     return Finding(Code.REMOVED_API, severity, gone.message, gone.help, use.location, label, facts=facts)

@@ -11,6 +11,7 @@ from jax._src import distributed, xla_bridge
 from jax._src.lib import xla_client
 
 from tpuready.records.observations import KeptOnCpu, Stack
+from tpuready.records.progress import KindRead
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import Unavailable
 from tpuready.rehearsal.frameworks.jax import pod
@@ -22,9 +23,8 @@ _KNOW_THE_NUMBERS = ("jax.", "jaxlib.", "orbax.", "tpuready.rehearsal.")
 _PLATFORM_OPTIONS = ("jax_platforms", "jax_platform_name")
 # The parts of JAX that write TPU kernels, and the meshes from which they learn the generation. Then the parts that lay
 # a mesh along the links between the chips, which refuse some shapes.
-_WANTS_THE_TPU = re.compile(
-    r"pallas|mosaic|tpu_custom_call|tpu_info|_src\.mesh$|debugging$|mesh_utils$|sharding_impls$"
-)
+_LAYS_MESHES = re.compile(r"^jax\..*\b(mesh|mesh_utils|sharding_impls)$")
+_WANTS_THE_TPU = re.compile(r"pallas|mosaic|tpu_custom_call|tpu_info|debugging$|" + _LAYS_MESHES.pattern)
 
 
 def default_device() -> Any:
@@ -114,7 +114,11 @@ class Devices(Part):
         def read(thing: Any) -> str:
             asker = frames.module_of(sys._getframe(1))
             by_jax = asker.partition(".")[0] in ("jax", "jaxlib") and not _WANTS_THE_TPU.search(asker)
-            return plain(thing) if by_jax or getattr(thing, "id", 0) >= self._cores else on_tpu
+            if by_jax or getattr(thing, "id", 0) >= self._cores:
+                return plain(thing)
+            if name == "device_kind" and not _LAYS_MESHES.search(asker):
+                self._session.emit_once(KindRead())
+            return on_tpu
 
         self._patcher.replace(owner, name, property(read))
 
@@ -139,7 +143,11 @@ class Devices(Part):
         def for_cores(name: str, on_tpu: Callable[[Any], Any]) -> None:
             patcher.around(device, name)(lambda plain, core: on_tpu(core) if self.is_core(core) else plain(core))
 
-        for_cores("memory_stats", lambda core: _memory_stats(tpu.capacity_bytes))
+        def memory_stats(core: Any) -> dict[str, int]:
+            self._session.emit_once(KindRead())
+            return _memory_stats(tpu.capacity_bytes)
+
+        for_cores("memory_stats", memory_stats)
         for_cores("__str__", lambda core: _named(core, core.id // tpu.cores_per_host))
         for_cores("__repr__", lambda core: _described(core, core.id // tpu.cores_per_host))
 
