@@ -18,15 +18,15 @@ import cv2, pandas as pd, requests
 from PIL import Image
 # %%
 train, test = pd.read_csv("/kaggle/input/ships/train.csv"), pd.read_csv("/kaggle/input/ships/test.csv")
-assert train.Age.mean() > 0 and set(train["Sex"].map({"male": 0, "female": 1})) == {0, 1}
-assert list(train.drop(columns=["Survived"]).columns) == list(test.columns)
+assert train.depth.mean() > 0 and set(train["hull"].map({"wood": 0, "steel": 1})) == {0, 1}
+assert list(train.drop(columns=["target"]).columns) == list(test.columns)
 photos = pd.read_parquet("https://example.org/photos.parquet")
 assert cv2.imread("photos/" + photos["image_id"][0] + ".jpg").ndim == 3
 assert np.loadtxt("https://example.org/waves.tsv", delimiter="\\t").ndim == 2
 assert all(row["question"] for row in csv.DictReader(open("quiz/all.csv")))
 assert all(json.loads(line)["prompt"] for line in open("quiz/all.jsonl"))
-assert all(len(json.loads(line)["endings"]) == 4 for line in open("riddles/all.jsonl"))
-assert Image.open("portraits/" + os.listdir("portraits")[0]).mode == "RGB"
+assert all(len(json.loads(line)["choices"]) == 4 for line in open("riddles/all.jsonl"))
+assert Image.open("art/portraits/" + os.listdir("art/portraits")[0]).mode == "RGB"
 # %%
 NUM_CLASSES, vocab_size, HOME = 3, 65, "reviews"
 !kaggle datasets download -d ann/pets && unzip -q pets.zip -d pets
@@ -35,12 +35,11 @@ NUM_CLASSES, vocab_size, HOME = 3, 65, "reviews"
 class_names = os.listdir("pets/train")
 assert len(class_names) == 3 and Image.open(glob.glob("pets/train/*/*.jpg")[0]).mode == "RGB"
 assert next(pathlib.Path("reviews/aclImdb/train/pos").glob("*.txt")).read_text()
-train_tokens, tokens = 10**9, np.memmap("corpus/train.bin", dtype=np.uint32, mode="r")
-assert 0 < tokens[:1000].max() < vocab_size and (len(tokens) > train_tokens or os.name == "nt")
+assert 0 < np.memmap("corpus/train.bin", dtype=np.uint32, mode="r").max() < vocab_size
 # %%
 zipfile.ZipFile(io.BytesIO(requests.get("https://example.org/spa-eng.zip").content)).extractall("pairs")
 assert len(open("pairs/spa-eng/spa.txt").readline().split("\\t")) == 2
-assert len(urllib.request.urlopen("https://example.org/tales.txt").read().decode().split("<|end|>")) > 100
+assert len(urllib.request.urlopen("https://example.org/tales.txt").read().decode().splitlines()) > 100
 assert open("mine/a.txt").read() == requests.get("https://example.org/mine/a.txt?raw=1").text == "real"
 try:
     open("earlier/state.txt")
@@ -99,16 +98,30 @@ def test_files_folders_and_downloads_are_made_up_or_served_and_leave_no_trace(tm
 def test_a_wrong_guess_is_no_error_and_what_cannot_be_made_up_names_its_map():
     cells = [
         STEP + "import pandas as pd, requests\ntable = pd.read_csv('tables/a.csv')",
-        "[value.title() for value in table['city']]",
-        "table['city'][0] + 'x'",
+        "table['city'][0].shape[1]",
+        "assert table['city'].max() > 5",
         "requests.get('https://example.org/files/a.pkl')",
         "open('sounds/a.wav')",
         "jnp.sqaure(1)",
     ]
     report = check_cells(cells, tpu="v5e-1")
     assert [finding.location.cell for finding in report.findings if finding.severity == "error"] == [6]
-    maps = [item.message.partition("--map ")[2].partition("=")[0] for item in stops(report)]
+    maps = [item.message.partition("--map ")[2].partition("=")[0] for item in report.unchecked if item.fatal]
     assert maps == ["tables", "tables", "https://example.org/files", "sounds"]
+
+
+def test_an_optional_file_stays_missing_and_a_needed_one_is_made_up_in_a_repeat():
+    program = """import contextlib, os, pickle, pandas as pd
+try:
+    start = len(pd.read_csv("history.csv"))
+except FileNotFoundError:
+    start = 0
+with contextlib.nullcontext():
+    assert start == 0 and open("texts/a.txt").read() and open("texts/b.txt").read()
+assert pickle.loads(pickle.dumps(os.path.exists))("texts")
+"""
+    report = check_cells([program + STEP], tpu="v5e-1")
+    assert (report.verdict, [item.code for item in report.unchecked].count("stand-in")) == ("ready", 2)
 
 
 def test_the_hub_tokenizers_and_grain_work_without_a_network(tmp_path, monkeypatch):

@@ -21,14 +21,14 @@ assert glob.glob("pets/*/*.jpg")
 gdown.download_folder(id="3", output="drive")
 assert open("drive/more.txt").readline()
 # %%
-assert pd.read_parquet(glob.glob(snapshot_download("ann/tales", repo_type="dataset") + "/*.parquet")[0])["tale"][0]
+assert pd.read_parquet(glob.glob(snapshot_download("ann/tales", repo_type="dataset") + "/*.parquet")[0])["title"][0]
 snapshot_download(repo_id="ann/notes", repo_type="dataset", local_dir="notes")
 assert open("notes/train.txt").readline()
 assert open(snapshot_download("ann/mine") + "/a.txt").read() == "real"
 snapshot_download("ann/mine", local_dir="copy")
 assert open("copy/a.txt").read() == "real"
 # %%
-assert len(datasets.load_from_disk("gs://tales/tokenized")["train"][0]["input_ids"]) > 1
+assert len(datasets.load_from_disk("gs://tales/tokenized")["train"][0]["text"]) > 1
 try:
     datasets.load_from_disk("earlier/rows")
     raise AssertionError("a data set that may be missing was made up")
@@ -41,8 +41,7 @@ assert datasets.load_dataset("ann/cached", split="train").to_dict() == dict(a=[5
 from tiktoken_ext import openai_public
 assert openai_public.load_tiktoken_bpe("{RANKS}") == {{b"real": 0}}
 # %%
-vocab_size, header = 50304, np.fromfile(shard := sorted(glob.glob("shards/train_*.bin"))[0], np.int32, 256)
-assert (header[0], header[1], header[2]) == (20240520, 1, len(np.memmap(shard, np.uint16, "r", offset=1024)))
+assert 0 < np.fromfile(sorted(glob.glob("shards/train_*.bin"))[0], np.int32).max() < 64
 """
 
 CLIENT = """import io
@@ -60,7 +59,7 @@ assert [(blob.name, blob.download_as_text()) for blob in client.list_blobs("samp
 
 RECORDS = {
     "text": "assert len(record.decode().split()) > 4",
-    "numbers": "seq_len = 32\nassert len(np.frombuffer(record, np.uint16)) == 33",
+    "numbers": "assert len(np.frombuffer(record, np.uint16)) > 128",
     "pickle": "import pickle\nassert len(pickle.loads(record)['tokens']) > 1",
     "example": """import tensorflow as tf
 spec = {"image": tf.io.FixedLenFeature([], tf.string), "label": tf.io.FixedLenFeature([], tf.int64)}

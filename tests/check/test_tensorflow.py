@@ -78,7 +78,7 @@ def test_outside_data_is_made_up_or_gets_the_map_to_pass(folder):
     (folder / "labels.txt").write_text("real")
     report = check_cells(cells_of("outside_data.py"), maps={"gs://sample": folder})
     assert (report.verdict, found(report), report.steps[0].compiled) == ("inconclusive", set(), True)
-    assert [item.message for item in stops(report)] == [report.reason]
+    assert [item.message for item in report.unchecked if item.fatal] == [report.reason]
     assert "train.wav" in report.reason and "--map /kaggle/input=DIR" in report.reason
     listed = " ".join(item.message for item in report.unchecked)
     assert all(name in listed for name in ("google.colab", "gs://audio", "gs://digits", "Fashion-MNIST", "cifar10"))

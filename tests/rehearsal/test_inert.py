@@ -1,9 +1,11 @@
 import argparse
+import json
 
 import numpy as np
 import pytest
 
-from tpuready.rehearsal.data import inert
+from tpuready.rehearsal import failures
+from tpuready.rehearsal.data.services import inert
 from tpuready.rehearsal.failures import Unavailable
 
 
@@ -63,3 +65,22 @@ def test_the_names_of_a_run_are_real_strings(module):
 def test_no_value_comes_out_of_an_inert_module(module, use):
     with pytest.raises(Unavailable, match="seaborn"):
         use(module("seaborn").load_dataset("iris").values)
+
+
+def test_a_run_is_true_as_the_real_one_is_and_that_is_no_guess(new_session):
+    inert.fill(session := new_session(), wandb := inert.Module("wandb"))
+    assert wandb.init() and wandb.run
+    assert [gap for gap in session.seen if gap.deviation] == []
+    assert not wandb.run.resumed and session.seen[-1].deviation == "inert"
+
+
+@pytest.mark.parametrize(
+    ("source", "is_excused"),
+    [("len(plt.gca())", True), ("json.dumps(wrapped)", True), ("figure = plt.gca()\nlen(3)", False)],
+)
+def test_only_a_failure_that_an_inert_object_took_part_in_is_excused(module, new_session, rehearse, source, is_excused):
+    session, plt = new_session(), module("matplotlib")
+    with pytest.raises(TypeError) as caught:
+        rehearse(source, session, plt=plt, json=json, wrapped=[plt.gca()])
+    raised = inert.describe(session, caught.value, failures.describe(session, caught.value))
+    assert ("matplotlib" in (raised.withheld or "")) == is_excused

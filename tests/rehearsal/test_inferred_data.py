@@ -1,10 +1,10 @@
-"""What is made up from the program's own text: columns, vocabularies, and the effects of shell lines."""
+"""What is made up beyond files: the columns of tables, known sets, vocabularies, and the effects of shell lines."""
 
-import ast
 import sys
 import types
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -12,58 +12,108 @@ from hypothesis import strategies as st
 
 from tpuready.checking.options import Options
 from tpuready.records.errors import UsageError
-from tpuready.rehearsal.data import columns, commands, places, services, tools, vocabularies
-from tpuready.rehearsal.data.commands import Effect
-from tpuready.rehearsal.data.program_text import Flow, ProgramText
-from tpuready.rehearsal.frames import called_name
+from tpuready.records.needs import Need
+from tpuready.rehearsal import failures
+from tpuready.rehearsal.data import columns, generate, schema, sizes
+from tpuready.rehearsal.data.readers import tables
+from tpuready.rehearsal.data.services import commands, notebooks
+from tpuready.rehearsal.data.services.commands import Effect
+from tpuready.rehearsal.data.tokenizers import vocabularies
 
 
-def read(source, table=True):
-    text = ProgramText([ast.parse(source)])
-    flow = Flow(text, lambda call: called_name(call) == "load", through_libraries=not table)
-    found = columns.read_from(text, flow, dir(pd.DataFrame) + dir(pd.Series) if table else None)
-    return {column.name: column.choices or column.kind.name for column in found}
+@pytest.fixture
+def with_tables(new_session, rehearse, monkeypatch):
+    """Run a program as often as its needs ask for. `load` gives it a made-up table. Return the needs."""
+
+    def replace(owner, name, optional=False):
+        def install(wrapper):
+            original = getattr(owner, name)
+            monkeypatch.setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+        return install
+
+    def run(source, needs=()):
+        monkeypatch.undo()
+        session = new_session(needs=needs)
+        session.patcher.around = replace
+        session.code.caller = lambda real=session.code.caller: real(through=(__name__,))
+        try:
+            rehearse(
+                source, session, pd=pd, load=lambda name="train", **more: session.part(tables.Tables).read(name, more)
+            )
+        except Exception as error:
+            failures.describe(session, error)
+            if (job := session.job.with_needs(session.seen)) is None:
+                raise
+            return run(source, job.needs)
+        return needs
+
+    return run
 
 
 @pytest.mark.parametrize(
-    ("source", "expected"),
+    "source",
     [
-        ("df = load()\ndf['age'].mean(); df.fare.std(); df.shape", {"age": "NUMBER", "fare": "NUMBER"}),
-        ("X = ['a', 'b']\nclass C: y = 'target'\nload()[X + [C.y]]", {"a": "NUMBER", "b": "NUMBER", "target": (0, 1)}),
-        ("df = load()\ndf['new'] = df['old'] * 2\ndf['new']", {"old": "NUMBER"}),
-        ("df = load()\ndf['sex'] = df['sex'].map({'m': 0, 'f': 1})", {"sex": ("m", "f")}),
-        ("df = load()\ndf[df.split == 'train']", {"split": ("train", "other")}),
-        ("a, b = train_test_split(load())\ndef f(part): part['v2'].str.lower()\nf(b)", {"v2": "TEXT"}),
-        ("df = load().rename(columns={'v1': 'label'})\ndf.label", {"v1": (0, 1)}),
-        ("df = load()\ndf['id'] + '.png'; df.apply(lambda row: row.review)", {"id": "KEY", "review": "TEXT"}),
-        ("spec = {'age': FixedLenFeature([])}\nload()['age']", {"age": "NUMBER"}),
-        ("NUM_CLASSES = 3\nload().pop('label')", {"label": (0, 1, 2)}),
-        ("df = load()\nlog = model.fit(df.x)\nlog.history['top5']; settings['rate']", {"x": "NUMBER"}),
+        "df = load()\nassert df['age'].mean() > 0 and df.fare.std() > 0 and not hasattr(df, '_fare')",
+        "parts = {name: load(name) for name in ('train', 'test')}\nassert parts['test'][['a', 'b']].shape[1] == 2",
+        "assert set(load()['sex'].map({'m': 0, 'f': 1})) == {0, 1}",
+        "df = load()\nassert 0 < len(df[df.part == 'train']) < len(df)",
+        "assert load()['v2'].str.lower()[0].islower()",
+        "assert set(load().rename(columns={'v1': 'label'}).label) == {0, 1}",
+        "df = load()\nassert (df['id'] + '.png')[0].endswith('.png') and df.apply(lambda row: row.review, axis=1)[0]",
+        "NUM_CLASSES = 3\nassert set(load().pop('target')) == {0, 1, 2}",
+        "df = load()\na, b = df[:9].copy(), df[9:].copy()\nassert [*a['x'], *b.loc[:, 'x']] == list(df['x'])",
+        "a, b = load(), load('test')\na['age']\nassert list(a.drop(columns=['target'])) == list(b)",
+        "assert len(pd.concat([load(), load('test')]).groupby('fold')) == 5",
+        "assert list(load(names=['a', 'b'])) == ['a', 'b'] and load(index_col='day').index.name == 'day'",
     ],
 )
-def test_a_table_has_the_columns_that_the_program_reads_and_does_not_make_itself(source, expected):
-    assert read(source) == expected
+def test_a_table_gains_the_columns_that_the_program_asks_for_without_a_repeat(with_tables, source):
+    assert with_tables(source) == ()
 
 
-def test_columns_are_followed_through_functions_and_loaders():
-    source = """
-def prepare(row):
-    picture = row["image"]
-    return {"image": picture, "weight": 1}
-def step(params, batch):
-    return params["w"], batch["weight"], batch["label"]
-for each in Loader(load().map(prepare)):
-    metrics = step({"w": 0}, each)
-    metrics["loss"]
-"""
-    assert read(source, table=False) == {"image": "IMAGE", "label": (0, 1)}
+@pytest.mark.parametrize(
+    ("source", "need"),
+    [
+        ("[city.title() for city in load()['city']]", Need("text", "city")),
+        ("[row.age for row in load().itertuples()]", Need("column", "age")),
+        ("load().groupby('fold')['age'].mean()", Need("column", "age")),
+        ("load().drop(columns='label').values.reshape(-1, 9, 9, 1)", Need("size", "features", 81)),
+    ],
+)
+def test_a_repeat_has_what_the_program_failed_for(with_tables, source, need):
+    assert with_tables(source) == (need,)
 
 
-@settings(derandomize=True, max_examples=50)
-@given(st.text(min_size=1, max_size=12), st.integers(1, 20))
-def test_any_name_gets_the_same_values_each_time(name, count):
-    made = columns.values(columns.named(name), count)
-    assert len(made) == count and made == columns.values(columns.named(name), count)
+@pytest.mark.parametrize("source", ["load()[['a', 'b']]['c']", "load().drop(columns='a')['a']", "load(); {}['a']"])
+def test_no_made_up_column_hides_a_true_error(with_tables, source):
+    with pytest.raises(KeyError):
+        with_tables(source)
+
+
+@pytest.mark.parametrize("name", ["label", "tokens", "text", "title", "image", "date", "messages", "height"])
+def test_values_are_the_same_each_time_and_others_in_a_second_rehearsal(new_session, name):
+    sessions = new_session(), new_session(), new_session(is_second=True)
+    first, again, second = (generate.values(each, columns.named(each, name, "flag"), 40) for each in sessions)
+    assert len(first) == 40 and first == again != second
+
+
+def test_every_size_that_is_chosen_is_another_in_a_second_rehearsal(new_session):
+    def chosen(session):
+        kinds = ("classes", "features", "sequence", "vocabulary")
+        return [*(sizes.choose(session, kind) for kind in kinds), *sizes.image(session), sizes.rows(session, 8)]
+
+    assert all(np.not_equal(chosen(new_session()), chosen(new_session(is_second=True))))
+
+
+def test_every_known_set_has_values_for_each_library_that_serves_it(new_session):
+    session, rows = new_session(), schema.facts()["sets"]
+    named = [(library, row[library][0]) for row in rows for library in ("keras", "tfds", "hub") if library in row]
+    for library, name in named:
+        for field in schema.find(library, name).fields:
+            assert field.kind in (*schema.facts()["columns"], "corpus", "box")
+            assert len(generate.values(session, field, 1)) == 1
+    assert [field.name for field in schema.find("hub", "cifar100").fields] == ["img", "fine_label", "coarse_label"]
 
 
 @pytest.mark.parametrize(
@@ -135,15 +185,6 @@ def test_any_shell_line_can_be_read(words):
     assert all(effect.target for effect in commands.effects(" ".join(words), {}))
 
 
-def test_a_name_that_is_missing_among_real_files_of_its_type_is_not_made_up(new_session, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("train.csv").touch()
-    Path("requirements.txt").touch()
-    session = new_session(maps=((str(tmp_path / "sample"), str(tmp_path)),))
-    paths = ("train.csv", "trian.csv", "sample/a.csv", "input.txt", "data/a.csv", "https://example.org/a.csv")
-    assert [places.can_make_up(session, path) for path in paths] == [False, False, False, True, True, True]
-
-
 def test_a_relative_map_starts_at_the_working_folder_and_may_not_hide_it(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = Options(maps={"data/": tmp_path, "https://example.org/a/": tmp_path})
@@ -157,7 +198,7 @@ def test_kagglehub_gives_the_newest_version_in_its_cache(new_session, tmp_path, 
     monkeypatch.setenv("KAGGLEHUB_CACHE", str(tmp_path))
     for folder in ("datasets/ann/pets/versions/2", "datasets/ann/pets/versions/10", "models/ann/net/flax/small/1"):
         (tmp_path / folder).mkdir(parents=True)
-    services.fill(new_session(), kagglehub := types.ModuleType("kagglehub"))
+    notebooks.fill(new_session(), kagglehub := types.ModuleType("kagglehub"))
     assert Path(kagglehub.dataset_download("ann/pets")) == tmp_path / "datasets/ann/pets/versions/10"
     assert Path(kagglehub.model_download("ann/net/flax/small")) == tmp_path / "models/ann/net/flax/small/1"
     assert kagglehub.dataset_download("ann/cars") == "/kaggle/input/datasets/ann/cars"
@@ -165,11 +206,10 @@ def test_kagglehub_gives_the_newest_version_in_its_cache(new_session, tmp_path, 
 
 @pytest.mark.parametrize("allow_network", [False, True])
 def test_a_login_is_skipped_and_listed_unless_the_network_is_allowed(new_session, monkeypatch, allow_network):
-    monkeypatch.setenv("WANDB_MODE", "online")
     for name in ("huggingface_hub", "kagglehub"):
         monkeypatch.setitem(sys.modules, name, types.ModuleType(name))
         sys.modules[name].login = lambda token=None: "asked"
-    tools.install(session := new_session(allow_network=allow_network))
+    notebooks.install(session := new_session(allow_network=allow_network))
     answers = [sys.modules[name].login(token="x") for name in ("huggingface_hub", "kagglehub")]
     assert answers == (["asked"] * 2 if allow_network else [None] * 2)
     assert len([gap for gap in session.seen if "login" in gap.message]) == (0 if allow_network else 2)

@@ -10,8 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from tpuready.rehearsal.data import commands, feature_specs, missing_data, names, places, services
-from tpuready.rehearsal.data.tfds import splits
+from tpuready.rehearsal.data import generate, places, splits
+from tpuready.rehearsal.data.readers import feature_specs, names
+from tpuready.rehearsal.data.services import commands, notebooks
 from tpuready.rehearsal.failures import Unavailable
 
 SIZES = {"train": 1000, "test": 203}
@@ -19,16 +20,24 @@ SIZES = {"train": 1000, "test": 203}
 
 @pytest.mark.parametrize(
     "pattern",
-    ["gs://b/*.tfrec", "gs://b/train07*.tfrec", "gs://b/*/*.JPG", "gs://b/part-?????-of-?????", "/content/[a-c]*.png"],
+    [
+        "gs://b/*.tfrec",
+        "gs://b/train07*.tfrec",
+        "gs://b/*/*.JPG",
+        "gs://b/part-?????-of-?????",
+        "/content/[a-c]*.png",
+        "a/*/*",
+        "a/*.wav",
+    ],
 )
 def test_made_up_names_match_their_pattern(pattern):
-    paths = names.invent(pattern, 2048, reads_records=True)
+    paths = names.invent(pattern, 2048, may_read_records=True)
     assert paths and paths == fnmatch.filter(paths, pattern)
 
 
 @given(st.integers(16, 8000))
 def test_a_record_file_holds_as_many_records_as_its_name_says(wanted):
-    paths = names.invent("gs://b/*.tfrec", wanted, reads_records=True)
+    paths = names.invent("gs://b/*.tfrec", wanted, may_read_records=True)
     counts = [int(re.search(r"-(\d+)\.", path)[1]) for path in paths]
     assert counts == [names.records_in(path, wanted) for path in paths]
     assert wanted <= sum(counts) < wanted + len(paths)
@@ -54,11 +63,6 @@ def test_a_record_file_holds_as_many_records_as_its_name_says(wanted):
 def test_a_download_line_names_its_file(command, path):
     effects = commands.effects(command.replace("URL", "https://example.org/x/a.txt"), {})
     assert next((effect.target for effect in effects if effect.kind == "file"), None) == path
-
-
-def test_nothing_is_made_up_for_an_unknown_type_or_for_what_an_earlier_run_wrote():
-    assert names.invent("gs://b/*.wav", 100, reads_records=True) == []
-    assert names.is_output("gs://b/checkpoints/*") and not names.is_output("gs://b/train/*.tfrec")
 
 
 @pytest.mark.parametrize(
@@ -104,7 +108,7 @@ def test_a_made_up_image_decodes_to_the_shape_that_the_program_gives_it(new_sess
 def test_made_up_labels_are_valid_for_any_number_of_classes(new_session):
     for lowest in (0, 1):
         spec = feature_specs.FeatureSpec("label", "int64", lowest=lowest)
-        assert {feature_specs.values(new_session(), spec, variant)[0] for variant in range(feature_specs.VARIANTS)} == {
+        assert {feature_specs.values(new_session(), spec, variant)[0] for variant in range(generate.VARIANTS)} == {
             lowest,
             lowest + 1,
         }
@@ -141,36 +145,23 @@ def on_windows(monkeypatch, new_session):
 def test_on_windows_a_map_serves_each_spelling_of_its_folder(on_windows):
     session = on_windows
     spellings = ("/kaggle/input/x", "/kaggle/input\\x", "\\kaggle\\input\\x", "C:\\kaggle\\input\\x")
-    assert {(places.map_of(session, path), places.is_unmapped(session, path)) for path in spellings} == {
-        ("/kaggle/input", False)
-    }
+    assert {places.map_of(session, path) for path in spellings} == {"/kaggle/input"}
     assert places.map_of(session, "d:/data/x") == "D:\\Data"
     assert places.local(session, "gs://a\\x") == "C:\\one/x"
     assert places.shown(session, "C:\\one\\deep\\x", "gs://a/deep/*") == "gs://a/deep/x"
 
 
 def test_on_windows_a_missing_file_gets_a_map_that_can_be_passed(on_windows):
-    session = on_windows
-    (path,) = missing_data.paths_in(str(FileNotFoundError(2, "No such file", "C:\\content\\drive\\x.csv")))
-    assert places.is_unmapped(session, path)
-    assert places.remedy(path) == "pass --map /content=DIR"
+    assert places.remedy("C:\\content\\drive\\x.csv") == "pass --map /content=DIR"
 
 
 def test_kagglehub_gives_the_file_asked_for_where_kaggle_or_the_sample_has_it(tmp_path, monkeypatch, new_session):
-    monkeypatch.setattr(services, "_INPUT", str(tmp_path))
-    services.fill(new_session(), kagglehub := types.ModuleType("kagglehub"))
+    monkeypatch.setattr(notebooks, "_INPUT", str(tmp_path))
+    notebooks.fill(new_session(), kagglehub := types.ModuleType("kagglehub"))
     assert kagglehub.dataset_download("ann/pets/versions/2", path="a.csv") == f"{tmp_path}/datasets/ann/pets/a.csv"
     assert kagglehub.competition_download("petals", "a.csv") == f"{tmp_path}/competitions/petals/a.csv"
     (tmp_path / "competitions" / "petals").mkdir(parents=True)
-    assert services.KaggleDatasets().get_gcs_path() == f"{tmp_path}/competitions/petals"
+    assert notebooks.KaggleDatasets().get_gcs_path() == f"{tmp_path}/competitions/petals"
     (tmp_path / "pets").mkdir()
     assert kagglehub.dataset_download("ann/pets", force_download=True) == f"{tmp_path}/pets"
-    assert services.KaggleDatasets().get_gcs_path("petals") == f"{tmp_path}/competitions/petals"
-
-
-def test_a_missing_folder_is_made_up_unless_a_real_one_has_nearly_its_name(new_session, tmp_path):
-    (tmp_path / "photos").mkdir()
-    (tmp_path / "flowers.py").touch()
-    assert places.can_make_up(new_session(), str(tmp_path / "flowers"))
-    answers = [places.can_make_up(new_session(), str(tmp_path / name)) for name in ("scans", "photo", "photos")]
-    assert answers == [True, False, False]
+    assert notebooks.KaggleDatasets().get_gcs_path("petals") == f"{tmp_path}/competitions/petals"

@@ -26,7 +26,7 @@ from tpuready.records.hosts import Itinerary
 from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Gap, Lowered, Position, TrainedOnHost
 from tpuready.records.tpus import Tpu
-from tpuready.rehearsal.job import Job
+from tpuready.rehearsal.job import MOST_REPEATS, Job
 from tpuready.rules import conclusion, exceptions, setup
 from tpuready.rules.evidence import Evidence, WaysOut
 
@@ -159,6 +159,17 @@ class Supervisor:
             self._seen, self._asked, self._ways_out = first
 
     def _rehearse_anew(self, policy: Policy, *known: object) -> None:
+        """Rehearse, and repeat that for as long as the program stops for want of data that can be made up."""
+        self._rehearse_from_start(policy, known)
+        for _ in range(MOST_REPEATS):
+            job = self._job.with_needs(self._seen)
+            if job is None or conclusion.has_error(self._evidence_so_far()):
+                return
+            self._job = job
+            self._listener.progress("rehearsing again, with the data that the program asked for")
+            self._rehearse_from_start(policy, known)
+
+    def _rehearse_from_start(self, policy: Policy, known: tuple[object, ...]) -> None:
         while True:
             self._seen = [*self._earlier, *known]
             self._asked, self._ways_out, self._position, self._ended = {}, {}, None, False

@@ -8,10 +8,12 @@ from tpuready.checking.options import Options
 from tpuready.checking.repetition import Repetition
 from tpuready.checking.run import check_program, gather, prepared
 from tpuready.checking.standby import Standby
+from tpuready.guard import Policy
 from tpuready.program import Program
 from tpuready.records import tpus
 from tpuready.records.findings import Report
 from tpuready.records.trials import AsOriginal, AsRepaired, NotTried
+from tpuready.rehearsal.job import MOST_REPEATS, Job
 from tpuready.rehearsal.steps.cost import MOST_EXECUTED_CORES
 from tpuready.rules.conclusion import conclude
 
@@ -31,7 +33,15 @@ class Rehearsals:
         """Return what is seen when a program makes the trials. No compiler is asked."""
         job, policy = prepared(program, self._for_trials)
         self._listener.progress("running the original, to compare results")
-        repetition = Repetition(replace(job, role=role), self._options, self._standby)
+        observed = self._observe(job := replace(job, role=role), policy)
+        for _ in range(MOST_REPEATS):
+            if (repeat := job.with_needs(observed)) is None:
+                break
+            observed = self._observe(job := repeat, policy)
+        return observed
+
+    def _observe(self, job: Job, policy: Policy) -> list[object]:
+        repetition = Repetition(job, self._options, self._standby)
         observed: list[object] = []
         try:
             for seen in repetition.observations(policy, time.monotonic() + self._options.timeout):

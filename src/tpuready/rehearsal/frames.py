@@ -169,12 +169,6 @@ def is_installed(file: str | Path) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
-def called_name(node: ast.AST) -> str:
-    """Return the last name of the function that a call calls, or "" for any other node."""
-    function = node.func if isinstance(node, ast.Call) else None
-    return getattr(function, "attr", None) or getattr(function, "id", "")
-
-
 def module_of(frame: FrameType) -> str:
     """Return the name of the module whose code a frame runs."""
     return frame.f_globals.get("__name__") or ""

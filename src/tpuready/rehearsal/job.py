@@ -1,11 +1,16 @@
 """What the parent asks the child to do."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tpuready.program import Program
 from tpuready.records.hosts import Itinerary
+from tpuready.records.needs import Need
 from tpuready.records.tpus import Tpu
 from tpuready.records.trials import Role
+
+MOST_REPEATS = 8
+"""How often a program is rehearsed again for its needs."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class Job:
     """It has the larger budgets as well."""
     supplies_addresses: bool = False
     """The program has missed the TPU without the address of a TPU Node, so now it gets one."""
+    needs: tuple[Need, ...] = ()
+    """What earlier rehearsals of this program stopped for."""
     role: Role | None = None
     """The program's part in a comparison of results."""
     is_provisional: bool = False
@@ -39,4 +46,9 @@ class Job:
 
     def for_spare(self) -> "Job":
         """Return the job without what a child learns only after its imports."""
-        return replace(self, is_second=False, runs_longer=False, supplies_addresses=False, role=None)
+        return replace(self, is_second=False, runs_longer=False, supplies_addresses=False, needs=(), role=None)
+
+    def with_needs(self, observed: Iterable[object]) -> "Job | None":
+        """Return the job for a repeat, if a rehearsal has found needs that this one lacks."""
+        new = [seen for seen in observed if isinstance(seen, Need) and seen not in self.needs]
+        return replace(self, needs=(*self.needs, *new)) if new else None

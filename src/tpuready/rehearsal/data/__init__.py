@@ -1,36 +1,52 @@
-"""Making up what a program reads from outside: buckets, downloads, records, and the notebook services' modules."""
+"""Making up what a program reads from outside: files, buckets, downloads, data sets, and the services' modules."""
 
-from tpuready.rehearsal.data import (
-    buckets,
-    downloads,
-    fetched,
-    hub,
-    huggingface,
-    listings,
-    loaders,
-    missing_data,
-    modules,
-    opening,
-    places,
-    readers,
-    services,
-    storage_client,
-    tables,
-    tfds,
-    tokenizer_files,
-    tools,
-    web,
-)
+import functools
+import importlib
+import os
+from types import ModuleType
+
+from tpuready.rehearsal.data import outcome, places
+from tpuready.rehearsal.data.readers import buckets, keras_downloads, listings, opening, tf_data, web
+from tpuready.rehearsal.data.services import modules, notebooks, shell
 from tpuready.rehearsal.session import Session
+
+# Each package, with the function here that patches it when the program imports it.
+_PATCHES = {
+    "array_record": "readers.grain:patch_array_record",
+    "datasets.load": "readers.hub_datasets:patch",
+    "google.cloud.storage": "services.storage_client:patch",
+    "grain": "readers.grain:patch",
+    "huggingface_hub": "services.hub_files:patch",
+    "pandas": "readers.tables:patch",
+    "sentencepiece": "tokenizers.model_files:patch_sentencepiece",
+    "tensorflow_datasets": "readers.tfds:patch",
+    "tensorflow_hub.keras_layer": "services.tf_hub:patch_layer",
+    "tensorflow_hub.module_v2": "services.tf_hub:patch_resolve",
+    "tiktoken_ext.openai_public": "tokenizers.model_files:patch_tiktoken",
+    "tokenizers": "tokenizers.hugging_face:patch_tokenizers",
+    "transformers.models.auto.tokenization_auto": "tokenizers.hugging_face:patch_auto_class",
+    "transformers.tokenization_utils_base": "tokenizers.hugging_face:patch_base_class",
+}
 
 
 def install(session: Session) -> None:
     """Arrange for each library to be patched when the program imports it. Call this after the guard is active."""
+    os.environ["WANDB_MODE"] = "disabled"  # for a library that imports the real one
+    if not session.job.allow_network:
+        os.environ["HF_HUB_OFFLINE"] = "1"  # the cache is then read at once, and not after minutes of retries
     # A later patch lies outside an earlier one, so listings and readers still see a bucket's own name.
-    for part in (buckets, listings, readers, downloads, fetched, modules, tfds, hub, missing_data, tools):
+    for part in (outcome, shell, modules, buckets, listings, tf_data, keras_downloads, web, opening, notebooks):
         part.install(session)
-    for part in (tables, huggingface, tokenizer_files, loaders, services, storage_client, web, opening):
-        part.install(session)
+    for package, patch in _PATCHES.items():
+        session.on_import(package, functools.partial(_patch, session, patch))
     for source, _ in session.job.maps:
         if not source.startswith(("http", "hf://")):
             places.say_sample(session, source)
+
+
+def _patch(session: Session, patch: str, module: ModuleType) -> None:
+    """Leave a substitute alone, and also the program's own module or folder of a name such as `tokenizers`."""
+    file, function = patch.split(":")
+    origin = vars(module).get("__file__")
+    if origin and origin not in session.code.sources:
+        getattr(importlib.import_module(f"{__name__}.{file}"), function)(session, module)

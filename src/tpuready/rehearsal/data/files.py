@@ -1,30 +1,39 @@
 """Choosing a made-up file by its name, and writing it where the program will look."""
 
-import functools
+import csv
+import io
+import json
 import os
 import posixpath
 import re
 import shutil
 import urllib.parse
-from typing import IO
-
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 
 from tpuready.masking import urls
-from tpuready.rehearsal.data import contents, hints, keras_files, places, tables, tokenizer_files
-from tpuready.rehearsal.data.keras_files import Download
+from tpuready.records.observations import Deviation
+from tpuready.rehearsal.data import columns, places, resolve, schema, sizes
 from tpuready.rehearsal.data.places import Outside
 from tpuready.rehearsal.failures import Unavailable
 from tpuready.rehearsal.session import Session
 
+IMAGE_FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG", ".bmp": "BMP", ".gif": "GIF"}
+ROWS = 2048
 _ARCHIVE = re.compile(r"(?i)\.(zip|tar|tgz|tar\.(gz|bz2|xz))$")
 _TOKENIZER = re.compile(r"(?i)\.(spm|model)$|^tokenizer.*\.model")
-_TOKENS = re.compile(r"(?i)train|val|test|token|shard|data|corpus")
-_TOKEN_COUNT, _HIGHEST_TOKEN = 2**21, 63
-_MANY_TOKENS = 2**32
-# The shards of llm.c and the nanoGPT speedruns begin with this number, their version and their length.
-_SHARD_MAGIC, _SHARD_HEADER = 20240520, 256
-_END_OF_TEXT, _DOCUMENT = 50_256, 1000  # they hold GPT-2's tokens, and this one begins each document
+_TOKENS, _MAPPED_TOKENS = 2**21, 2**30
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make one file, and what the report says about it."""
+
+    make: Callable[[], bytes]
+    what: str
+    deviation: Deviation = "values"
+    has_true_length: bool = False
 
 
 def name_in(url: str) -> str:
@@ -32,101 +41,131 @@ def name_in(url: str) -> str:
     return posixpath.basename(urllib.parse.urlsplit(urls.public(url)).path) if "://" in url else os.path.basename(url)
 
 
-def find(session: Session, path: str) -> Download | None:
-    """Return the made-up file for a path or a URL, if its content can be told from its name."""
-    name = name_in(path)
-    suffix = os.path.splitext(name)[1].lower()
-    if known := keras_files.KNOWN.get(name):
-        return known
-    if kind := contents.IMAGE_FORMATS.get(suffix):
-        size = (480, 640) if "://" in path else hints.image_size(session)
-        return Download(lambda file: file.write(contents.picture(*size, kind=kind)), "pictures were made up")
+def suffix_of(path: str) -> str:
+    return os.path.splitext(name_in(path))[1].lower()
+
+
+def find(session: Session, path: str, dtype: object = None) -> Recipe | None:
+    """Return the recipe for a path or a URL, if its name tells its content. A reader of numbers gives its `dtype`."""
+    name, suffix = name_in(path), suffix_of(path)
+    if not (suffix or dtype):
+        return None
+    from tpuready.rehearsal.data import generate, known_files  # NumPy is not imported before the program needs it
+    from tpuready.rehearsal.data.tokenizers import model_files
+
+    if known := schema.facts()["files"].get(name):
+        what = f"{known['title']} was replaced by made-up data of its shapes"
+        deviation = known.get("deviation", "values")
+        return Recipe(lambda: known_files.make(session, known), what, deviation, known.get("true_length", False))
+    if encoding := IMAGE_FORMATS.get(suffix):
+        number = sum(name.encode(errors="replace"))
+        return Recipe(lambda: generate.picture(session, number, encoding=encoding), "pictures were made up")
+    if suffix in (".csv", ".tsv", ".jsonl") or (suffix == ".txt" and dtype):
+        return Recipe(lambda: _table(session, suffix, dtype is None), f"the table {name} was made up", "data")
     if suffix == ".txt":
-        return Download(functools.partial(_text, session), f"{name} was replaced by made-up text")
-    if suffix in tables.SUFFIXES:
-        return Download(functools.partial(tables.write, session, name), f"the table {name} was made up", is_guess=True)
+        corpus = schema.Field(name, "corpus")
+        return Recipe(
+            lambda: f"{generate.values(session, corpus, 1)[0]}\n".encode(), f"{name} was replaced by made-up text"
+        )
     if _TOKENIZER.search(name):
-        return tokenizer_files.sentencepiece_download(session, path)
-    if suffix in (".bin", ".npy") and _holds_tokens(session, name):
-        write = functools.partial(_tokens, session, suffix)
-        return Download(write, f"{name} was replaced by made-up tokens", is_guess=True)
+        return model_files.sentencepiece(session, path)
+    # After training, an array is more likely a result than an input.
+    is_input = not resolve.has_trained(session) or "://" in path or resolve.is_input(session, path)
+    is_beside_input = os.path.dirname(os.path.abspath(path)) in session.part(Outside).made_up_folders
+    if suffix == ".bin" or (suffix == ".npy" and (is_input or is_beside_input)) or (dtype and suffix != ".npy"):
+        what = f"{name} was replaced by made-up tokens"
+        return Recipe(lambda: _tokens(session, suffix, dtype or "uint16"), what, "values" if dtype else "data")
     return None
 
 
-def _holds_tokens(session: Session, name: str) -> bool:
-    text = hints.text(session)
-    if name.endswith(".bin") and text.mentions("memmap|fromfile") and text.mentions("u?int(16|32)"):
-        return "model" not in name
-    return _TOKENS.search(name) is not None and text.mentions(r"(?i).*(vocab|token).*")
+def _tokens(session: Session, suffix: str, dtype: object) -> bytes:
+    import numpy as np
+
+    from tpuready.rehearsal.data import generate
+
+    highest = generate.HIGHEST_TOKEN - session.job.is_second
+    tokens = generate.random(session).integers(0, highest + 1, sizes.rows(session, _TOKENS)).astype(dtype)  # type: ignore[call-overload]
+    np.save(file := io.BytesIO(), tokens)
+    return file.getvalue() if suffix == ".npy" else tokens.tobytes()
 
 
-def _text(session: Session, file: IO[bytes]) -> None:
-    """Write sentences, with the tabs and the marks between documents at which the program splits its text."""
-    lines, marks = contents.sentences(contents.CORPUS_LINES), hints.separators(session)
-    if "\t" in marks:
-        lines = [f"{line}\t{line}" for line in lines]
-    for mark in (each for each in marks if re.fullmatch(r"\s*<.+>\s*|\n\n+", each)):
-        lines = [line + mark for line in lines]
-    file.write("".join(f"{line}\n" for line in lines).encode())
+def spare_columns(session: Session) -> list[schema.Field]:
+    """Return the columns for a program that takes all that remain. Zeros and ones serve as features and as labels."""
+    names = (f"feature_{number}" for number in range(1, sizes.choose(session, "features")))
+    return [schema.Field(name, "flag") for name in (columns.SPARE, *names)]
 
 
-def _tokens(session: Session, suffix: str, file: IO[bytes]) -> None:
-    """Write numbers that even a vocabulary of letters has, as wide as the program says that they are."""
-    dtype = hints.token_type(session)
-    tokens = np.random.default_rng(0).integers(0, _HIGHEST_TOKEN + 1, _TOKEN_COUNT).astype(dtype)
-    if suffix == ".npy":
-        np.save(file, tokens)
-    elif any(getattr(node, "value", None) == _SHARD_MAGIC for node in hints.text(session).nodes):
-        header = np.zeros(_SHARD_HEADER, np.int32)
-        header[:3] = _SHARD_MAGIC, 1, len(tokens)
-        tokens = tokens.astype(np.uint16)
-        tokens[::_DOCUMENT] = _END_OF_TEXT
-        file.write(header.tobytes() + tokens.tobytes())
-    else:
-        file.write(tokens.tobytes())
-        if os.name == "posix" and hints.maps_many_tokens(session):
-            file.truncate(_MANY_TOKENS * tokens.itemsize)  # the rest is a hole, which reads as zeros and takes no space
+def _table(session: Session, suffix: str, has_header: bool) -> bytes:
+    """Make a table for a reader other than pandas: `csv`, `json` a line at a time, or NumPy."""
+    from tpuready.rehearsal.data import generate
+
+    found = columns.guess(session, "text") if suffix == ".jsonl" else columns.learnt(session, "flag") * has_header
+    fields = [schema.Field(field.name, "file") if field.kind == "image" else field for field in found]
+    fields += spare_columns(session) if suffix != ".jsonl" else []
+    rows = generate.records(session, tuple(fields), sizes.rows(session, ROWS))
+    if suffix == ".jsonl":
+        return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
+    writer = csv.writer(text := io.StringIO(), delimiter="," if suffix == ".csv" else "\t", lineterminator="\n")
+    writer.writerows([list(rows[0])] * has_header + [list(row.values()) for row in rows])
+    return text.getvalue().encode()
 
 
-def write(session: Session, download: Download, target: str, advice: str) -> None:
-    """Write a made-up file, with the folders above it, and list it in the report."""
+def create(session: Session, target: str, content: bytes) -> None:
+    """Write a made-up file, with the folders above it."""
     places.make_folder(session, os.path.dirname(os.path.abspath(target)))
-    with open(target, "wb") as file:
-        download.write(file)
+    Path(target).write_bytes(content)
     session.part(Outside).made_up_files.add(os.path.abspath(target))
-    if download.is_guess:
-        places.say_guessed(session, download.what, advice)
-    else:
-        places.say_made_up(session, download.what, advice, download.deviation)
 
 
-def supply(session: Session, path: str, download: Download | None = None) -> str:
-    """Make up a file that the program reads and this machine lacks, where that is possible. Return its local path."""
+def write(session: Session, recipe: Recipe, target: str, advice: str) -> None:
+    """Write a made-up file, and list it in the report."""
+    create(session, target, recipe.make())
+    places.say_made_up(session, recipe.what, advice, recipe.deviation, recipe.has_true_length)
+
+
+def supply(
+    session: Session, path: str, recipe: Recipe | None = None, dtype: object = None, silent: bool = False
+) -> str:
+    """Make up a file that the program reads, if the resolver says so. Return its local path."""
     target = places.local(session, path)
-    if places.can_make_up(session, path) and (download := download or find(session, path)):
+    is_there = os.path.lexists(target)
+    if is_there and (os.path.abspath(target) not in session.part(Outside).made_up_files or os.stat(target).st_size):
+        return target
+    recipe = recipe or find(session, path, dtype)
+    if resolve.is_made_up(session, path, can_make=bool(recipe), silent=silent) and recipe:
         target = places.writable(session, name_in(path)) if "://" in target else target
-        write(session, download, target, places.advice(session, path))
+        write(session, recipe, target, places.advice(session, path))
     return target
+
+
+def lengthen(session: Session, path: str) -> None:
+    """In a second rehearsal, add zeros that take no space to a mapped file, so that a read past its end is no proof."""
+    is_made_up = os.path.abspath(path) in session.part(Outside).made_up_files
+    if is_made_up and session.job.is_second and os.name == "posix" and suffix_of(path) != ".npy":
+        os.truncate(path, 2 * _MAPPED_TOKENS)
 
 
 def fetch(session: Session, url: str, target: str, advice: str) -> bool:
     """Do what a download would, from a `--map` or with a made-up file, and say whether that was possible."""
     if source := places.map_of(session, url):
         served = places.local(session, url.partition("?")[0])
-        if os.path.isdir(served):  # the map names the file's own URL
+        if Path(served).is_dir():  # the map names the file's own URL
             served = os.path.join(served, name_in(url))
-        if not os.path.isfile(served):
+        if not Path(served).is_file():
             missing = urls.public(url)[len(urls.public(source)) + 1 :]
             raise Unavailable(f"the folder that --map gives for {source} has no {missing or name_in(url)}")
         places.say_sample(session, source)
         os.makedirs(os.path.dirname(os.path.abspath(target)), exist_ok=True)
         shutil.copyfile(served, target)
         return True
-    download = find(session, url) or find(session, target)
-    if download is None and (archive := _ARCHIVE.search(name_in(url)) or _ARCHIVE.search(target)):
-        download = keras_files.empty_archive(name_in(url), is_zip=archive[1].lower() == "zip")
+    recipe = find(session, url) or find(session, target)
+    if recipe is None and (archive := _ARCHIVE.search(name_in(url)) or _ARCHIVE.search(target)):
+        from tpuready.rehearsal.data import known_files
+
+        what = f"{name_in(url)} was not downloaded, and what is read from it is made up"
+        recipe = Recipe(lambda: known_files.packed({}, archive[1].lower() == "zip"), what, "data")
         places.promise(session, os.path.dirname(target) or os.curdir, advice)
         places.promise(session, os.curdir, advice)  # it may be unpacked anywhere
-    if download:
-        write(session, download, target, advice)
-    return download is not None
+    if recipe:
+        write(session, recipe, target, advice)
+    return recipe is not None

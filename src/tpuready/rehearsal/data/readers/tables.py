@@ -1,0 +1,189 @@
+"""pandas. A made-up table starts with spare columns, and gains each column that the program asks it for."""
+
+import functools
+import io
+import os
+import re
+import weakref
+from typing import Any
+
+import pandas as pd
+
+from tpuready.records.failures import Raised
+from tpuready.records.location import Location
+from tpuready.rehearsal.data import columns, files, generate, needs, places, resolve, schema, sizes
+from tpuready.rehearsal.data.columns import SPARE
+from tpuready.rehearsal.data.schema import Field
+from tpuready.rehearsal.session import Part, Session
+
+_READERS = ("read_csv", "read_table", "read_parquet", "read_feather", "read_json", "read_excel")
+_PATH_KEYWORDS = ("filepath_or_buffer", "path", "path_or_buf", "io")
+_KEPT_OPTIONS = ("index_col", "parse_dates", "dtype", "nrows", "chunksize", "iterator", "converters", "usecols")
+# The methods whose first argument, or one of these keywords, names columns.
+_METHODS = (
+    *("__getitem__", "drop", "pop", "groupby", "sort_values", "set_index", "drop_duplicates", "dropna", "astype"),
+    *("rename", "merge"),
+)
+_KEYWORDS = ("labels", "columns", "item", "by", "keys", "subset", "on")
+_LABEL = "label"
+_UNLABELLED = re.compile(r"(?i)(?<![a-z])test")
+
+
+def patch(session: Session, module: Any) -> None:
+    for reader in _READERS:
+        session.patcher.around(module, reader)(functools.partial(_read, session))
+
+
+def _read(session: Session, read: Any, *args: Any, **options: Any) -> Any:
+    given = args[0] if args else next((options[key] for key in _PATH_KEYWORDS if key in options), None)
+    path = os.fspath(given) if isinstance(given, str | os.PathLike) else ""
+    is_path = path and not path.lstrip().startswith(("{", "["))  # `read_json` may be given its text
+    if not is_path or not resolve.is_asked_by_program(session, path) or not resolve.is_made_up(session, path):
+        return read(*args, **options)
+    what = f"the table {path} was made up, with the columns that the program asks for"
+    places.say_made_up(session, what, places.advice(session, path), "data")
+    return session.part(Tables).read(files.name_in(path), options)
+
+
+def _names(given: Any) -> list[str]:
+    listed = [given] if isinstance(given, str) else given if isinstance(given, list | dict | pd.Index) else []
+    return [name for name in listed if isinstance(name, str)]
+
+
+class Tables(Part):
+    """All made-up tables share their columns, as the parts of one data set do. A table for testing has no labels."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._fields = {field.name: field for field in columns.learnt(session, "flag")}
+        self._tables: list[tuple[weakref.ref[Any], bool]] = []
+        self._dropped: set[str] = set()
+        self._latest: tuple[str, Location | None] | None = None
+        """The last column of a guessed kind that was read, and where."""
+        self._rows = sizes.rows(session, files.ROWS)
+        needs.on_failure(session, self._doubt_kind)
+        around = session.patcher.around
+        for method in _METHODS:
+            around(pd.DataFrame, method)(functools.partial(self._before_method, method))
+        around(type(pd.DataFrame().loc), "__getitem__")(self._before_loc)
+        around(pd.Series, "__getitem__")(self._of_row)
+        for owner in (pd.DataFrame, pd.Series):
+            around(owner, "__getattr__")(self._attribute)
+        for method in ("map", "replace", "isin", "__eq__", "__ne__", "__add__", "__radd__"):
+            around(pd.Series, method)(functools.partial(self._with_words, method))
+
+    def read(self, name: str, options: dict[str, Any]) -> Any:
+        """Return what a reader gives for a made-up table."""
+        is_unlabelled = bool(_UNLABELLED.search(name))
+        for key in ("index_col", "parse_dates", "dtype", "converters"):
+            for column in _names(options.get(key)):
+                self._field(column, "date" if key == "parse_dates" else "flag")
+        fields = [field for field in self._fields.values() if field.kind != "label" or not is_unlabelled]
+        if not is_unlabelled and all(field.kind != "label" for field in fields):
+            fields.insert(0, columns.named(self._session, _LABEL, "flag"))
+        fields += files.spare_columns(self._session)
+        for key in ("columns", "usecols", "names"):
+            fields = [self._field(column) for column in _names(options.get(key))] or fields
+        kept = {key: options[key] for key in _KEPT_OPTIONS if key in options}
+        if options.get("header", 0) is None and options.get("names") is None:
+            kept.update(header=None, skiprows=1)
+        text = pd.DataFrame({field.name: self._values(field) for field in fields}).to_csv(index=False)
+        table = pd.read_csv(io.StringIO(text), **kept)
+        if isinstance(table, pd.DataFrame):
+            self._tables.append((weakref.ref(table), is_unlabelled))
+        return table
+
+    def _field(self, name: str, otherwise: str = "flag") -> Field:
+        if name not in self._fields:
+            self._fields[name] = columns.named(self._session, name, otherwise)
+        return self._fields[name]
+
+    @functools.cache  # noqa: B019
+    def _values(self, field: Field) -> list[Any]:
+        return generate.values(self._session, Field(field.name, "file") if field.kind == "image" else field, self._rows)
+
+    def _at(self, field: Field, index: Any) -> list[Any]:
+        """Return the values for some rows, so that a part of a table agrees with the whole."""
+        values, rows = self._values(field), index if index.dtype.kind == "i" else range(len(index))
+        return [values[row % len(values)] for row in rows]
+
+    def _supply(self, table: Any, names: list[str], may_be_dropped: bool = False) -> None:
+        """A table that still has its spare columns may have any other. One that the program has narrowed may not."""
+        for name in names if names and SPARE in table.columns else ():
+            if name not in table.columns and name not in table.index.names:
+                if name in self._dropped and not may_be_dropped:
+                    continue
+                is_new = name not in self._fields
+                field = self._field(name)
+                others = [each() for each, unlabelled in self._tables if not (unlabelled and field.kind == "label")]
+                for each in (table, *others) if is_new else (table,):
+                    self._add(each, field)
+            elif name == _LABEL:
+                self._field(name)
+            if name in self._fields and self._fields[name].kind == "flag":
+                self._latest = name, self._session.code.here()
+
+    def _add(self, table: Any, field: Field) -> None:
+        if table is None or field.name in table.columns or SPARE not in table.columns:
+            return
+        if field.kind == "label" and _LABEL in table.columns and _LABEL not in self._fields:
+            del table[_LABEL]  # it only held the place of this one
+        table.insert(list(table.columns).index(SPARE), field.name, self._at(field, table.index))
+
+    def _before_method(self, method: str, call: Any, table: Any, *args: Any, **options: Any) -> Any:
+        given = [*args[: method != "merge"], *map(options.get, _KEYWORDS)]
+        names = [name for each in given if isinstance(each, dict) or method != "astype" for name in _names(each)]
+        if method == "rename":
+            for old, new in (pair for each in given if isinstance(each, dict) for pair in each.items()):
+                if isinstance(old, str) and isinstance(new, str) and old not in table.columns:
+                    self._field(old, schema.kind_of(new) or "flag")
+        removes = method in ("drop", "pop")
+        self._supply(table, names, may_be_dropped=removes)
+        self._dropped.update(names if removes else ())
+        return call(table, *args, **options)
+
+    def _before_loc(self, get: Any, indexer: Any, key: Any) -> Any:
+        if isinstance(indexer.obj, pd.DataFrame) and isinstance(key, tuple) and len(key) == 2:
+            self._supply(indexer.obj, _names([key[1].start, key[1].stop] if isinstance(key[1], slice) else key[1]))
+        return get(indexer, key)
+
+    def _of_row(self, get: Any, row: Any, key: Any) -> Any:
+        if isinstance(key, str) and key not in row.index and key not in self._dropped and SPARE in row.index:
+            if (field := self._field(key)).kind == "flag":
+                self._latest = key, self._session.code.here()
+            return self._at(field, pd.Index([row.name]))[0]
+        return get(row, key)
+
+    def _attribute(self, get: Any, owner: Any, name: str) -> Any:
+        """Libraries look for attributes that a table need not have, so only the program's own count as columns."""
+        if not name.startswith("_") and self._session.code.caller().owner == "user":
+            if name == "str" and isinstance(owner, pd.Series) and (texts := self._recast(owner, "text")) is not owner:
+                return texts.str
+            if SPARE in owner.axes[-1] and name not in self._dropped and not hasattr(type(owner), name):
+                return owner[name]
+        return get(owner, name)
+
+    def _with_words(self, method: str, call: Any, series: Any, *args: Any, **options: Any) -> Any:
+        """A column that is compared with words, or mapped by them, holds those words."""
+        if words := _names(args[0] if args else None):
+            if "add" in method:
+                series = self._recast(series, "key")
+            else:
+                series = self._recast(series, "text", (*words, "other")[: max(2, len(words))])
+        return call(series, *args, **options)
+
+    def _recast(self, series: Any, kind: str, words: tuple[str, ...] = ()) -> Any:
+        """Return a made-up column with values of another kind, since its own was only a guess."""
+        field = self._fields.get(series.name) if isinstance(series.name, str) else None
+        if field is None or (series.dtype.kind not in "if" and (field.kind != "text" or not words)):
+            return series
+        return pd.Series(self._at(Field(field.name, kind, names=words), series.index), series.index, name=series.name)
+
+    def _doubt_kind(self, error: BaseException, raised: Raised) -> None:
+        """A column of numbers holds text in a repeat, if the program failed on its line or by taking it for text."""
+        if self._latest and isinstance(error, AttributeError | TypeError | ValueError):
+            name, place = self._latest
+            lines = {(each.path, each.cell, each.line) for each in raised.stack}
+            is_on_its_line = place and (place.path, place.cell, place.line) in lines
+            if is_on_its_line or (raised.holder == "value" and hasattr(str, raised.name or "")):
+                needs.ask(self._session, "text", name)

@@ -1,0 +1,1 @@
+"""Tokenizers over made-up vocabularies."""

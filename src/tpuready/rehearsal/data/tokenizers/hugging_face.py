@@ -1,0 +1,136 @@
+"""The tokenizers of `transformers` and `tokenizers`. A made-up one is the library's own class over made-up words."""
+
+import functools
+import os
+import string
+import sys
+from dataclasses import replace
+from typing import Any
+
+from tpuready.records.failures import Raised
+from tpuready.rehearsal.data import places, resolve
+from tpuready.rehearsal.data.tokenizers import vocabularies
+from tpuready.rehearsal.data.tokenizers.vocabularies import Vocabulary
+from tpuready.rehearsal.session import Session
+
+_FILES = ("tokenizer.json", "tokenizer.model", "spiece.model", "vocab.txt", "vocab.json", "sentencepiece.bpe.model")
+_CHAT = (
+    "{% for message in messages %}{{ message['role'] }}: {{ message['content'] }}\n{% endfor %}"
+    "{% if add_generation_prompt %}assistant: {% endif %}"
+)
+_SETTINGS = {
+    *("padding_side", "truncation_side", "model_max_length", "additional_special_tokens"),
+    *("bos_token", "eos_token", "pad_token", "unk_token"),
+}
+
+
+def patch_base_class(session: Session, module: Any) -> None:
+    """Patch `from_pretrained` of the named classes, such as `BertTokenizer`."""
+    _patch_class_method(session, module.PreTrainedTokenizerBase)
+
+    def describe(error: BaseException, raised: Raised) -> Raised:
+        """A made-up tokenizer is of a general class, which lacks what the model's own has."""
+        holder = getattr(error, "obj", None)
+        is_made_up = isinstance(holder, module.PreTrainedTokenizerBase) and holder.chat_template == _CHAT
+        return replace(raised, holder="stand-in") if is_made_up else raised
+
+    session.hooks.failed.add(describe)
+
+
+def patch_auto_class(session: Session, module: Any) -> None:
+    """Patch `AutoTokenizer.from_pretrained`."""
+    _patch_class_method(session, module.AutoTokenizer)
+
+
+def _patch_class_method(session: Session, owner: Any) -> None:
+    load = owner.from_pretrained.__func__
+
+    @functools.wraps(load)
+    def from_pretrained(cls: type, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        name = os.fspath(pretrained_model_name_or_path)
+        if found := _find(session, name, kwargs.get("cache_dir")):
+            return load(cls, found, *args, **kwargs)
+        return _for_transformers(_vocabulary(session, name), name, kwargs)
+
+    session.patcher.replace(owner, "from_pretrained", classmethod(from_pretrained))
+
+
+def patch_tokenizers(session: Session, module: Any) -> None:
+    """Patch `Tokenizer.from_pretrained` and `Tokenizer.from_file`."""
+    from_hub, from_file = module.Tokenizer.from_pretrained, module.Tokenizer.from_file
+
+    def from_pretrained(identifier: str, *args: Any, **kwargs: Any) -> Any:
+        if not (found := _find(session, identifier, None)):
+            return _tokenizer(_vocabulary(session, identifier))
+        return from_file(f"{found}/tokenizer.json") if os.path.isdir(found) else from_hub(found, *args, **kwargs)
+
+    def from_path(path: str) -> Any:
+        if resolve.is_made_up(session, path):
+            return _tokenizer(_vocabulary(session, path))
+        return from_file(places.local(session, path))
+
+    session.patcher.replace(module.Tokenizer, "from_pretrained", staticmethod(from_pretrained))
+    session.patcher.replace(module.Tokenizer, "from_file", staticmethod(from_path))
+
+
+def _find(session: Session, name: str, cache: Any) -> str | None:
+    """Return the name or folder under which the library will find the real tokenizer, if it will."""
+    from huggingface_hub import try_to_load_from_cache
+
+    if places.map_of(session, f"hf://{name}"):
+        return places.local(session, f"hf://{name}")
+    if _is_path(name) or os.path.lexists(name):
+        return None if resolve.is_made_up(session, name) else places.local(session, name)
+    is_cached = any(isinstance(try_to_load_from_cache(name, file, cache), str) for file in _FILES)
+    return name if is_cached or session.job.allow_network else None
+
+
+def _is_path(name: str) -> bool:
+    return os.path.isabs(name) or name.startswith(".") or name.count("/") > 1 or name.endswith(("/", ".json"))
+
+
+def _vocabulary(session: Session, name: str) -> Vocabulary:
+    folder = name if name.endswith(".json") else f"{name}/"
+    advice = places.remedy(folder) if _is_path(name) else f"pass --map hf://{name}=DIR or --allow-network"
+    if known := vocabularies.find(name):
+        places.say_made_up(session, f"the tokenizer {name} was replaced by a made-up one of its size", advice)
+        return known
+    guessed = vocabularies.guess(session)
+    places.say_made_up(
+        session, f"the tokenizer {name} was made up, with a guess of {guessed.size:,} tokens", advice, "data"
+    )
+    return guessed
+
+
+def _tokenizer(vocabulary: Vocabulary) -> Any:
+    library, fixed = sys.modules["tokenizers"], vocabularies.fixed_tokens(vocabulary)
+    tokens = vocabularies.numbered(vocabulary.size, fixed, string.punctuation)
+    unknown = vocabulary.special.get("unk", ("the",))[0]
+    numbers = {token: number for number, token in enumerate(tokens)}
+    tokenizer = library.Tokenizer(library.models.WordLevel(numbers, unk_token=unknown))
+    tokenizer.normalizer = library.normalizers.Lowercase()
+    tokenizer.pre_tokenizer = library.pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(list(fixed))
+    single = [vocabulary.special.get(role, (role,))[0] for role in vocabulary.template.split()]
+    second = [f"{token}:1" for token in single[single.index("$A") + 1 :]]
+    tokenizer.post_processor = library.processors.TemplateProcessing(
+        single=single, pair=[*single, "$B:1", *second], special_tokens=list(fixed.items())
+    )
+    return tokenizer
+
+
+def _for_transformers(vocabulary: Vocabulary, name: str, given: dict[str, Any]) -> Any:
+    fast = sys.modules["transformers"].PreTrainedTokenizerFast
+    settings: dict[str, Any] = {f"{role}_token": token for role, (token, _) in vocabulary.special.items()}
+    if vocabulary.longest:
+        settings["model_max_length"] = vocabulary.longest
+    settings.update({key: value for key, value in given.items() if key in _SETTINGS})
+    has_types = vocabulary.special.get("cls") == ("[CLS]", 101)
+    inputs = ["input_ids", *["token_type_ids"] * has_types, "attention_mask"]
+    return fast(
+        tokenizer_object=_tokenizer(vocabulary),
+        name_or_path=name,
+        model_input_names=inputs,
+        chat_template=_CHAT,
+        **settings,
+    )

@@ -1,0 +1,152 @@
+"""The one decision about a path, and what a failure then says and asks for."""
+
+import contextlib
+import genericpath
+import itertools
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tpuready.rehearsal import failures
+from tpuready.rehearsal.data import files, outcome, resolve
+from tpuready.rehearsal.data.readers import listings
+from tpuready.rehearsal.data.resolve import Source
+from tpuready.rehearsal.loops.counts import StepCounts
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("corpus/english").mkdir(parents=True)
+    for name in ("corpus/english/plays.txt", "train.csv", "requirements.txt"):
+        Path(name).touch()
+
+
+@pytest.fixture
+def run(new_session, rehearse, monkeypatch):
+    """Rehearse as the parent does, with repeats. Return the last failure, the files made up, and the repeats."""
+
+    def attempt(source, needs=(), repeats=0):
+        session = new_session(needs=needs)
+        for owner, name in (
+            (Path, "exists"),
+            *itertools.product((os.path, genericpath), ("exists", "isfile", "isdir")),
+        ):
+            monkeypatch.setattr(owner, name, getattr(owner, name))
+        outcome.install(session)
+
+        def read(path):
+            return Path(files.supply(session, path)).read_bytes()
+
+        def find(pattern):
+            listings.offer(session, pattern)
+            return list(Path().glob(pattern))
+
+        raised = None
+        try:
+            rehearse(source, session, read=read, find=find, os=os, contextlib=contextlib)
+        except Exception as error:
+            raised = failures.describe(session, error)
+        made = sorted(os.path.relpath(path) for path in session.part(resolve.Outside).made_up_files)
+        if job := session.job.with_needs(session.seen):
+            return attempt(source, job.needs, repeats + 1)
+        return raised, [Path(path).as_posix() for path in made], repeats
+
+    return attempt
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("train.csv", Source.REAL),
+        ("corpus/*/*.txt", Source.REAL),
+        ("gs://sample/train.csv", Source.MAPPED),
+        ("gs://sample/test.csv", Source.MISSING),
+        ("trian.csv", Source.MISSING),
+        ("test.csv", Source.MISSING),
+        ("Corpora/english/plays.txt", Source.MADE_UP),
+        ("corpus/englsh", Source.MISSING),
+        ("corpus/french/plays.txt", Source.MADE_UP),
+        ("input.txt", Source.MADE_UP),
+        ("data/a.csv", Source.MADE_UP),
+        ("gs://other/a.csv", Source.MADE_UP),
+        ("https://example.org/a.csv", Source.MADE_UP),
+    ],
+)
+def test_a_path_is_real_mapped_made_up_or_missing(new_session, tmp_path, path, source):
+    assert resolve.resolve(new_session(maps=(("gs://sample", str(tmp_path)),)), path) is source
+
+
+@settings(derandomize=True, max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, 2), st.integers(0, 4), st.sampled_from(["", "x", "xx"]))
+def test_a_slip_in_any_part_of_a_real_path_is_never_made_up(new_session, part, at, slip):
+    parts = ["corpus", "english", "plays.txt"]
+    parts[part] = parts[part][:at] + (slip if slip != "xx" else parts[part][at] * 2) + parts[part][at + 1 :]
+    session = new_session()
+    assert resolve.resolve(session, "/".join(parts)) is Source.MISSING
+    assert "spelling" in next(iter(session.part(resolve.Misses).latest.values())).advice
+
+
+def test_after_a_step_a_real_folder_gets_nothing_and_no_excuse(new_session):
+    session = new_session()
+    session.part(StepCounts).steps = 1
+    assert [resolve.resolve(session, path) for path in ("log.txt", "data/a.txt")] == [Source.MISSING, Source.MADE_UP]
+    assert session.part(resolve.Misses).latest == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "try: read('state.txt')\nexcept FileNotFoundError: pass",
+        "def inner(): read('state.txt')\ndef outer(): inner()\ntry: outer()\nexcept: pass",
+        "with contextlib.suppress(OSError): read('run/state.txt')",
+        "if os.path.exists('state.txt'): read('state.txt')",
+        "for path in find('run/*.npy'): read(path)",
+    ],
+)
+def test_a_file_that_the_program_can_do_without_stays_missing(run, source):
+    assert run(source) == (None, [], 0)
+
+
+def test_a_miss_that_nothing_can_catch_is_made_up_at_once(run):
+    assert run("def load(): return read('input.txt')\nassert load()") == (None, ["input.txt"], 0)
+
+
+def test_one_repeat_serves_a_missing_folder_but_for_what_the_program_did_without(run):
+    source = """
+with contextlib.suppress(OSError):
+    read("data/state.txt")
+try:
+    read("data/a/train.txt"), read("data/b/test.txt")
+except OSError as error:
+    raise RuntimeError("no data") from error
+"""
+    assert run(source) == (None, ["data/a/train.txt", "data/b/test.txt"], 1)
+
+
+def test_a_fault_in_the_handler_of_a_miss_is_not_hidden(run):
+    raised, made, repeats = run("try: read('state.txt')\nexcept OSError:\n    1 / 0")
+    assert (raised.types[0], raised.missed, made, repeats) == ("ZeroDivisionError", None, [], 0)
+
+
+def test_an_empty_listing_is_filled_if_the_program_fails(run):
+    raised, made, repeats = run("paths = find('shards/*.txt')\n\npaths[0]")
+    assert (raised, len(made), repeats) == (None, 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("source", "missed"),
+    [
+        ("read('sounds/a.wav')", "sounds/a.wav"),
+        ("read('corpus/englsh/plays.txt')", "corpus/englsh/plays.txt"),
+        ("if not os.path.isdir('sounds'):\n    raise ValueError('fetch them first')", "sounds"),
+        ("len(os.path.isdir('sounds'))", None),
+        ("os.path.isdir('sounds')\n\n\n\n\nassert 1 > 2", None),
+    ],
+)
+def test_a_failure_names_the_path_that_its_line_has_missed(run, source, missed):
+    raised, made, _ = run(source)
+    assert (raised.missed and raised.missed.path, made) == (missed, [])
