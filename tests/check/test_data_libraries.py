@@ -116,6 +116,8 @@ try:
     start = len(pd.read_csv("history.csv"))
 except FileNotFoundError:
     start = 0
+from flax.training import checkpoints
+assert checkpoints.latest_checkpoint("runs") is None and not os.path.exists("runs")
 with contextlib.nullcontext():
     assert start == 0 and open("texts/a.txt").read() and open("texts/b.txt").read()
 assert pickle.loads(pickle.dumps(os.path.exists))("texts")

@@ -135,10 +135,6 @@ class UserCode:
         spans = (Span(Location(place.path, node.lineno, place.cell), node.end_lineno or 0) for node in loops)
         return max((span for span in spans if span.holds(place)), key=lambda span: span.start.line, default=None)
 
-    def trees(self) -> list[ast.Module]:
-        """Return the syntax trees of all the user's code that is known by now."""
-        return [*self.cells, *(source.tree for source in list(self.sources.values()))]
-
     def tree_at(self, location: Location) -> ast.Module:
         """Return the syntax tree of the file or cell that holds a location."""
         place = (location.path, location.cell)

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import glob
 import inspect
+import itertools
 import os
 import sys
 from collections.abc import Sequence
@@ -108,8 +109,10 @@ def _before_listing(session: Session, path: Any = None, is_plain: bool = False) 
     caller = session.code.caller()
     if caller.module == "glob" or not resolve.is_asked_by_program(session, folder):
         return
-    # `os.walk` passes over a missing folder.
-    if not resolve.is_made_up(session, folder, silent=caller.module == "os"):
+    # A library may allow for a missing folder, as `os.walk` does, or one that looks for the latest checkpoint.
+    inside = itertools.takewhile(lambda each: each.owner != "user", session.code.callers())
+    optional = any(resolve.may_catch(each.frame) for each in inside)
+    if not resolve.is_made_up(session, folder, silent=caller.module == "os", optional=optional):
         return
     with contextlib.suppress(OSError):  # the program then finds that the folder is missing
         if places.root_of(folder) == places.portable(folder).rstrip("/"):
