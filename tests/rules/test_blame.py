@@ -61,7 +61,6 @@ def test_what_the_machine_or_the_check_lacks_is_inconclusive_with_the_way_out(fa
         raised("AttributeError", "", name="best", holder="object", assigned=True),
         raised("NameError", "", name="best", assigned=True),
         raised("FileNotFoundError", "", own_file=True),
-        raised("ValueError", "", building=True),
     ],
 )
 def test_a_failure_is_the_programs_only_if_nothing_was_left_out_before_it(failure):
@@ -73,6 +72,12 @@ def test_a_failure_is_the_programs_only_if_nothing_was_left_out_before_it(failur
 @pytest.mark.parametrize("holder", ["module", "class", "object"])
 def test_no_turn_gives_a_module_a_class_or_its_object_an_attribute(holder):
     assert whose(CUT, SKIPPED, VALUES, raised("AttributeError", "", name="savee", holder=holder)) == "program"
+
+
+def test_a_failure_in_a_trace_needs_no_second_rehearsal_if_only_values_were_not_real():
+    failure = raised("ValueError", "", building=True)
+    assert whose(SKIPPED, failure) == "program"
+    assert whose(CUT, failure) == whose(VALUES, failure) == whose(SKIPPED, UNREACHED, failure) == "unknown"
 
 
 def test_an_object_may_lack_an_attribute_for_data_whose_form_is_a_guess():
@@ -91,11 +96,12 @@ def test_an_object_may_lack_an_attribute_for_data_whose_form_is_a_guess():
         ([CUT], raised("TypeError", ""), True),
         ([CUT, UNREACHED], raised("TypeError", ""), False),
         ([CUT], raised("KeyError", ""), False),
-        ([SKIPPED], raised("KeyError", ""), True),
-        ([SKIPPED, UNREACHED], raised("KeyError", ""), False),
+        ([SKIPPED], raised("KeyError", "", name="val_acc"), True),
+        ([SKIPPED], raised("KeyError", "0", loop=LOOP), False),
+        ([SKIPPED, UNREACHED], raised("KeyError", "", name="best"), False),
         ([SKIPPED, UNREACHED], raised("TypeError", "", building=True), True),
-        ([SKIPPED], raised("LookupError", ""), False),
-        ([SKIPPED], raised("LookupError", "", loop=LOOP), True),
+        ([SKIPPED], raised("IndexError", ""), False),
+        ([SKIPPED], raised("IndexError", "", loop=LOOP), True),
         ([SKIPPED], raised("AssertionError", "", loop=LOOP, stated=True), False),
         ([SKIPPED], raised("AttributeError", "", name="x", holder="stand-in"), False),
     ],

@@ -35,7 +35,7 @@ class Raised:
     own_file: bool = False
     """It is about a path in the working folder, and a step has run. So the program may have written there."""
     name: str | None = None
-    """The missing name, attribute or module."""
+    """The missing name, attribute or module, or a missing key that is a text."""
     holder: Holder | None = None
     assigned: bool = False
     """The program assigns the missing name or attribute somewhere."""

@@ -64,6 +64,8 @@ def describe(session: Session, error: BaseException) -> Raised:
     """Return the facts about an exception."""
     code, entries = session.code, list(frames.entries(error.__traceback__))
     name = getattr(error, "name", None) if isinstance(error, NameError | AttributeError | ImportError) else None
+    if isinstance(error, KeyError) and error.args and isinstance(error.args[0], str):
+        name = error.args[0]
     stack = _stack(session, error)
     packages = {frames.module_of(frame).partition(".")[0] for frame in passed(error)}
     raised = Raised(

@@ -70,6 +70,8 @@ def decide(evidence: Evidence, raised: Raised, known: Known | None = None) -> Bl
         return Blame("program", "it names something that does not exist")
     if not deviations and (is_first or raised.building):
         return Blame("program", "nothing had been left out or made up")
+    if raised.building and deviations <= {"skipped", "weights"} and not evidence.of(Unreached):
+        return Blame("program", "arrays have no values in a trace, and only values were not the real ones")
     if is_first and _came_before(evidence, raised) and _is_out_of_reach(evidence, raised, known):
         return Blame("program", "it came again, word for word, when the check chose other turns and values")
     return Blame("unknown", f"{summary(raised)}, which may come from {_suspect(evidence, raised)}")
@@ -168,8 +170,8 @@ def _is_out_of_reach(evidence: Evidence, raised: Raised, known: Known | None) ->
     # What a program looks up, or finds on the disk, depends on the turns that have run and on the data.
     if "cut" in deviations or not deviations.isdisjoint(_MADE_UP):
         return False
-    in_training = raised.loop is not None and bool(types & {"LookupError", "OSError", "StopIteration"})
-    return in_training or bool(types & {"KeyError", "NameError"})
+    in_training = raised.loop is not None and bool(types & {"IndexError", "OSError", "StopIteration"})
+    return in_training or (raised.name is not None and bool(types & {"KeyError", "NameError"}))
 
 
 def _suspect(evidence: Evidence, raised: Raised | None) -> str:

@@ -118,6 +118,10 @@ def _in_loops(first: Loop, other: Loop, is_open_ended: bool, is_free: bool) -> I
     """`is_free` says that the hosts may end this loop at different turns, since they just begin it again."""
     turns = [{turn.number: turn.events for turn in loop.turns} for loop in (first, other)]
     is_cut = _is_cut((first, other))
+    flat = [tuple(meetings((loop,))) for loop in (first, other)]
+    if not is_cut and _kinds(flat[0]) == _kinds(flat[1]):  # the same calls, however the turns divide them
+        yield from _between(flat[0], flat[1], is_open_ended)
+        return
     for number in sorted(turns[0].keys() | turns[1].keys()):
         if first.ran(number) and other.ran(number):
             own, theirs = turns[0].get(number, ()), turns[1].get(number, ())

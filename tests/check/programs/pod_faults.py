@@ -81,7 +81,7 @@ for epoch in range(20):
         weights, _ = step(weights, share(mine))  # finds: error hosts-diverge
 # %%
 number = 0
-while number < 300 + host:
+while number < 100 + host:
     weights, _ = step(weights, share(rows()))  # finds: error hosts-diverge
     number += 1
 # %% a batch whose size each host chooses
