@@ -82,6 +82,7 @@ class _Repeat:
         self._rare_arms = self._branches.taken
         self._counts.work += _WORK_OF_A_DONATED_ARRAY * len(self._donated) if step else 0
         self._routine = step and self._pipeline.routine_of(step)
+        self._is_shared = step is not None and step.info.cores > 1
         self._batch = step.batch_positions if step else ()
         self._memory = _Memory(call, step, results) if step and not step.was_run else None
 
@@ -102,7 +103,9 @@ class _Repeat:
         if routine:
             routine.count()
             routine.ran()
-        return function(*args, **kwargs)
+        results = function(*args, **kwargs)
+        # The CPU's devices can deadlock in a sum across them if many calls are under way at once.
+        return jax.block_until_ready(results) if self._is_shared else results
 
 
 class _Memory:
