@@ -136,7 +136,7 @@ def test_the_same_turns_run_on_a_busy_machine_and_only_very_slow_ones_meet_the_b
         return len(stepped("while True: step(wait())", budgets.WORK // 100, wait=wait)[0])
 
     assert turns(0.01, 0.01) == turns(0.2, 0.02) == 101
-    assert turns(1, 1) < 10
+    assert turns(1, 1) < 15
 
 
 def test_what_never_ran_is_reported_and_what_a_cut_loop_never_reached_as_well(stepped, new_session):
@@ -159,7 +159,7 @@ for i in range(99):
 
 def test_a_function_that_is_sent_to_a_worker_runs_its_loops_whole(new_session):
     loops, branches = pickle.loads(pickle.dumps([new_session().part(kind) for kind in (Loops, Branches)]))
-    assert list(loops.each(range(50), True, False)) == list(range(50))
+    assert list(loops.each(range(50), True, False, ())) == list(range(50))
     assert (next(loops.repeat(), "ended"), branches.took(0)) == (None, None)
 
 

@@ -24,6 +24,9 @@ _BRANCHES = "__tpuready_branches__"
 _ARMED = "__tpuready_armed__"
 _CALLED = "__tpuready_called__"
 _ADDED = "is_added"
+_REACHES, _PASSES, _FALLS_TO, _FALLS_BELOW = "({0}) - ({1})", "({0}) - ({1}) - 1", "({1}) - ({0})", "({1}) - ({0}) - 1"
+_ENDS_IF = {ast.GtE: _REACHES, ast.Eq: _REACHES, ast.Gt: _PASSES, ast.LtE: _FALLS_TO, ast.Lt: _FALLS_BELOW}
+_ENDS_UNLESS = {ast.Lt: _REACHES, ast.NotEq: _REACHES, ast.LtE: _PASSES, ast.Gt: _FALLS_TO, ast.GtE: _FALLS_BELOW}
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
 
@@ -46,6 +49,21 @@ def _statement(text: str, place: ast.AST) -> Any:
     return statement
 
 
+def _distances(loop: ast.For | ast.While) -> tuple[str, ...]:
+    """Spell, for each comparison that ends a loop, a number that is below zero until it does."""
+    guards = [line for line in loop.body if isinstance(line, ast.If) and isinstance(line.body[-1], ast.Break)]
+    tests = [(guard.test, _ENDS_IF) for guard in guards]
+    if isinstance(loop, ast.While):
+        tests.append((loop.test, _ENDS_UNLESS))
+    distances = []
+    for test, spellings in tests:
+        calls = {ast.unparse(part.func) for part in ast.walk(test) if isinstance(part, ast.Call)}
+        is_plain = calls <= {"int", "len"} and not any(isinstance(part, ast.NamedExpr) for part in ast.walk(test))
+        if is_plain and isinstance(test, ast.Compare) and type(test.ops[0]) in spellings:
+            distances.append(spellings[type(test.ops[0])].format(*map(ast.unparse, (test.left, test.comparators[0]))))
+    return tuple(distances)
+
+
 class _Loops(ast.NodeTransformer):
     """Sends loops through `Loops`. One that yields is a source of data, and is not cut for its reader's steps."""
 
@@ -54,7 +72,7 @@ class _Loops(ast.NodeTransformer):
         self.generic_visit(node)
         if not _holds(node, ast.Yield | ast.YieldFrom):
             leaves = _holds(node, ast.Return) or _holds(node, ast.Break, (*_SCOPES, ast.For, ast.While))
-            node.iter = self._watched(node.iter, has_calls, leaves)
+            node.iter = self._watched(node.iter, has_calls, leaves, _distances(node))
         return node
 
     def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
@@ -62,7 +80,7 @@ class _Loops(ast.NodeTransformer):
         self.generic_visit(node)
         for clause in node.generators:
             if not clause.is_async:
-                clause.iter = self._watched(clause.iter, has_calls, leaves_early=False)
+                clause.iter = self._watched(clause.iter, has_calls, leaves_early=False, distances=())
         return node
 
     def visit_While(self, node: ast.While) -> ast.AST:
@@ -71,14 +89,14 @@ class _Loops(ast.NodeTransformer):
         self.generic_visit(node)
         if not has_calls or node.orelse or _holds(node, ast.Yield | ast.YieldFrom):
             return node
-        loop = _statement(f"for {_LOOPS}.turn in {_LOOPS}.repeat():\n if not _: break", node.test)
+        loop = _statement(f"for {_LOOPS}.turn in {_LOOPS}.repeat({_distances(node)!r}):\n if not _: break", node.test)
         loop.body[0].test.operand = node.test
         setattr(loop.body[0], _ADDED, True)
         loop.body += node.body
         return ast.copy_location(loop, node)
 
-    def _watched(self, items: ast.expr, has_calls: bool, leaves_early: bool) -> ast.expr:
-        call: ast.Call = _statement(f"{_LOOPS}.each(_, {has_calls}, {leaves_early})", items).value
+    def _watched(self, items: ast.expr, has_calls: bool, leaves_early: bool, distances: tuple[str, ...]) -> ast.expr:
+        call: ast.Call = _statement(f"{_LOOPS}.each(_, {has_calls}, {leaves_early}, {distances!r})", items).value
         call.args[0] = items
         return call
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tpuready.rehearsal.frames import is_main_thread
 from tpuready.rehearsal.loops.counts import StepCounts
+from tpuready.rehearsal.loops.exits import Exits
 from tpuready.rehearsal.loops.turns import SHORT_LOOP, WHILE, LoopRun
 from tpuready.rehearsal.session import Part, Session
 
@@ -26,7 +27,7 @@ class Loops(Part):
     def __reduce__(self) -> tuple[Any, ...]:
         return _InAWorker, ()
 
-    def each(self, items: Any, has_calls: bool = True, leaves_early: bool = False) -> Iterable[Any]:
+    def each(self, items: Any, has_calls: bool, leaves_early: bool, distances: tuple[str, ...]) -> Iterable[Any]:
         """Return what a `for` loop goes through. `leaves_early` says that it has a `break` or `return`."""
         kind = type(items)
         if not has_calls and kind in _RUN_NO_CODE:
@@ -35,13 +36,15 @@ class Loops(Part):
             return items  # models or settings that the program lists, each of which may differ
         if kind is range and not items[SHORT_LOOP:] and not self._hooks.loop_entered:
             return items
-        return self.watched(items, leaves_early)
+        return self.watched(items, leaves_early, distances=distances)
 
-    def repeat(self) -> Iterable[Any]:
+    def repeat(self, distances: tuple[str, ...]) -> Iterable[Any]:
         """Return the turns of a `while` loop."""
-        return self.watched(WHILE, leaves_early=True)
+        return self.watched(WHILE, leaves_early=True, distances=distances)
 
-    def watched(self, items: Any, leaves_early: bool = False, name: Hashable = None) -> Iterator[Any]:
+    def watched(
+        self, items: Any, leaves_early: bool = False, name: Hashable = None, distances: tuple[str, ...] = ()
+    ) -> Iterator[Any]:
         """Yield the items of a loop. `name` tells apart the loops that a library runs for one line."""
         counts, number, item = self._counts, 0, None
         iterator: Iterator[Any] = itertools.repeat(None) if items is WHILE else itertools.chain(items)
@@ -55,7 +58,7 @@ class Loops(Part):
             else:
                 return
         if is_main_thread():
-            run = LoopRun(self._session, items, leaves_early, name)
+            run = LoopRun(self._session, items, leaves_early, name, Exits(self._session, distances))
             iterator = run.turns(iterator, number, item)
         for item in iterator:
             yield item
@@ -64,8 +67,8 @@ class Loops(Part):
 class _InAWorker:
     """What a function finds in place of `Loops` when it is sent to a worker process, where no step is watched."""
 
-    def each(self, items: Iterable[Any], has_calls: bool, leaves_early: bool) -> Iterable[Any]:
+    def each(self, items: Iterable[Any], *traits: Any) -> Iterable[Any]:
         return items
 
-    def repeat(self) -> Iterable[Any]:
+    def repeat(self, *traits: Any) -> Iterable[Any]:
         return itertools.repeat(None)

@@ -18,6 +18,7 @@ from tpuready.rehearsal import tensors
 from tpuready.rehearsal.loops import budgets
 from tpuready.rehearsal.loops.budgets import Allowance, WorkBudget
 from tpuready.rehearsal.loops.counts import Caller, StepCounts
+from tpuready.rehearsal.loops.exits import Exits
 from tpuready.rehearsal.loops.input_costs import InputCosts
 from tpuready.rehearsal.loops.sampling import FIRST_BATCHES, BatchHistory
 from tpuready.rehearsal.session import Part, Session
@@ -29,7 +30,7 @@ WHILE = object()
 _MOST_UNUSUAL = 8
 _MOST_AHEAD_BYTES = 2**26
 _WORK_BETWEEN_LOOKS = 64
-_SECONDS = {1: 6, budgets.RARE_BRANCHES: 24, budgets.SECOND_REHEARSAL: 120}
+_SECONDS = {1: 10, budgets.RARE_BRANCHES: 40, budgets.SECOND_REHEARSAL: 150}
 """A backstop, for turns whose own Python is so slow that the counts would allow minutes. By the budget's factor."""
 _SHARE_OF_WAITING = 0.25
 _NOTHING = object()
@@ -83,10 +84,13 @@ class _Loop:
 class LoopRun:
     """Chooses the turns that run."""
 
-    def __init__(self, session: Session, items: Any, leaves_early: bool, name: Hashable) -> None:
+    def __init__(self, session: Session, items: Any, leaves_early: bool, name: Hashable, exits: Exits) -> None:
         self._session, self._counts, self._cuts = session, session.part(StepCounts), session.part(Cuts)
         self.place: Location | None = session.code.here()
         self.items, self.leaves_early, self._name = items, leaves_early, name
+        self._exits = exits
+        self._exit: int | None = None
+        """The turns after which a counter would end it."""
         self.number = 0
         """The number that the next turn has in the real run, from 0."""
         self.skipped: list[tuple[int, int]] = []
@@ -100,7 +104,7 @@ class LoopRun:
         """The turn after the first that trained. The counts below are those at its start."""
         self._counted: Counter[Caller] = Counter()
         self._taken: dict[Meter, int] = {}
-        self._real_work = self._work_of_a_turn = 0
+        self._work_before, self._work_of_a_turn = (0, 0), 0
         self._has_arrays = False
         self._extra_turns = 2 if session.job.is_second else 0
         """So that no count comes out in a second rehearsal as it did in the first."""
@@ -140,7 +144,8 @@ class LoopRun:
         self._first_turn, self._counted = self.number, self._counts.counts.copy()
         self._taken = {meter: meter.taken for meter in self._cuts.meters}
         self._work, self._clock, self._looks = self._counts.work, _clock(), 1
-        self._real_work = self._counts.work + self._counts.work_left_out
+        self._work_before = self._counts.work, self._counts.work_left_out
+        self._exits.length(self.number)
         self._loop.is_spent()  # its budget watches the branches from now on
         self._has_arrays = next(tensors.arrays(item), None) is not None
         if not self._has_arrays:
@@ -169,8 +174,10 @@ class LoopRun:
 
     def _rest(self, iterator: Iterator[Any], latest: Any) -> Iterator[Any]:
         """Yield the items that are still worth a turn once the budget is spent."""
-        real_work = self._counts.work + self._counts.work_left_out - self._real_work
-        self._work_of_a_turn = real_work // max(1, self.number - (self._first_turn or 0))
+        work, left_out = self._counts.work - self._work_before[0], self._counts.work_left_out - self._work_before[1]
+        self._work_of_a_turn = (work + left_out) // max(1, self.number - (self._first_turn or 0))
+        if not left_out:  # and else an inner loop has not counted as far as it would
+            self._exit = self._exits.length(self.number)
         room = 0 if self.guide or self.items is WHILE else max(0, SHORT_LOOP - self.number)
         ahead = _few_more(iterator, room)
         if len(ahead) <= room and tensors.bytes_of(ahead) <= _MOST_AHEAD_BYTES:
@@ -244,7 +251,11 @@ class LoopRun:
 
     def _cut_off(self) -> None:
         self.is_cut_off = True
-        self._leave_out(max(0, (_length(self.items) or self._loop.length or 0) - self.number))
+        self._leave_out(max(0, (self._length() or 0) - self.number))
+
+    def _length(self) -> int | None:
+        of_the_items = (_length(self.items) or self._loop.length) if self.is_cut_off else self.number
+        return min(filter(None, (self._exit, of_the_items)), default=None)
 
     def _leave_out(self, turns: int) -> None:
         counts = self._counts
@@ -256,20 +267,19 @@ class LoopRun:
         self._session.emit_once(Gap(GapCode.CUT, f"{subject} was cut short{why}", "cut", could_run=could_run))
 
     def _close(self, has_ended: bool) -> None:
-        """Count the steps of the turns that were left out. That is unknown if the program then left the loop."""
+        """Count the steps of the turns that were left out."""
         self._session.hooks.loop_left(self)
         if self._first_turn is None:
             return
         self._charge()
-        length = None
-        if has_ended:
-            length = (_length(self.items) or self._loop.length) if self.is_cut_off else self.number
-            self._loop.length = length
+        if has_ended and not self.is_cut_off:
+            self._loop.length = self.number
+        length = self._length() if has_ended else self._exit
         if not self.skipped and not self.is_cut_off:
             return
         not_run = sum(stop - first for first, stop in self.skipped)
         ran = max(1, self.number - self._first_turn - not_run)
-        left_out = None if length is None else not_run + max(0, length - self.number)
+        left_out = None if length is None else not_run + length - self.number
         self._counts.project(self._counted, ran, left_out)
         if left_out and isinstance(self.items, range) and not self.leaves_early:
             for meter, before in self._taken.items():

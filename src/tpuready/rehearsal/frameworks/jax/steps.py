@@ -50,7 +50,7 @@ class JaxCall(StepCall):
         self.batch = [[call.leaves[at] for at in self._variant.batch.positions]]
         self.computation = (self.info.name, self.info.stack, self.info.cores, self.model)
         self.on_tpu = all(map(session.part(Devices).is_core, placement.device_set))
-        self.work, self.work_of_a_run = self._work(), _WORK_OF_A_CORE * (len(placement.device_set) - 1)
+        self.work, self.work_of_a_run = self._work(), 1 + _WORK_OF_A_CORE * (len(placement.device_set) - 1)
         self.was_run = False
 
     def report_stages(self, layers: list[Stage]) -> None:
