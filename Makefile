@@ -3,6 +3,9 @@ BIN := .venv/bin
 # For `make test-newest`. Without one on the PATH, micromamba takes it from conda-forge.
 NEWEST_PYTHON ?= $(shell python3.13 -c 'import sys; print(sys.executable)' 2>/dev/null || echo .venv-python/bin/python)
 JAX_TESTS := tests/check/test_jax.py tests/check/test_pods.py tests/compiler tests/estimates
+# These lean on private names. The filter leaves out what needs TensorFlow or Flax.
+PRIVATE_TESTS := tests/check/test_upgrades.py tests/check/test_numbers.py tests/check/test_runtime.py tests/rehearsal/test_patches.py
+PRIVATE_FILTER := not (tensorflow or rounding or jax_networks or jax_runtime or legal_donations)
 
 .PHONY: setup demo test test-newest test-oldest test-presets quick lint
 
@@ -36,6 +39,7 @@ test-newest: $(NEWEST_PYTHON)
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/python -m pip install --quiet . hypothesis optax orbax-checkpoint pytest pytest-xdist
 	.venv-newest/bin/pytest -n 2 --dist worksteal $(JAX_TESTS) -k "not pod_tensorflow"
+	.venv-newest/bin/pytest -n 2 --dist worksteal $(PRIVATE_TESTS) -k "$(PRIVATE_FILTER)"
 
 # The oldest JAX that is supported, whose XLA has to be stopped in another way. Its Keras is too old for pod_keras.py.
 test-oldest:

@@ -17,10 +17,24 @@ class ChangedSignature(RuntimeError):
     """A function takes arguments for which its patch has no parameters."""
 
 
+class OwnTarget(TypeError):
+    """A patch is aimed at tpuready's own code, which has hooks for that."""
+
+
+def overwrite(owner: Any, **values: Any) -> None:
+    """Set attributes of a library's object. It would never read one that it has renamed, so that raises."""
+    for name, value in values.items():
+        if not hasattr(owner, name):
+            raise MissingTarget(f"it has no {_name_of(owner)}.{name}")
+        setattr(owner, name, value)
+
+
 class Patcher:
     """Applies patches. A target that is gone raises `MissingTarget`, unless the patch calls it optional."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_change: Callable[[str, Exception], None] = lambda target, error: None) -> None:
+        self._on_change = on_change
+        """Hears of a `ChangedSignature` before it is raised, since the program may catch it."""
         self.targets: list[str] = []
         """The names that were patched or relied on."""
         self.absent: list[str] = []
@@ -28,7 +42,7 @@ class Patcher:
 
     def expect(self, owner: Any, name: str, optional: bool = False) -> bool:
         """Say whether a name exists. Call this for a private name that is only read, so that a rename is noticed."""
-        target = f"{_name_of(owner)}.{name}"
+        target = _target(owner, name)
         if hasattr(owner, name):
             self.targets.append(target)
             return True
@@ -44,7 +58,7 @@ class Patcher:
 
     def add(self, owner: Any, name: str, value: Any) -> None:
         """Set an attribute that the library itself does not have here, such as one that only a TPU's devices have."""
-        self.targets.append(f"{_name_of(owner)}.{name}")
+        self.targets.append(_target(owner, name))
         setattr(owner, name, value)
 
     def around(self, owner: Any, name: str, optional: bool = False) -> Callable[[Wrapper], Wrapper]:
@@ -61,7 +75,9 @@ class Patcher:
                     return wrapper(original, *args, **kwargs)
                 except TypeError as error:
                     if error.__traceback__ and error.__traceback__.tb_next is None and _takes(original, args, kwargs):
-                        raise ChangedSignature(f"{_name_of(owner)}.{name} takes other arguments than it did") from error
+                        changed = ChangedSignature(f"{_target(owner, name)} takes other arguments than it did")
+                        self._on_change(_name_of(owner), changed)
+                        raise changed from error
                     raise
 
             # TensorFlow reads argument names without following `__wrapped__`.
@@ -102,6 +118,13 @@ def _takes(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool
     except (TypeError, ValueError):
         return False
     return True
+
+
+def _target(owner: Any, name: str) -> str:
+    target = f"{_name_of(owner)}.{name}"
+    if target.startswith("tpuready."):
+        raise OwnTarget(f"{target} is tpuready's own; listen to a hook instead")
+    return target
 
 
 def _name_of(owner: Any) -> str:

@@ -5,7 +5,7 @@ import importlib.util
 from dataclasses import replace
 from pathlib import Path
 
-from tpuready.checking import scanning
+from tpuready.checking import scanning, self_tests
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.standby import Standby
@@ -18,6 +18,7 @@ from tpuready.records import tpus
 from tpuready.records.failures import Raised
 from tpuready.records.findings import Report
 from tpuready.records.gaps import GapCode
+from tpuready.records.observations import SelfTested
 from tpuready.records.trials import AsRepaired
 from tpuready.rehearsal.job import Job
 from tpuready.rules import packages
@@ -64,7 +65,7 @@ def gather(
     """Return what the rehearsal and the compiler have shown, what the text shows, and the compiler's name."""
     backend = choice.choose(options.compiler, options.libtpu)
     job, policy = prepared(program, options)
-    job = replace(job, role=role)
+    job = replace(job, role=role, self_tested=self_tests.passed() if options.cache else ())
     programs = [program, *siblings(program)]
     learn_secrets(programs, job.arguments)
     supervisor = Supervisor(job, options, standby.compiler(backend, options.cache), listener, standby)
@@ -74,5 +75,6 @@ def gather(
     elif not is_pytorch(programs):  # the report says that such a program is not rehearsed
         supervisor.rehearse(policy, inquiry)
     evidence = supervisor.evidence(backend.blind_spot)
+    self_tests.remember(evidence.of(SelfTested) if options.cache else ())
     programs += modules_at((place for raised in evidence.of(Raised) for place in raised.stack), programs)
     return evidence, scanning.scanned(evidence, programs, options.legacy_keras), backend.name

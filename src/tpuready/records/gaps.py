@@ -43,6 +43,7 @@ class GapCode(enum.StrEnum):
     BACKEND = "backend"
     CLOSED_COMPILER = "closed-compiler"
     GUARD = "guard"
+    NEWER_VERSION = "newer-version"
     # The program did not get to its end, or to a step.
     STOPPED = "stopped", GapTrait.STOP, GapTrait.FROM_PROGRAM
     NOT_REACHED = "not-reached"

@@ -55,6 +55,13 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class SelfTested:
+    """An adapter works with the installation that has this key."""
+
+    key: str
+
+
+@dataclass(frozen=True)
 class Span:
     """The lines from `start` to `last`."""
 

@@ -13,6 +13,7 @@ from tpuready.records.observations import Position
 from tpuready.records.spares import Handover
 from tpuready.rehearsal import addresses, data, failures, frameworks
 from tpuready.rehearsal.channel import Channel
+from tpuready.rehearsal.frameworks import self_tests
 from tpuready.rehearsal.preloading.recording import Recorder
 from tpuready.rehearsal.preloading.spare import Spare
 from tpuready.rehearsal.runner import Main, Runner
@@ -99,6 +100,8 @@ def main() -> None:
         for work in session.hooks.program_ended:
             with session.contained():
                 work()
+        with session.contained():
+            self_tests.run(session)
         session.emit(ended)
         for request in channel.requests():
             session.emit(session.part(Pipeline).resized(request))

@@ -45,6 +45,20 @@ class SourceFile:
         stored = (node for node in ast.walk(self.tree) if isinstance(getattr(node, "ctx", None), ast.Store))
         return frozenset(getattr(node, "id", None) or getattr(node, "attr", "") for node in stored)
 
+    def assignments(self, variable: str) -> list[Location]:
+        """Return the lines that give a variable a value."""
+        stored = (node for node in _names_in(self.tree, ast.Store) if node.id == variable)
+        return [Location(self.path, node.lineno, self.cell) for node in stored]
+
+    def names_read(self, lines: set[int]) -> list[str]:
+        """Return the variables in the expressions that begin on some lines."""
+        begun = (node for node in ast.walk(self.tree) if isinstance(node, ast.expr) and node.lineno in lines)
+        return list(dict.fromkeys(name.id for node in begun for name in _names_in(node, ast.Load)))
+
+
+def _names_in(tree: ast.AST, use: type) -> Iterator[ast.Name]:
+    return (node for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, use))
+
 
 class UserCode:
     """The user's files and cells, as far as they have been loaded."""
@@ -146,6 +160,13 @@ def outwards(frame: FrameType | None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def caller_of_patch() -> FrameType:
+    """Return the frame that has called the innermost patched function. Unlike in `callers`, it may be our own."""
+    outer = outwards(sys._getframe())
+    next(frame for frame in outer if module_of(frame) == "tpuready.patching")
+    return next(outer)
 
 
 def entries(trace: TracebackType | None) -> Iterator[TracebackType]:

@@ -1,5 +1,6 @@
 """The events of a rehearsal that its parts can listen to. No part patches another."""
 
+import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
@@ -26,6 +27,13 @@ class Hook(Generic[Arguments]):
     def __call__(self, *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
         for listener in self._listeners:
             listener(*args, **kwargs)
+
+    def wrapped(self, work: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a function inside all the listeners. Each gets the next one in as its first argument."""
+        listeners: list[Any] = self._listeners
+        for listener in listeners:
+            work = functools.partial(listener, work)
+        return work
 
     def __iter__(self) -> Iterator[Callable[Arguments, Any]]:
         return iter(self._listeners)
@@ -55,6 +63,12 @@ class Hooks:
         """One of Keras's methods, its line, and how many steps a pass takes."""
         self.array_read: Hook[[Any]] = Hook()
         """The values of one of JAX's arrays are fetched. The first listener to return some takes JAX's place."""
+        self.array_placed: Hook[[Any, Any]] = Hook()
+        """What `jax.device_put` was given, and what it returned."""
+        self.around_execution: Hook[...] = Hook()
+        """A listener gets the function that runs one of JAX's executables, the executable, and its arguments."""
+        self.around_layer: Hook[...] = Hook()
+        """A listener gets the `__call__` of Keras's layers, a layer, and its arguments."""
         self.failed: Hook[[BaseException, Raised]] = Hook()
         """The program did not catch an exception. Each listener returns the record, with the facts that it knows."""
         self.program_ended: Hook[[]] = Hook()

@@ -41,12 +41,16 @@ class Job:
     """What earlier rehearsals of this program stopped for."""
     role: Role | None = None
     """The program's part in a comparison of results."""
+    self_tested: tuple[str, ...] = ()
+    """The keys of the self-tests that were passed before."""
     is_provisional: bool = False
     """The child is a spare. Imports follow, and then a job that `for_spare` does not tell from this one."""
 
     def for_spare(self) -> "Job":
         """Return the job without what a child learns only after its imports."""
-        return replace(self, is_second=False, runs_longer=False, supplies_addresses=False, needs=(), role=None)
+        return replace(
+            self, is_second=False, runs_longer=False, supplies_addresses=False, needs=(), role=None, self_tested=()
+        )
 
     def with_needs(self, observed: Iterable[object]) -> "Job | None":
         """Return the job for a repeat, if a rehearsal has found needs that this one lacks."""

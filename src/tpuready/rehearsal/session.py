@@ -1,12 +1,14 @@
 """The state of one rehearsal. Every `install` is handed it, and no module keeps any of its own."""
 
 import contextlib
+import importlib
 import os
 import traceback
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, NoReturn, TypeVar
 
+from tpuready.catalogue import frameworks
 from tpuready.importhooks import after_import
 from tpuready.patching import Patcher
 from tpuready.records.gaps import GapCode, internal_failure
@@ -33,7 +35,7 @@ class Session:
         self.job = job
         self._send = emit
         self.code = UserCode()
-        self.patcher = Patcher()
+        self.patcher = Patcher(self.refuse_version)
         self.hooks = Hooks()
         self.frameworks: dict[str, str] = {}
         """The name of each framework that can be rehearsed, by its package."""
@@ -51,11 +53,11 @@ class Session:
         self._send(observation)
 
     @contextlib.contextmanager
-    def diverted(self, take: Callable[[object], None]) -> Iterator[None]:
-        """Hand observations to `take`, and not to the parent."""
+    def diverted(self, take: Callable[[object], None]) -> Iterator[Callable[[object], None]]:
+        """Hand observations to `take`, and not to the parent. The context gives the function that does send them."""
         send, self._send = self._send, take
         try:
-            yield
+            yield send
         finally:
             self._send = send
 
@@ -79,18 +81,37 @@ class Session:
         self.emit(Ended())
         os._exit(0)
 
-    def on_import(self, package: str, install: Callable[[ModuleType], None]) -> None:
-        """Patch a framework right after its import, and give up if the patches do not fit its version."""
+    def refuse_version(self, module: str, problem: object) -> NoReturn:
+        """Give up because the package of a module is not as the rehearsal expects."""
+        self.give_up(GapCode.UNSUPPORTED_VERSION, frameworks.unsupported(module, problem))
+
+    @contextlib.contextmanager
+    def patching(self, module: str) -> Iterator[None]:
+        """Give up if the patches that are applied inside do not fit the version of a module."""
+        try:
+            yield
+        except Exception as error:
+            self.refuse_version(module, f"{type(error).__name__}: {error}")
+
+    def on_import(self, name: str, install: Callable[[ModuleType], None]) -> None:
+        """Patch a module right after its import."""
 
         def attempt(module: ModuleType) -> None:
-            try:
+            if frameworks.is_too_old(name):
+                self.refuse_version(name, "it is too old")
+            with self.patching(name):
                 install(module)
-            except (ImportError, AttributeError) as error:
-                version = getattr(module, "__version__", "of an unknown version")
-                problem = f"tpuready cannot rehearse with {package} {version} ({error})"
-                self.give_up(GapCode.UNSUPPORTED_VERSION, f"{problem}; see the README for versions that work")
 
-        after_import(package, attempt)
+        after_import(name, attempt)
+
+    def on_private_import(self, package: str, private: str, install: Callable[[ModuleType], None]) -> None:
+        """Patch a private module before its package can copy names from it, and give up if the package lacks it."""
+
+        def insist(_: ModuleType) -> None:
+            importlib.import_module(private)
+
+        self.on_import(private, install)
+        self.on_import(package, insist)
 
     @contextlib.contextmanager
     def contained(self) -> Iterator[None]:

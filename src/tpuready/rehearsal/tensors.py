@@ -15,9 +15,9 @@ def arrays(batch: Any, depth: int = 0) -> Iterator[Any]:
     if hasattr(batch, "shape") and hasattr(batch, "dtype"):
         yield batch
     elif depth < 6:
-        parts = batch.values() if isinstance(batch, Mapping) else getattr(batch, "_values", batch)
+        parts: Any = batch if isinstance(batch, list | tuple) else getattr(batch, "values", None)
         if isinstance(batch, Mapping) or (isinstance(parts, list | tuple) and len(parts) <= 1024):
-            for part in parts:
+            for part in batch.values() if isinstance(batch, Mapping) else parts:
                 yield from arrays(part, depth + 1)
 
 
@@ -49,7 +49,7 @@ def numbers(array: Any) -> Any:
     if not hasattr(array, "__array__"):
         return None
     with contextlib.suppress(Exception):
-        values = array._numpy() if hasattr(array, "_numpy") else np.asarray(array)
+        values = np.asarray(array)
         if "float" in values.dtype.name or values.dtype.kind in "iu":
             return values
     return None

@@ -44,6 +44,11 @@ def conclude(evidence: Evidence, scanned: Scanned, compiler: str | None) -> Repo
         # Every other finding and gap would give advice for another framework.
         unchecked = (Unchecked(GapCode.UNSUPPORTED, scanned.unsupported, fatal=True),)
         return Report("inconclusive", evidence.tpu.name, compiler, unchecked=unchecked, reason=scanned.unsupported)
+    if misfit := next((gap for gap in evidence.of(Gap) if gap.code == GapCode.UNSUPPORTED_VERSION), None):
+        # Nothing that the rehearsal has seen can be trusted. An error in the program's text stands.
+        errors = _distinct([finding for finding in scanned.findings if finding.severity == "error"])
+        verdict, reason = _verdict(errors, [misfit], ())
+        return Report(verdict, evidence.tpu.name, compiler, errors, (), tuple(_unchecked([misfit])), reason=reason)
     results = judge(_without_explained(evidence, scanned.findings))
     findings = _distinct([*scanned.findings, *(result for result in results if isinstance(result, Finding))])
     gaps = [*(result for result in results if isinstance(result, Gap)), *evidence.of(Gap), *pace.gaps(evidence)]

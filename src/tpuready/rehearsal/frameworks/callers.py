@@ -72,7 +72,7 @@ class Callers(Part):
         """Note that the host needs a value from the TPU now, if it is the program that asks for it."""
         if self._latest is None or not frames.is_main_thread() or self._session.part(Calls).current:
             return
-        for frame in frames.outwards(sys._getframe(2)):
+        for frame in frames.outwards(sys._getframe(1)):
             if place := self._session.code.locate(frame):
                 if place not in self._read_since:
                     self._read_since.add(place)

@@ -26,11 +26,9 @@ class ImportState(Part):
             return "the program chooses JAX's platform, and a report would name that line"
         self._keras_files.add(keras_settings.read())  # Keras writes its defaults where it finds no file
         self._jax = sys.modules.get("jax")
-        if self._jax and sys.modules["jax._src.xla_bridge"].backends_are_initialized():
-            return f"importing {order.module} starts JAX"
-        eager = sys.modules.get("tensorflow.python.eager.context")
-        if eager and getattr(eager.context_safe(), "_initialized", False):
-            return f"importing {order.module} starts TensorFlow"
+        for package, name in self._session.frameworks.items():
+            if (internals := sys.modules.get(f"{__package__}.{package}.internals")) and internals.has_started():
+                return f"importing {order.module} starts {name}"
         return None
 
     def settle(self) -> None:

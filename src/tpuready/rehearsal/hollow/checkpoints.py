@@ -11,9 +11,10 @@ _CHUNK_OUTSIDE = "999999999"
 """Orbax refuses an array without any chunk. This one lies outside the array, so it is never read."""
 
 
-def install(session: Session) -> None:
+def install(session: Session, package: str, module: str, function: str) -> None:
+    """The names lead to the function with which Orbax reads one shard."""
     session.on_import("tensorstore", functools.partial(_patch_tensorstore, session))
-    session.on_import("orbax.checkpoint._src.serialization.serialization", functools.partial(_patch_orbax, session))
+    session.on_private_import(package, module, functools.partial(_patch_orbax, session, function))
 
 
 def _is_hollow(session: Session, store: Any) -> bool:
@@ -38,10 +39,10 @@ def _patch_tensorstore(session: Session, tensorstore: Any) -> None:
         return tensorstore.Future(pages.zeros(store.shape, store.dtype.numpy_dtype))
 
 
-def _patch_orbax(session: Session, serialization: Any) -> None:
+def _patch_orbax(session: Session, function: str, serialization: Any) -> None:
     import numpy as np
 
-    @session.patcher.around(serialization, "_read_shard", optional=True)
+    @session.patcher.around(serialization, function, optional=True)
     async def _(read: Any, t: Any, *, new_shard_shape: Any, dtype: Any, **domains: Any) -> Any:
         if _is_hollow(session, t):
             return session.part(Pages).zeros(tuple(new_shard_shape), np.dtype(dtype or t.dtype.numpy_dtype))

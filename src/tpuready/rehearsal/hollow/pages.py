@@ -3,6 +3,7 @@
 import math
 import mmap
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from tpuready.rehearsal.session import Part, Session
@@ -16,6 +17,8 @@ class Pages(Part):
         super().__init__(session)
         self._regions: list[Any] = []
         self._views = 0
+        self.finders: dict[type, Callable[[Any], int | None]] = {}
+        """What gives the address of each of the frameworks' kinds of array."""
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> Any:
         """Return read-only zeros as a NumPy array, which the frameworks wrap without a copy."""
@@ -29,9 +32,16 @@ class Pages(Part):
 
     def hold(self, array: Any) -> bool:
         """Say whether a NumPy or JAX array, or a TensorFlow variable, is hollow."""
-        if not self._regions or (address := _address(array)) is None:
+        if not self._regions or (address := self._address(array)) is None:
             return False
         return any(0 <= address - region.ctypes.data < region.size for region in self._regions)
+
+    def _address(self, array: Any) -> int | None:
+        import numpy as np
+
+        if isinstance(array, np.ndarray):
+            return array.__array_interface__["data"][0]
+        return next((find(array) for kind, find in self.finders.items() if isinstance(array, kind)), None)
 
 
 def _region(size: int) -> Any:
@@ -45,14 +55,3 @@ def _region(size: int) -> Any:
     region = np.frombuffer(pages, np.uint8)
     region.flags.writeable = False
     return region
-
-
-def _address(array: Any) -> int | None:
-    import numpy as np
-
-    if isinstance(array, np.ndarray):
-        return array.__array_interface__["data"][0]
-    if hasattr(array, "read_value"):
-        return _address(array.read_value()._numpy())
-    shards = getattr(array, "_arrays", None)  # None once a JAX array has been donated
-    return shards[0].unsafe_buffer_pointer() if shards else None

@@ -8,7 +8,6 @@ from tpuready.rehearsal.frameworks.keras.backends import Backend, Backends
 from tpuready.rehearsal.session import Session
 
 NAME: Final = "JAX"
-_OLDEST = (0, 7)
 
 
 def register(session: Session) -> None:
@@ -20,10 +19,7 @@ def register(session: Session) -> None:
 
 def _install(session: Session, jax: Any) -> None:
     """TensorFlow imports JAX too, so this must start no backend."""
-    if tuple(int(part) for part in jax.__version__.split(".")[:2]) < _OLDEST:
-        raise ImportError("it needs JAX {}.{} or newer".format(*_OLDEST))
     from tpuready.rehearsal.frameworks.jax import (
-        copies,
         devices,
         hollow,
         jitting,
@@ -36,11 +32,10 @@ def _install(session: Session, jax: Any) -> None:
     session.part(devices.Devices).install()
     session.part(lowering.Lowerer).install()
     jitting.install(session)
-    copies.install(session)
     session.part(hollow.Hollow).install()
     reads.install(session)
     outdated.install(session)
-    session.on_import(kernels.MODULE, functools.partial(kernels.install, session))
+    kernels.install(session)
 
 
 def _keras_backend(session: Session) -> Backend:

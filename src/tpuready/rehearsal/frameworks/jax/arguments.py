@@ -10,9 +10,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
 
 from tpuready.records.tensors import TensorInfo
+from tpuready.rehearsal.frameworks.jax import internals
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Invocation:
     @functools.cached_property
     def groups(self) -> list[list[Any]]:
         """The leaves of each argument that is not static."""
-        info = self.function._jit_info
+        info = internals.jit_settings(self.function)
         static = {at % len(self.args) for at in info.static_argnums if -len(self.args) <= at < len(self.args)}
         positional = [value for at, value in enumerate(self.args) if at not in static]
         named = [value for name, value in sorted(self.kwargs.items()) if name not in info.static_argnames]
@@ -44,7 +44,16 @@ class Invocation:
     @property
     def closed_over(self) -> list[Any]:
         """The arrays that the function reads without being given them."""
-        return [*self.traced.jaxpr.consts, *getattr(self.traced, "_consts", ())]  # older JAX has only the first
+        return [*self.traced.jaxpr.consts, *internals.hoisted_constants(self.traced)]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return internals.call_settings(self.traced)
+
+    @property
+    def donated(self) -> list[bool]:
+        """Whether the program offers each leaf's memory."""
+        return self.own(self.settings["donated_invars"])
 
     def own(self, per_input: Any) -> list[Any]:
         """Leave out of a list the entries for what the function closes over, which JAX puts first."""
@@ -57,9 +66,9 @@ class Invocation:
     @functools.cached_property
     def shardings(self) -> list[Any]:
         """How each leaf is laid out, or None where that is left to the compiler."""
-        stated = self.own(self.traced._params["in_shardings"])
+        stated = self.own(self.settings["in_shardings"])
         return [
-            wanted if _is_placed(wanted) else leaf.sharding if getattr(leaf, "_committed", False) else None
+            wanted if _is_placed(wanted) else leaf.sharding if internals.is_committed(leaf) else None
             for wanted, leaf in zip(stated, self.leaves, strict=True)
         ]
 
@@ -77,7 +86,7 @@ class Invocation:
 
     @property
     def out_shardings(self) -> list[Any]:
-        return [each if _is_placed(each) else None for each in self.traced._params["out_shardings"]]
+        return [each if _is_placed(each) else None for each in self.settings["out_shardings"]]
 
     @functools.cached_property
     def local_shapes(self) -> tuple[tuple[int, ...], ...]:
@@ -93,10 +102,10 @@ class Invocation:
     def placement(self, inner_shardings: list[Any], default_device: Callable[[], Any]) -> Any:
         """Return a sharding over the devices that compute, given those that the computation names inside."""
         stated = (*self.shardings, *self.out_shardings, *inner_shardings)
-        if not (mesh := self.traced._params["ctx_mesh"]).empty and isinstance(mesh, jax.sharding.Mesh):
+        if not (mesh := self.settings["ctx_mesh"]).empty and isinstance(mesh, jax.sharding.Mesh):
             return jax.NamedSharding(mesh, jax.P())
         widest = max(filter(_is_placed, stated), key=lambda each: len(each.device_set), default=None)
-        on_host = self.function._jit_info.backend == "cpu"
+        on_host = internals.jit_settings(self.function).backend == "cpu"
         if widest is None or on_host:
             return jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0] if on_host else default_device())
         return widest
@@ -115,7 +124,7 @@ def signature(aval: Any) -> tuple[Hashable, str]:
 def is_data(aval: Any) -> bool:
     """Say whether an input is an array, and neither a scalar nor a random key."""
     if (
-        not isinstance(aval, core.ShapedArray)
+        not isinstance(aval, internals.ShapedArray)
         or not aval.shape
         or jax.dtypes.issubdtype(aval.dtype, jax.dtypes.extended)
     ):

@@ -6,14 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-from jax._src import api
-from jax._src.array import ArrayImpl
 
 from tpuready.records.runtime import Donation
-from tpuready.rehearsal.frameworks.jax import placeholders
+from tpuready.rehearsal.frameworks.jax import internals, placeholders
+from tpuready.rehearsal.frameworks.jax.internals import ArrayImpl
 from tpuready.rehearsal.session import Part, Session
-
-_REWRAP = "_rewrap_with_aval_and_sharding"  # `pmap` calls it on several hosts
 
 
 @dataclass(eq=False)
@@ -31,7 +28,7 @@ def plain(leaf: Any) -> Any:
     if type(leaf) is ArrayImpl:
         return leaf
     is_key = isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    array = leaf._base_array if is_key else leaf
+    array = internals.key_data(leaf) if is_key else leaf
     return array if isinstance(array, ArrayImpl) else None
 
 
@@ -49,17 +46,21 @@ class Buffers(Part):
 
     def install(self) -> None:
         patcher = self._session.patcher
-        patcher.expect(ArrayImpl, "_replace_with")
-        patcher.around(jax, "device_put")(self.placing)
-        patcher.around(api, "device_put")(self.placing)
-        rewrap = getattr(ArrayImpl, _REWRAP, None)
-        patcher.replace(ArrayImpl, _REWRAP, lambda *args: self.placing(rewrap, *args), optional=True)
+        patcher.around(jax, "device_put")(self._put)
+        patcher.around(*internals.DEVICE_PUT)(self.placing)
+        rewrap = getattr(*internals.REWRAP, None)
+        patcher.replace(*internals.REWRAP, lambda *args: self.placing(rewrap, *args), optional=True)
 
     def placing(self, place: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
         """Call a function that places arrays, and makes no copy of what already lies on the right device."""
         placed = place(x, *args, **kwargs)
         for source, result in zip(jax.tree.leaves(x), jax.tree.leaves(placed), strict=False):
             self._join_if_shared(plain(source), plain(result))
+        return placed
+
+    def _put(self, put: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        placed = self.placing(put, x, *args, **kwargs)
+        self._session.hooks.array_placed(x, placed)
         return placed
 
     def known(self, array: Any) -> Buffer | None:
@@ -82,9 +83,9 @@ class Buffers(Part):
         """Return a new array with a leaf's values. It costs no memory, and either can be deleted without the other."""
         if (array := plain(leaf)) is None:
             return leaf
-        twin = _over(array, array._arrays)
+        twin = internals.array_over(array, internals.parts_of(array))
         self.of(array).is_lent = self.of(twin).is_lent = True
-        return twin if array is leaf else type(leaf)(leaf._impl, twin)
+        return twin if array is leaf else internals.key_over(leaf, twin)
 
     def delete(self, buffer: Buffer) -> None:
         """Make every read of a buffer's arrays raise."""
@@ -92,7 +93,7 @@ class Buffers(Part):
             if array is None:
                 continue
             if buffer.is_lent and not array.is_deleted():
-                array._replace_with(self._deleted_like(array))
+                internals.replace_with(array, self._deleted_like(array))
             # Also after a real donation: jaxlib crashes on a donated array of several devices, and not on this.
             array.delete()
 
@@ -114,19 +115,15 @@ class Buffers(Part):
             self._add(result, self.of(source))
 
     def _deleted_like(self, array: Any) -> Any:
-        key = (array.aval, array.sharding, array._committed)
+        key = internals.type_and_place(array)
         if key not in self._deleted:
             zeros = placeholders.aligned_zeros(array.sharding.shard_shape(array.shape), array.dtype)
-            parts = [jax.device_put(zeros, part.sharding) for part in array._arrays]
-            self._deleted[key] = _over(array, parts)
+            parts = [jax.device_put(zeros, part.sharding) for part in internals.parts_of(array)]
+            self._deleted[key] = internals.array_over(array, parts)
             for part in parts:
                 part.delete()
         return self._deleted[key]
 
 
-def _over(like: Any, parts: list[Any]) -> Any:
-    return ArrayImpl(like.aval, like.sharding, parts, like._committed, _skip_checks=True)
-
-
 def _addresses(array: Any) -> set[tuple[Any, int]]:
-    return {(part.device, part.unsafe_buffer_pointer()) for part in array._arrays}
+    return {(part.device, part.unsafe_buffer_pointer()) for part in internals.parts_of(array)}

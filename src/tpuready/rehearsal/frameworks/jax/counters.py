@@ -5,10 +5,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
-from jax._src.interpreters import partial_eval
 
-from tpuready.rehearsal.frameworks.jax import equations
+from tpuready.rehearsal.frameworks.jax import equations, internals
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.traces import Trace
 from tpuready.rehearsal.session import Part, Session
@@ -37,12 +35,10 @@ class Counters(Part):
     def _find(self, call: Invocation, jaxpr: Any) -> list[Counter]:
         candidates = [at for at, var in enumerate(jaxpr.outvars) if _may_count(var.aval)]
         # One pass over the whole step leaves little for the pass that each candidate needs.
-        small, _ = partial_eval.dce_jaxpr(
-            jaxpr, [at in candidates for at in range(len(jaxpr.outvars))], instantiate=True
-        )
+        small, _ = internals.dce_jaxpr(jaxpr, [at in candidates for at in range(len(jaxpr.outvars))], instantiate=True)
         found = []
         for result in candidates:
-            own, used = partial_eval.dce_jaxpr(small, [at == result for at in candidates])
+            own, used = internals.dce_jaxpr(small, [at == result for at in candidates])
             arguments = [at for at, is_used in enumerate(call.own(used)) if is_used]
             if len(arguments) == sum(used) == 1 and (stride := _stride(own)):
                 found.append(Counter(arguments[0], result, stride))
@@ -51,7 +47,7 @@ class Counters(Part):
 
 def _may_count(aval: Any) -> bool:
     """Under `pmap`, a counter has one entry for each core."""
-    is_whole = isinstance(aval, core.ShapedArray) and jax.dtypes.issubdtype(aval.dtype, np.integer)
+    is_whole = isinstance(aval, internals.ShapedArray) and jax.dtypes.issubdtype(aval.dtype, np.integer)
     return is_whole and aval.shape in ((), (jax.device_count(),), (jax.local_device_count(),))
 
 
@@ -61,5 +57,5 @@ def _stride(jaxpr: Any) -> int | None:
     work = [each for each in work if each.kind not in _KEEP_THE_COUNT]
     if len(work) != 1 or work[0].kind != "add":
         return None
-    constants = [int(atom.val) for atom in work[0].eqn.invars if isinstance(atom, core.Literal)]
+    constants = [int(atom.val) for atom in work[0].eqn.invars if isinstance(atom, internals.Literal)]
     return constants[0] * work[0].repeats if len(constants) == 1 and constants[0] > 0 else None

@@ -1,6 +1,5 @@
 """Tracing an error about a deleted array back to the call that it was donated to."""
 
-import ast
 import contextlib
 import re
 from collections.abc import Iterator
@@ -10,7 +9,6 @@ from typing import Any
 import jax
 
 from tpuready.records.failures import Raised
-from tpuready.records.location import Location
 from tpuready.records.runtime import ReadAfterDonation
 from tpuready.records.tensors import TensorInfo
 from tpuready.rehearsal import failures
@@ -42,7 +40,8 @@ def _report(session: Session, passed: list[FrameType], raised: Raised) -> None:
         holders += _holders(session, frame, raised)
     variable = next((name for name, each in holders if each is array), "")
     info = TensorInfo(array.shape, array.dtype.name)  # type: ignore[union-attr]
-    session.emit(ReadAfterDonation(raised.stack, buffer.donation, info, variable, _assignments(session, variable)))
+    assignments = tuple(place for source in session.code.sources.values() for place in source.assignments(variable))
+    session.emit(ReadAfterDonation(raised.stack, buffer.donation, info, variable, assignments))
 
 
 def _own_arrays(frame: FrameType) -> Iterator[Any]:
@@ -57,19 +56,8 @@ def _holders(session: Session, frame: FrameType, raised: Raised) -> Iterator[tup
     if source is None:
         return
     lines = {place.line for place in raised.stack if (place.path, place.cell) == (source.path, source.cell)}
-    calls = (node for node in ast.walk(source.tree) if isinstance(node, ast.expr) and node.lineno in lines)
-    read = (node for call in calls for node in ast.walk(call) if isinstance(node, ast.Name))
     values = frame.f_globals | dict(frame.f_locals)
-    for name in dict.fromkeys(node.id for node in read if isinstance(node.ctx, ast.Load)):
+    for name in source.names_read(lines):
         with contextlib.suppress(Exception):  # the program's own containers may refuse to be flattened
             arrays = map(buffers.plain, jax.tree.leaves(values.get(name)))
             yield from ((name, array) for array in arrays if array is not None and array.is_deleted())
-
-
-def _assignments(session: Session, variable: str) -> tuple[Location, ...]:
-    return tuple(
-        Location(source.path, node.lineno, source.cell)
-        for source in session.code.sources.values()
-        for node in ast.walk(source.tree)
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and node.id == variable
-    )

@@ -7,24 +7,18 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import distributed, xla_bridge
-from jax._src.lib import xla_client
 
 from tpuready.records.observations import KeptOnCpu, Stack
 from tpuready.records.progress import KindRead
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import Unavailable
-from tpuready.rehearsal.frameworks.jax import pod
+from tpuready.rehearsal.frameworks.jax import internals, pod
 from tpuready.rehearsal.frameworks.jax.environment import Environment
 from tpuready.rehearsal.frameworks.jax.start_up import StartUp
 from tpuready.rehearsal.session import Part, Session
 
 _KNOW_THE_NUMBERS = ("jax.", "jaxlib.", "orbax.", "tpuready.rehearsal.")
 _PLATFORM_OPTIONS = ("jax_platforms", "jax_platform_name")
-# The parts of JAX that write TPU kernels, and the meshes from which they learn the generation. Then the parts that lay
-# a mesh along the links between the chips, which refuse some shapes.
-_LAYS_MESHES = re.compile(r"^jax\..*\b(mesh|mesh_utils|sharding_impls)$")
-_WANTS_THE_TPU = re.compile(r"pallas|mosaic|tpu_custom_call|tpu_info|debugging$|" + _LAYS_MESHES.pattern)
 
 
 def default_device() -> Any:
@@ -41,10 +35,11 @@ class Devices(Part):
         self._patcher = session.patcher
         self._asked: dict[str, tuple[str, Stack]] = {}
         """The value that the program gave each platform option, and where."""
-        self._all_devices = xla_client.Client.devices
+        self._all_devices = internals.Client.devices
         self._cores = 0
         """0 before JAX starts, and in a program that asks for the CPU."""
         self._has_joined = False
+        self.is_kept_on_cpu = False
 
     def is_core(self, device: Any) -> bool:
         """Say whether a device is one of the stand-in TPU's."""
@@ -56,25 +51,23 @@ class Devices(Part):
         for option in _PLATFORM_OPTIONS:
             if option.upper() in written:
                 self._asked[option] = os.environ.get(option.upper(), ""), written[option.upper()]
-        patcher.replace(xla_bridge._backend_factories["tpu"], "factory", _no_library)
-        patcher.replace(xla_bridge, "make_pjrt_tpu_topology", _no_library)
-        patcher.replace(xla_bridge, "_topology_factories", {**xla_bridge._topology_factories, "tpu": _no_library})
+        internals.replace_libtpu(patcher, _no_library)
 
         @patcher.around(jax.config, "update")
         def _(update: Any, name: str, value: Any) -> None:
-            update(name, value)
+            self._session.part(StartUp).set_option(update, name, value)
             if name in _PLATFORM_OPTIONS:
                 self._asked[name] = value or "", self._session.code.stack()
 
-        @patcher.around(xla_bridge, "backends")
+        @patcher.around(*internals.BACKENDS)
         def _(backends: Any) -> Any:
-            if not xla_bridge.backends_are_initialized():
+            if not internals.backends_are_initialized():
                 self._start(backends)
             return backends()
 
         for name in ("devices", "local_devices", "device_count", "local_device_count"):
             self._split_off_the_host(name)
-        patcher.replace(jax, "default_backend", lambda: "tpu" if xla_bridge.backends() and self._cores else "cpu")
+        patcher.replace(jax, "default_backend", lambda: "tpu" if internals.backends() and self._cores else "cpu")
         self._join_no_cluster()
         self._session.part(StartUp).install()
         if self._session.job.tpu.hosts > 1:
@@ -86,16 +79,18 @@ class Devices(Part):
         for option, (value, stack) in self._asked.items():
             if value.partition(",")[0] == "cpu":
                 self._session.emit_once(KeptOnCpu(stack, option))
+                self.is_kept_on_cpu = True
                 backends()
                 return
         cores = self._session.job.tpu.cores
         jax.config.update("jax_num_cpu_devices", cores + _host_devices())
         started = backends()
         started["tpu"], self._cores = started["cpu"], cores
-        self._disguise_client()
-        self._disguise_devices()
-        if self._session.job.tpu.hosts > 1:
-            pod.start(self._session)
+        with self._session.patching("jax"):
+            self._disguise_client()
+            self._disguise_devices()
+            if self._session.job.tpu.hosts > 1:
+                pod.start(self._session)
 
     def _split_off_the_host(self, name: str) -> None:
         """Let `jax.devices("cpu")` and its kin mean the devices that do not pass for cores."""
@@ -105,7 +100,7 @@ class Devices(Part):
             found = original(*args, **kwargs)
             if not self._cores or "cpu" not in (*args, *kwargs.values()):
                 return found
-            hosts = self._all_devices(xla_bridge.get_backend())[self._cores :]
+            hosts = self._all_devices(internals.get_backend())[self._cores :]
             return len(hosts) if name.endswith("count") else hosts
 
     def _seen_as(self, owner: type, name: str, on_tpu: str) -> None:
@@ -113,17 +108,17 @@ class Devices(Part):
 
         def read(thing: Any) -> str:
             asker = frames.module_of(sys._getframe(1))
-            by_jax = asker.partition(".")[0] in ("jax", "jaxlib") and not _WANTS_THE_TPU.search(asker)
+            by_jax = asker.partition(".")[0] in ("jax", "jaxlib") and not internals.WANTS_THE_TPU.search(asker)
             if by_jax or getattr(thing, "id", 0) >= self._cores:
                 return plain(thing)
-            if name == "device_kind" and not _LAYS_MESHES.search(asker):
+            if name == "device_kind" and not internals.LAYS_MESHES.search(asker):
                 self._session.emit_once(KindRead())
             return on_tpu
 
         self._patcher.replace(owner, name, property(read))
 
     def _disguise_client(self) -> None:
-        client, cores = xla_client.Client, self._cores
+        client, cores = internals.Client, self._cores
         for name in ("devices", "local_devices"):
             self._patcher.replace(client, name, lambda backend: self._all_devices(backend)[:cores])
         for name in ("device_count", "local_device_count"):
@@ -131,7 +126,7 @@ class Devices(Part):
         self._seen_as(client, "platform", "tpu")
 
     def _disguise_devices(self) -> None:
-        device, patcher, tpu = xla_client.Device, self._patcher, self._session.job.tpu
+        device, patcher, tpu = jax.Device, self._patcher, self._session.job.tpu
         self._seen_as(device, "platform", "tpu")
         self._seen_as(device, "device_kind", tpu.kind)
         self._number_the_host_from_zero()
@@ -153,7 +148,7 @@ class Devices(Part):
 
     def _number_the_host_from_zero(self) -> None:
         """Keras looks for "cpu:0", and the CPU's own devices come after the cores."""
-        plain = xla_client.Device.id.__get__
+        plain = jax.Device.id.__get__
 
         def read(device: Any) -> int:
             number: int = plain(device)
@@ -161,7 +156,7 @@ class Devices(Part):
                 return number
             return number - self._cores
 
-        self._patcher.replace(xla_client.Device, "id", property(read))
+        self._patcher.replace(jax.Device, "id", property(read))
 
     def _join_no_cluster(self) -> None:
         """Keep `jax.distributed.initialize` and its own checks, but leave out the search for other hosts."""
@@ -169,7 +164,7 @@ class Devices(Part):
         def join(state: Any, *args: Any, **kwargs: Any) -> None:
             self._has_joined = True
 
-        self._patcher.replace(distributed.State, "initialize", join)
+        self._patcher.replace(*internals.JOIN_CLUSTER, join)
         self._patcher.replace(jax.distributed, "is_initialized", lambda: self._has_joined)
 
 

@@ -10,7 +10,7 @@ import jax
 from jax import numpy as jnp
 
 from tpuready.records.runtime import DonatedTwice, Donation
-from tpuready.rehearsal.frameworks.jax import buffers
+from tpuready.rehearsal.frameworks.jax import buffers, internals
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation, signature
 from tpuready.rehearsal.frameworks.jax.buffers import Buffer, Buffers
 from tpuready.rehearsal.frameworks.jax.devices import default_device
@@ -68,14 +68,14 @@ class _Arguments:
         self._buffers = session.part(Buffers)
         arrays = enumerate(map(buffers.plain, call.leaves))
         self._arrays = {at: array for at, array in arrays if array is not None}
-        flags = call.own(call.traced._params["donated_invars"])
+        flags = call.donated
         self._offered = {at for at in self._arrays if flags[at]}
 
     def refuse_deleted(self) -> None:
         """Raise JAX's own error, which a call that is not run would not."""
         for at, array in self._arrays.items():
             if array.is_deleted() and at in self._read:
-                array._check_if_deleted()
+                internals.raise_if_deleted(array)
 
     def report_twice(self) -> None:
         clashes = list(self._clashes())
@@ -165,7 +165,7 @@ class _Arguments:
     @functools.cached_property
     def _read(self) -> set[int]:
         """JAX leaves out the arguments on which no result depends."""
-        jaxpr, keeps_all = self._trace.jaxpr, self._call.traced._params["keep_unused"]
+        jaxpr, keeps_all = self._trace.jaxpr, self._call.settings["keep_unused"]
         read = {id(atom) for atoms in (jaxpr.outvars, *(eqn.invars for eqn in jaxpr.eqns)) for atom in atoms}
         return {at for at, var in enumerate(self._call.own(jaxpr.invars)) if keeps_all or id(var) in read}
 

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jax._src import core
-from jax._src.interpreters import partial_eval
-
 from tpuready.estimates import products
 from tpuready.estimates.counting import UNKNOWN_TURNS, Count
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.steps.cost import Cost
 
 COLLECTIVES = ("psum", "psum_invariant", "all_gather", "all_to_all", "ppermute", "reduce_scatter")
@@ -48,7 +46,7 @@ class Equation:
 
     @property
     def results(self) -> list[Any]:
-        return [var.aval for var in self.eqn.outvars if isinstance(var.aval, core.ShapedArray)]
+        return [var.aval for var in self.eqn.outvars if isinstance(var.aval, internals.ShapedArray)]
 
 
 def size_of(aval: Any) -> int:
@@ -58,12 +56,12 @@ def size_of(aval: Any) -> int:
 
 def inner(eqn: Any) -> list[Any]:
     """Return the computations that an operation calls. A hand-written kernel is one operation."""
-    return [] if eqn.primitive.name == "pallas_call" else list(core.jaxprs_in_params(eqn.params))
+    return [] if eqn.primitive.name == "pallas_call" else list(internals.jaxprs_in_params(eqn.params))
 
 
 def live(closed: Any) -> Any:
     """Return a computation without the operations that no result depends on, and with all its inputs."""
-    return partial_eval.dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)[0]
+    return internals.dce_jaxpr(closed.jaxpr, [True] * len(closed.jaxpr.outvars), instantiate=True)[0]
 
 
 def walk(jaxpr: Any, outer: Equation | None = None, repeats: int = 1, copies: int = 1) -> Iterator[Equation]:
@@ -81,11 +79,7 @@ def is_weighty(equation: Equation) -> bool:
 
 
 def is_gradient(equation: Equation) -> bool:
-    return any(type(part).__name__ == "Transform" and part.name == "transpose" for part in _scopes(equation))
-
-
-def _scopes(equation: Equation) -> tuple[Any, ...]:
-    return equation.eqn.source_info.name_stack.stack
+    return internals.is_transposed(equation.eqn)
 
 
 def cost(equations: list[Equation], held_bytes: int) -> Cost:

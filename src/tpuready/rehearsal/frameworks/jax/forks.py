@@ -7,17 +7,16 @@ import time
 from typing import Any, NoReturn
 
 import jax
-from jax._src import core, xla_bridge
-from jax._src.interpreters import pxla
 
 from tpuready.records import wire
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.observations import Stack
 from tpuready.records.runtime import UsedInFork
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.session import Part, Session
 
-_WAYS_TO_A_DEVICE = ((core.EvalTrace, "process_primitive"), (pxla, "batched_device_put"), (pxla, "shard_args"))
+_WAYS_TO_A_DEVICE = (internals.EAGER_OPERATION, internals.PUT_PARTS, internals.SHARD_ARGS)
 _SECONDS_TO_BE_HEARD = 30
 
 
@@ -37,7 +36,7 @@ class Forks(Part):
             os.register_at_fork(before=self._before, after_in_parent=self._in_parent, after_in_child=self._in_child)
 
     def _before(self) -> None:
-        if xla_bridge._backends:  # `backends_are_initialized` takes a lock, which another thread may hold
+        if internals.has_started():  # another thread may hold JAX's lock
             self._pipe = self._pipe or os.pipe()
             self._forked_at = self._session.code.stack()
 

@@ -1,6 +1,7 @@
 """Hollow arrays in JAX: an operation that would draw or read one is compiled for its layout, and not run."""
 
 import contextlib
+import functools
 import math
 import threading
 from collections.abc import Iterator, Sequence
@@ -8,10 +9,8 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import array, core, dispatch, pjit
-from jax._src.interpreters import pxla
 
-from tpuready.rehearsal.frameworks.jax import placeholders
+from tpuready.rehearsal.frameworks.jax import copies, internals, placeholders
 from tpuready.rehearsal.hollow import checkpoints
 from tpuready.rehearsal.hollow.pages import Pages
 from tpuready.rehearsal.hollow.weights import LARGE_BYTES, Weights
@@ -33,13 +32,14 @@ class Hollow(Part):
 
     def install(self) -> None:
         patcher = self._session.patcher
-        patcher.around(pjit, "_pjit_call_impl_python")(self._compute)
-        patcher.around(pxla.ExecuteReplicated, "__call__")(self._execute)
-        patcher.around(dispatch, "_batched_device_put_impl")(self._move)
-        patcher.around(pxla, "shard_args")(self._shard)
-        patcher.around(pxla, "batched_device_put")(self._put)
-        patcher.around(array.ArrayImpl, "__reduce__")(self._reduce)
-        checkpoints.install(self._session)
+        patcher.around(*internals.COMPUTE)(self._compute)
+        patcher.around(internals.ExecuteReplicated, "__call__")(self._execute)
+        patcher.around(*internals.MOVE)(self._move)
+        patcher.around(*internals.SHARD_ARGS)(self._shard)
+        patcher.around(*internals.PUT_PARTS)(self._put)
+        patcher.around(internals.ArrayImpl, "__reduce__")(self._reduce)
+        checkpoints.install(self._session, *internals.ORBAX_SHARDS, internals.READ_SHARD)
+        self._pages.finders[internals.ArrayImpl] = _address
         self._session.hooks.array_read.add(self._fetch)
 
     def is_among(self, values: Sequence[Any]) -> bool:
@@ -48,9 +48,9 @@ class Hollow(Part):
 
     def in_place_of(self, value: Any) -> Any:
         """Return a hollow array for a large one, and anything else as it is."""
-        if not isinstance(value, array.ArrayImpl) or _size(value) < LARGE_BYTES or self._pages.hold(value):
+        if not isinstance(value, internals.ArrayImpl) or _size(value) < LARGE_BYTES or self._pages.hold(value):
             return value
-        wrap = pxla.global_aval_to_result_handler(value.aval, value.sharding, value.committed)
+        wrap = internals.global_aval_to_result_handler(value.aval, value.sharding, value.committed)
         return wrap(self._zeros(value.aval, value.sharding))
 
     def _zeros(self, aval: Any, sharding: Any) -> Any:
@@ -94,6 +94,10 @@ class Hollow(Part):
         return values, None, profiler, constants
 
     def _execute(self, execute: Any, executable: Any, *args: Any) -> Any:
+        run = functools.partial(self._run_or_skip, execute)
+        return self._session.hooks.around_execution.wrapped(run)(executable, *args)
+
+    def _run_or_skip(self, execute: Any, executable: Any, *args: Any) -> Any:
         if not self._is("skipping"):
             return execute(executable, *args)
         results, made = executable.out_handler, []
@@ -108,7 +112,7 @@ class Hollow(Part):
                         if _size(aval) >= LARGE_BYTES
                         else placeholders.zeros(aval, sharding)
                     )
-                    made.append(wrap(zeros) if isinstance(zeros, array.ArrayImpl) else zeros)
+                    made.append(wrap(zeros) if isinstance(zeros, internals.ArrayImpl) else zeros)
         return made
 
     def _move(self, move: Any, *values: Any, **settings: Any) -> Any:
@@ -116,34 +120,34 @@ class Hollow(Part):
         self._count([copy for value, copy in zip(values, moved, strict=True) if self._weights.include(value)])
         return moved
 
-    def _shard(self, shard: Any, shardings: Any, layouts: Any, copies: Any, args: Any, *more: Any, **named: Any) -> Any:
+    def _shard(self, shard: Any, shardings: Any, layouts: Any, modes: Any, args: Any, *more: Any, **named: Any) -> Any:
         results, real = {}, []
         for at, (value, sharding) in enumerate(zip(args, shardings, strict=True)):
             if self._moves_hollow(value, _copies(sharding, np.shape(value))):
-                results[at] = self._zeros(core.typeof(value), sharding)
+                results[at] = self._zeros(jax.typeof(value), sharding)
             else:
                 real.append(at)
-        lists = ([each[at] for at in real] for each in (shardings, layouts, copies, args))
-        results.update(zip(real, shard(*lists, *more, **named), strict=True))
+        *lists, values = ([each[at] for at in real] for each in (shardings, layouts, modes, args))
+        results.update(zip(real, shard(*lists, copies.shared(values, lists[0]), *more, **named), strict=True))
         return [results[at] for at in range(len(args))]
 
     def _put(self, put: Any, aval: Any, sharding: Any, parts: Any, *args: Any, **kwargs: Any) -> Any:
         if len(parts) and not isinstance(parts[0], np.ndarray) and self._moves_hollow(parts[0], len(parts)):
             parts = [self._pages.zeros(parts[0].shape, parts[0].dtype)] * len(parts)
-        whole = put(aval, sharding, parts, *args, **kwargs)
+        whole = put(aval, sharding, copies.shared_parts(parts, sharding), *args, **kwargs)
         self._count([whole] if any(map(self._weights.include, parts)) else [])
         return whole
 
-    def _moves_hollow(self, value: Any, copies: float) -> bool:
+    def _moves_hollow(self, value: Any, times: float) -> bool:
         if self.is_among([value]):
             return True
         if self._is("step") or not self._weights.include(value):
             return False
-        return not self._weights.have_room(0, int(_size(value) * copies))
+        return not self._weights.have_room(0, int(_size(value) * times))
 
     def _count(self, values: Sequence[Any]) -> None:
         for value in values:
-            if isinstance(value, array.ArrayImpl):
+            if isinstance(value, internals.ArrayImpl):
                 size = _size(value)
                 self._weights.add(value, size, int(size * _copies(value.sharding, value.shape)))
 
@@ -153,6 +157,11 @@ class Hollow(Part):
 
     def _reduce(self, reduce: Any, value: Any) -> Any:
         return (jax.numpy.zeros, (value.shape, value.dtype)) if self.is_among([value]) else reduce(value)
+
+
+def _address(value: Any) -> int | None:
+    parts = internals.parts_of(value)  # None once it has been donated
+    return parts[0].unsafe_buffer_pointer() if parts else None
 
 
 def _size(value: Any) -> int:
@@ -177,7 +186,7 @@ def _size_with_copies(args: Sequence[Any], jaxpr: Any, settings: dict[str, Any])
     A result whose layout is left to the compiler is taken to have as many copies as a large argument, or else to lie
     whole on every device.
     """
-    largest = max((each for each in args if isinstance(each, array.ArrayImpl)), key=_size, default=None)
+    largest = max((each for each in args if isinstance(each, internals.ArrayImpl)), key=_size, default=None)
     usual: float = max(1, settings["ctx_mesh"].size)
     if largest is not None and (usual == 1 or _size(largest) >= LARGE_BYTES):
         usual = _copies(largest.sharding, largest.shape)

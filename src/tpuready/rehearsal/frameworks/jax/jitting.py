@@ -2,51 +2,50 @@
 
 import functools
 import operator
-import sys
 import types
 from dataclasses import replace
 from typing import Any
 
 import jax
-from jax._src import api, core, pjit
 
 from tpuready.records.failures import Raised
 from tpuready.records.observations import Unjitted
 from tpuready.rehearsal import failures, frames
-from tpuready.rehearsal.frameworks.jax import buffers, deleted, donations, forks
+from tpuready.rehearsal.frameworks.jax import buffers, deleted, donations, forks, internals
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.dispatching import Dispatch
 from tpuready.rehearsal.frameworks.jax.repeats import UNANSWERED, Repeats
-from tpuready.rehearsal.frameworks.jax.traces import Origin
+from tpuready.rehearsal.frameworks.jax.traces import Origin, Traces
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.frameworks.keras.layers import Layers
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Session
-
-_PASSING_ON = ("jax._src.api", "jax._src.pjit", "jax._src.traceback_util", "tpuready.rehearsal.", "tpuready.patching")
-_KERAS_TRAINER = "keras.src.backend.jax.trainer"
 
 
 def install(session: Session) -> None:
     """Watch compiled functions, and gradients that are taken outside any."""
     # Filtering would hide JAX's frames, and make its errors look like the rehearsal's own.
     jax.config.update("jax_traceback_filtering", "off")
-    if jax.config.values.get("jax_pmap_shmap_merge") is False:
+    if jax.config.values.get(internals.NEWER_PMAP) is False:
         _use_the_newer_pmap(session)
     session.hooks.failed.add(functools.partial(_describe, session))
     session.hooks.failed.add(functools.partial(deleted.describe, session))
     session.part(buffers.Buffers).install()
     session.part(forks.Forks).install()
 
-    @session.patcher.around(pjit, "make_jit")
+    @session.patcher.around(*internals.MAKE_JIT)
     def _(make: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         jitted = make(function, *args, **kwargs)
-        origin = _origin(function)
-        return jitted if origin is None else Watched(session, jitted, origin)
+        origin = _origin(session, function)
+        if origin is None:
+            return jitted
+        session.part(Traces).origins.add(origin)
+        return Watched(session, jitted, origin)
 
-    @session.patcher.around(api, "_check_scalar")  # every `grad` calls it with the loss
+    @session.patcher.around(*internals.CHECK_LOSS)
     def _(check: Any, loss: Any) -> None:
         check(loss)
-        if core.trace_state_clean():
+        if internals.is_outside_traces():
             session.part(StepCounts).stepped()
             session.emit_once(Unjitted(session.code.stack()))
 
@@ -55,7 +54,7 @@ def _use_the_newer_pmap(session: Session) -> None:
     """Make `pmap` a kind of `jit`, as it is in later versions, and let it take keys and scalars as the older does."""
     from jax.experimental import multihost_utils
 
-    jax.config.update("jax_pmap_shmap_merge", True)
+    jax.config.update(internals.NEWER_PMAP, True)
 
     def convert(original: Any, array: Any, *, global_mesh: Any, pspec: Any) -> Any:
         if isinstance(array, jax.Array) and jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
@@ -68,18 +67,16 @@ def _use_the_newer_pmap(session: Session) -> None:
     session.patcher.around(multihost_utils.global_array_to_host_local_array_p, "impl")(convert)
 
 
-def _origin(function: Any) -> Origin | None:
-    callers = (frame for frame in frames.outwards(sys._getframe()))
-    frame = next(frame for frame in callers if not frames.module_of(frame).startswith(_PASSING_ON))
-    maker = frames.module_of(frame)
-    if maker == "jax._src.pmap" or (maker == "jax._src.shard_map" and frame.f_code.co_name == "infer_params"):
-        mapped = frame.f_locals.get("f") or frame.f_locals["fun"]
-        return Origin(_name(getattr(mapped, "f", mapped)), mapped=True)  # before JAX 0.12.2 it is wrapped
+def _origin(session: Session, function: Any) -> Origin | None:
+    caller = session.code.caller(through=internals.PASS_JIT_ON)
+    maker, by_keras = caller.module, caller.module == keras_internals.JAX_TRAINER
+    if (mapped := internals.mapped_in(caller.frame)) is not None:
+        return Origin(_name(mapped), mapped=True)
     # A loop outside any `jit` is compiled as a whole, and may hold all the training.
-    is_loop = maker == "jax._src.dispatch" and _name(function) in ("scan", "while")
-    if maker.startswith(("jax.", "keras.")) and maker != _KERAS_TRAINER and not is_loop:
+    is_loop = maker == internals.EAGER_JIT and _name(function) in ("scan", "while")
+    if maker.startswith(("jax.", "keras.")) and not by_keras and not is_loop:
         return None
-    return Origin(_name(function), by_keras=maker == _KERAS_TRAINER)
+    return Origin(_name(function), by_keras=by_keras)
 
 
 def _name(function: Any) -> str:
@@ -116,7 +113,7 @@ class Watched:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self._tpuready_function
-        if not core.trace_state_clean() or jax.config.jax_disable_jit:
+        if not internals.is_outside_traces() or jax.config.jax_disable_jit:
             return function(*args, **kwargs)
         if (results := self._tpuready_repeats.answer(args, kwargs)) is not UNANSWERED:
             return results
@@ -133,7 +130,8 @@ class Watched:
 
     def lower(self, *args: Any, **kwargs: Any) -> Any:
         """Lower ahead of time; calls of the result are watched unless static arguments were bound into it."""
-        lowered, info = self._tpuready_function.lower(*args, **kwargs), self._tpuready_function._jit_info
+        lowered = self._tpuready_function.lower(*args, **kwargs)
+        info = internals.jit_settings(self._tpuready_function)
         if not info.static_argnums and not info.static_argnames and not self._tpuready_origin.mapped:
             lowered.__class__ = type(
                 "Lowered", (type(lowered),), {"__slots__": (), "compile": _compiler(self, lowered)}
@@ -159,7 +157,7 @@ class _Compiled:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = jax.tree.flatten((args, kwargs))
-        types = [(each.shape, each.dtype) for each in map(core.shaped_abstractify, leaves)]
+        types = [(each.shape, each.dtype) for each in map(internals.shaped_abstractify, leaves)]
         if structure != self._structure or types != self._types:
             return self._compiled()(*args, **kwargs)  # JAX refuses them, in its own words
         return self._watched(*args, **kwargs)
@@ -174,8 +172,8 @@ def _trace(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def _refuse_other_devices(call: Invocation) -> None:
     """Raise JAX's own error for arguments on different devices, which a call that is not run would not."""
-    placed = {leaf.sharding for leaf in call.leaves if getattr(leaf, "_committed", False)}
-    if len({sharding._device_assignment for sharding in placed}) > 1:
+    placed = {leaf.sharding for leaf in call.leaves if internals.is_committed(leaf)}
+    if len(set(map(internals.devices_of, placed))) > 1:
         call.traced.lower()
 
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import jax
 import numpy as np
-from keras.src.backend.jax.trainer import JAXEpochIterator
-from keras.src.trainers.data_adapters import data_adapter_utils
 
 from tpuready.records.observations import Indivisible, StepInfo
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.jax import NAME, keras_weights
 from tpuready.rehearsal.frameworks.jax.layout_maps import LayoutMaps
 from tpuready.rehearsal.frameworks.jax.sites import Sites
+from tpuready.rehearsal.frameworks.jax.traces import Traces
 from tpuready.rehearsal.frameworks.keras import abridging
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.frameworks.keras.abridging import Data
 from tpuready.rehearsal.frameworks.keras.calls import Call
 from tpuready.rehearsal.session import Part
@@ -21,26 +21,26 @@ from tpuready.rehearsal.session import Part
 
 class _ChosenBatches(abridging.ChosenBatches):
     def get_jax_iterator(self, super_batch: int | None = None) -> Iterator[Any]:
-        iterator = data_adapter_utils.get_jax_iterator(batch for (batch,) in self.batches)
+        iterator = keras_internals.get_jax_iterator(batch for (batch,) in self.batches)
         if super_batch:
-            return data_adapter_utils.super_batch_iterator(iterator, super_batch, stack_fn=jax.numpy.stack)
+            return keras_internals.super_batch_iterator(iterator, super_batch, stack_fn=jax.numpy.stack)
         return iterator
 
 
 class JaxBackend(Part):
     def install(self, keras: Any) -> type:
-        self._session.patcher.around(keras.layers.Layer, "__call__")(self._session.part(Sites).in_layer_scope)
+        self._session.hooks.around_layer.add(self._session.part(Sites).in_layer_scope)
         self._session.part(LayoutMaps).install(keras.distribution)
         keras_weights.install(self._session, keras)
-        return JAXEpochIterator
+        return keras_internals.JAXEpochIterator
 
     def abridge(self, call: Call, data: Data, feeder: Any) -> list[Any]:
         adapter = feeder.data_adapter
-        if hasattr(getattr(adapter, "_dataset", None), "element_spec"):
-            self._describe_pipeline(call, data, adapter._dataset)
+        if isinstance(adapter, keras_internals.TFDatasetAdapter):
+            self._describe_pipeline(call, data, getattr(adapter, keras_internals.DATASET))
         batches = ([batch] for batch in adapter.get_numpy_iterator())
         kept = abridging.abridge(self._session, call, data, batches, lambda batch: [batch])
-        step, distributed = _step_of(call, data), feeder._get_iterator
+        step, distributed = _step_of(call, data), getattr(feeder, keras_internals.GET_ITERATOR)
 
         def place(batch: Any) -> None:
             chosen, feeder.data_adapter = feeder.data_adapter, _ChosenBatches(adapter, [batch])
@@ -51,16 +51,24 @@ class JaxBackend(Part):
 
         def on_first_use() -> Any:
             """Keras lays a batch out when it reads it, and by then another distribution may be in force."""
-            del feeder._get_iterator
-            kept[:] = self._divisible(step, kept, place, are_arrays=hasattr(adapter, "_inputs"))
+            delattr(feeder, keras_internals.GET_ITERATOR)
+            kept[:] = self._divisible(step, kept, place, isinstance(adapter, keras_internals.ArrayDataAdapter))
             if call.rows:
                 call.rows = (sum(map(tensors.rows_of, kept)), call.rows[1])
             return distributed()
 
-        feeder._get_iterator = on_first_use
+        setattr(feeder, keras_internals.GET_ITERATOR, on_first_use)
         if kept:
             feeder.data_adapter = _ChosenBatches(adapter, kept)
         return kept
+
+    def sees_steps(self, keras: Any, seen: list[object]) -> bool:
+        origins, model = self._session.part(Traces).origins, keras.Model()
+        origins.clear()
+        model.jit_compile, model.run_eagerly, model.steps_per_execution = True, False, 1
+        for make in (model.make_train_function, model.make_test_function, model.make_predict_function):
+            make()
+        return sum(origin.is_keras_step for origin in origins) == 3
 
     def _describe_pipeline(self, call: Call, data: Data, dataset: Any) -> None:
         # These import TensorFlow, which only a program with a tf.data pipeline is sure to have.

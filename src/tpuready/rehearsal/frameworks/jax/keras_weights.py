@@ -11,11 +11,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
-from jax._src import mesh as meshes
-from keras.src.initializers import random_initializers
 
-from tpuready.rehearsal.frameworks.jax import placeholders
+from tpuready.rehearsal.frameworks.jax import internals, placeholders
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.hollow.pages import Pages
 from tpuready.rehearsal.hollow.weights import LARGE_BYTES, Weights
 from tpuready.rehearsal.session import Session
@@ -71,14 +69,14 @@ _DRAWS: dict[str, Callable[..., Any]] = {"uniform": _uniform, "normal": _normal,
 
 def install(session: Session, keras: Any) -> None:
     """Serve Keras's plain initializers, for variables that every core holds whole. All else is left to Keras."""
-    variable_class, weights = keras.src.backend.Variable, session.part(Weights)
-    hooks = ("_initialize_layout", "_initialize_with_initializer")
+    variable_class, weights = keras_internals.Variable, session.part(Weights)
+    hooks = (keras_internals.CHOOSE_LAYOUT, keras_internals.DRAW_VALUES)
     if not all(session.patcher.expect(variable_class, name, optional=True) for name in hooks):
         return
     if getattr(keras.config, "is_nnx_enabled", bool)():
         return
-    random = _Random(random_initializers.random)
-    session.patcher.replace(random_initializers, "random", random)
+    random = _Random(keras_internals.random_initializers.random)
+    session.patcher.replace(keras_internals.random_initializers, "random", random)
     drawing = {getattr(keras.initializers, name).__call__ for name in _DRAWING}
     constants = {keras.initializers.Zeros: 0, keras.initializers.Ones: 1}
 
@@ -102,7 +100,7 @@ def install(session: Session, keras: Any) -> None:
             values[...] = fill
         return values
 
-    @session.patcher.around(variable_class, "_initialize_with_initializer")
+    @session.patcher.around(variable_class, keras_internals.DRAW_VALUES)
     def _(initialize: Any, variable: Any, initializer: Any) -> None:
         copies = _whole_copies(variable) if variable.dtype in _DTYPES and is_plain(initializer) else None
         if copies is None:
@@ -112,17 +110,18 @@ def install(session: Session, keras: Any) -> None:
         size = math.prod(shape) * dtype.itemsize
         is_real = size < LARGE_BYTES or weights.have_room(size, size * copies)
         values = first_values(initializer, shape, dtype) if is_real else session.part(Pages).zeros(shape, dtype)
-        variable._initialize(jax.device_put(values) if variable._layout is None else values)
+        is_placed = keras_internals.layout_of(variable) is not None
+        keras_internals.initializer_of(variable)(values if is_placed else jax.device_put(values))
         if is_real:
-            weights.add(variable._value, size, size * copies)
+            weights.add(keras_internals.value_of(variable), size, size * copies)
 
 
 def _whole_copies(variable: Any) -> int | None:
     """Return how many devices hold the variable whole, or None if it is split, traced or made under a mesh."""
-    if not core.trace_state_clean() or not meshes.get_abstract_mesh().empty or 0 in variable.shape:
+    if not internals.is_outside_traces() or not jax.sharding.get_abstract_mesh().empty or 0 in variable.shape:
         return None
-    variable._initialize_layout()
-    if (layout := variable._layout) is None:
+    getattr(variable, keras_internals.CHOOSE_LAYOUT)()
+    if (layout := keras_internals.layout_of(variable)) is None:
         return 1
     if any(getattr(layout, "axes", None) or ()):
         return None

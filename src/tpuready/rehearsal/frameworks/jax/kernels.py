@@ -4,29 +4,31 @@ import math
 from types import ModuleType
 from typing import Any
 
-from jax._src.interpreters import mlir
-
 from tpuready.rehearsal.failures import Unavailable
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.session import Session
 
-MODULE = "jax._src.pallas.pallas_call"
 _MOST_BLOCKS = 10_000
 _MOST_BYTES = 2**26
 
 
-def install(session: Session, pallas: ModuleType) -> None:
+def install(session: Session) -> None:
     """Give kernels a rule for the CPU."""
+    session.on_private_import(*internals.PALLAS, _add_rule)
+
+
+def _add_rule(pallas: ModuleType) -> None:
+    lower = getattr(pallas, internals.LOWER_KERNEL)
 
     def interpreted(context: Any, *operands: Any, interpret: Any, **parameters: Any) -> Any:
         try:
-            return pallas._pallas_call_lowering(context, *operands, interpret=interpret or True, **parameters)
+            return lower(context, *operands, interpret=interpret or True, **parameters)
         except Exception as error:
             if interpret:
                 raise
             raise Unavailable("a TPU kernel cannot run on this CPU; call it under jax.jit to check it") from error
 
-    if session.patcher.expect(pallas, "_pallas_call_lowering", optional=True):
-        mlir.register_lowering(pallas.pallas_call_p, interpreted, platform="cpu")
+    internals.register_lowering(pallas.pallas_call_p, interpreted, platform="cpu")
 
 
 def is_cheap(eqn: Any) -> bool:

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from jax._src import core
 
 from tpuready.records.location import Location
 from tpuready.records.observations import OutOfRange, StepInfo
 from tpuready.rehearsal import tensors
-from tpuready.rehearsal.frameworks.jax import equations
+from tpuready.rehearsal.frameworks.jax import equations, internals
 from tpuready.rehearsal.frameworks.jax.equations import Equation
 from tpuready.rehearsal.frameworks.jax.sites import Sites
 
@@ -54,7 +53,7 @@ class Uses:
         """Return the input, if any, that each result still equals."""
 
         def source(atom: Any) -> int | None:
-            return None if isinstance(atom, core.Literal) else known.get(atom)
+            return None if isinstance(atom, internals.Literal) else known.get(atom)
 
         shifted: dict[int, int] = {}
         for eqn in jaxpr.eqns:
@@ -67,15 +66,15 @@ class Uses:
                 results = sources[:1]
             elif kind == "add":
                 shifted[id(eqn.outvars[0])] = position
-            elif kind == "select_n" or eqn.params.get("name") == "_where":
+            elif kind == "select_n" or eqn.params.get("name") == internals.WHERE:
                 # Indexing counts a negative index from the end, which leaves the others as they are.
                 results = [position if any(shifted.get(id(atom)) == position for atom in eqn.invars) else None]
             elif kind in _COMPARISONS:
-                constants = (atom.val for atom in eqn.invars if isinstance(atom, core.Literal))
+                constants = (atom.val for atom in eqn.invars if isinstance(atom, internals.Literal))
                 self._compared.setdefault(position, set()).update(float(each) for each in constants if each != 0)
             elif kind == "gather" and sources[1] is not None:
                 self._gather(equation, sources[1])
-            elif eqn.params.get("name") == "_one_hot":
+            elif eqn.params.get("name") == internals.ONE_HOT:
                 iota = next(each.eqn.params for each in equations.walk(called[0]) if each.kind == "iota")
                 self._found.append(
                     _Use(position, "label", iota["shape"][iota["dimension"]], self._sites.of(equation)[0])

@@ -1,15 +1,12 @@
 """Which rules of Keras's `LayoutMap` find a weight. Keras copies a weight without a rule to every core, in silence."""
 
 import re
-import sys
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tpuready.records.runtime import LayoutRule, Layouts
-from tpuready.rehearsal import frames
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.session import Part, Session
-
-_PASSING_ON = ("tpuready.", "collections.abc", "_collections_abc")
 
 
 @dataclass
@@ -35,24 +32,23 @@ class LayoutMaps(Part):
         @patcher.around(distribution.LayoutMap, "__setitem__")
         def _(add: Any, layouts: Any, pattern: str, layout: Any) -> None:
             add(layouts, pattern, layout)
-            callers = frames.outwards(sys._getframe())
-            writer = next(frame for frame in callers if not frames.module_of(frame).startswith(_PASSING_ON))
             code, rank = self._session.code, len(getattr(layout, "axes", layout))
-            rule = LayoutRule(pattern, rank, code.here(), used=False, by_user=code.locate(writer) is not None)
+            writer = code.caller(through=("collections", "_collections_abc", "tpuready"))
+            rule = LayoutRule(pattern, rank, code.here(), used=False, by_user=writer.owner == "user")
             self._of(layouts).rules[pattern] = rule
 
         @patcher.around(distribution.ModelParallel, "get_variable_layout")
         def _(get: Any, plan: Any, variable: Any) -> Any:
             layout = get(plan, variable)
-            if not self._note_use(plan._layout_map, variable.path, layout) and variable.trainable:
-                self._of(plan._layout_map).weights[variable.path] = len(variable.shape)
+            if not self._note_use(keras_internals.layout_map_of(plan), variable.path, layout) and variable.trainable:
+                self._of(keras_internals.layout_map_of(plan)).weights[variable.path] = len(variable.shape)
             return layout
 
         @patcher.around(distribution.ModelParallel, "get_tensor_layout")
         def _(get: Any, plan: Any, path: str) -> Any:
             layout = get(plan, path)
-            if not self._note_use(plan._layout_map, path, layout):
-                self._of(plan._layout_map).outputs[path] = None
+            if not self._note_use(keras_internals.layout_map_of(plan), path, layout):
+                self._of(keras_internals.layout_map_of(plan)).outputs[path] = None
             return layout
 
     def _of(self, layouts: Any) -> _Map:

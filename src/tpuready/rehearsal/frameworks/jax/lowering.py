@@ -7,15 +7,11 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import callback, source_info_util
-from jax._src.interpreters import mlir
-from jax._src.lib import _jax
-from jax._src.lib.mlir import ir
-from jax._src.lib.mlir.dialects import hlo
 from packaging.version import Version
 
 from tpuready.records.compiling import Module
 from tpuready.records.observations import Operation
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.frameworks.jax.sites import Site, Sites
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.steps.call import CannotLower
@@ -41,8 +37,8 @@ class Lowerer(Part):
         """JAX lowers a computation once, so a second lowering gives no labels."""
 
     def install(self) -> None:
-        self._session.patcher.around(mlir, "source_info_to_location")(self._label)
-        self._session.patcher.around(callback, "emit_python_callback")(_callback_without_the_host)
+        self._session.patcher.around(*internals.LOCATE)(self._label)
+        self._session.patcher.around(*internals.EMIT_CALLBACK)(_callback_without_the_host)
 
     def lower(self, traced: Any) -> Program:
         """Lower for a TPU. What JAX would refuse on any machine is raised as it is, and the rest as `CannotLower`."""
@@ -57,7 +53,7 @@ class Lowerer(Part):
             what = "not implemented for a TPU" if isinstance(error, NotImplementedError) else type(error).__name__
             raise CannotLower(f"{what}: {error}") from error
         code = lowered.compiler_ir("stablehlo")
-        partitions = ir.IntegerAttr(code.operation.attributes["mhlo.num_partitions"]).value
+        partitions = internals.IntegerAttr(code.operation.attributes["mhlo.num_partitions"]).value
         serialized = _serialized(code, self._session.job.stablehlo)
         module = Module(serialized, "mlir", 1, partitions, jax.config.jax_use_shardy_partitioner)
         return Program(module, self._tables.get(traced.jaxpr, ()))
@@ -81,7 +77,7 @@ class Lowerer(Part):
         """Give an operation a label in place of its file and line."""
         if (seen := getattr(self._thread, "seen", None)) is None:
             return locate(context, primitive, name_stack, traceback)
-        label = source_info_util.new_name_stack()
+        label = internals.new_name_stack()
         if traceback is not None:
             label = label.extend(f"op{len(seen)}")
             seen.append((primitive.name if primitive else "", self._session.part(Sites).at(name_stack, traceback)))
@@ -95,13 +91,13 @@ def _callback_without_the_host(
     if tuple(context.module_context.platforms) != ("tpu",):
         return emit(context, function, token, operands, *args, **kwargs)
     results = kwargs["result_avals"] if "result_avals" in kwargs else args[1]
-    zeros = [mlir.ir_constant(np.zeros(aval.shape, aval.dtype)) for aval in results]
+    zeros = [internals.ir_constant(np.zeros(aval.shape, aval.dtype)) for aval in results]
     # The barrier keeps the operands alive, and hides from the compiler that the results are constants.
-    return list(hlo.OptimizationBarrierOp([*zeros, *operands]).results)[: len(zeros)], token, None
+    return list(internals.OptimizationBarrierOp([*zeros, *operands]).results)[: len(zeros)], token, None
 
 
 def _serialized(module: Any, newest: str | None) -> bytes:
-    code, current = mlir.module_to_bytecode(module), hlo.get_current_version()
+    code, current = internals.module_to_bytecode(module), internals.stablehlo_version()
     try:
         return _portable(code, min(newest or current, current, key=Version))
     except Exception:  # an operation is newer than the compiler, which will say so
@@ -109,4 +105,4 @@ def _serialized(module: Any, newest: str | None) -> bytes:
 
 
 def _portable(code: bytes, version: str) -> bytes:
-    return _jax.mlir.serialize_portable_artifact(code, version, Version(version) >= Version(_FIRST_WITH_SHARDY_INSIDE))
+    return internals.serialize_portable_artifact(code, version, Version(version) >= Version(_FIRST_WITH_SHARDY_INSIDE))

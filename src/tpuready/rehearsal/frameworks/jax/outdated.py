@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from types import FrameType, ModuleType, TracebackType
+from types import ModuleType, TracebackType
 from typing import Any
 
 import jax
@@ -16,6 +16,7 @@ import numpy as np
 from tpuready.catalogue import removed_jax
 from tpuready.records.location import Location
 from tpuready.rehearsal import failures, frames
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.session import Part, Session
 
 _NO_MESH = re.compile(r"An auto mesh context")
@@ -101,9 +102,8 @@ def _successor(old: str, successors: dict[str, str]) -> Any:
 
 def _is_written_out(session: Session, name: str) -> bool:
     """Say whether the user's code reads the name itself, and does not ask for it with `hasattr` or `getattr`."""
-    outer = frames.outwards(sys._getframe())
-    frame: FrameType = next(each for each in outer if not frames.module_of(each).startswith(("tpuready.", "jax.")))
-    if not session.code.locate(frame):
+    owner, frame = session.code.caller(through=("jax",))
+    if owner != "user":
         return False
     *_, current = (each for each in dis.get_instructions(frame.f_code) if each.offset <= frame.f_lasti)
     return current.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM") and current.argval == name
@@ -123,9 +123,9 @@ def _one_row_each(rows: np.ndarray, devices: Sequence[Any]) -> Any:
 
 
 def _patch_nnx(session: Session, nnx: Any) -> None:
-    outdated = session.part(Outdated)
+    outdated, (check_value, shard_value) = session.part(Outdated), internals.nnx_checks(nnx)
 
-    @session.patcher.around(getattr(nnx, "Pytree", nnx.Module), "_check_value", optional=True)
+    @session.patcher.around(*check_value, optional=True)
     def _(check: Any, node: Any, key: str, *args: Any, **kwargs: Any) -> None:
         """Before Flax 0.12, a module could keep its layers in a plain list or dict."""
         try:
@@ -133,9 +133,9 @@ def _patch_nnx(session: Session, nnx: Any) -> None:
         except ValueError as error:
             if not _DATA_IN_STATIC.match(str(error)) or not outdated.pass_over(error):
                 raise
-            object.__setattr__(node, "_pytree__nodes", node._pytree__nodes.update({key: True}))
+            internals.mark_as_data(node, key)
 
-    @session.patcher.around(sys.modules["flax.core.spmd"], "shard_value", optional=True)
+    @session.patcher.around(*shard_value, optional=True)
     def _(shard: Any, value: Any, *args: Any, **kwargs: Any) -> Any:
         """Before Flax 0.12, a variable only carried its sharding as a note, and so needed no mesh."""
         try:

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax import numpy as jnp
 
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 
 _ALIGNMENT = 64
@@ -51,7 +52,7 @@ def _sharding(aval: Any, placement: Any, like: Any) -> Any:
     if len(placement.device_set) == 1:
         return placement
     if not isinstance(placement, jax.NamedSharding):
-        return jax.NamedSharding(jax.sharding.Mesh(np.array(placement._device_assignment), "all"), jax.P())
+        return jax.NamedSharding(jax.sharding.Mesh(np.array(internals.devices_of(placement)), "all"), jax.P())
     if isinstance(like, jax.NamedSharding) and not like.mesh.explicit_axes:
         return jax.NamedSharding(like.mesh, jax.P(*like.spec[:1]))
     return jax.NamedSharding(placement.mesh, aval.sharding.spec)

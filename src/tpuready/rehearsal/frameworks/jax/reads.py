@@ -6,10 +6,10 @@ from types import FrameType
 from typing import Any
 
 import jax
-from jax._src import array
 
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.frameworks.callers import Callers
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.session import Session
 from tpuready.rehearsal.steps.call import StepCall
 
@@ -22,7 +22,7 @@ def install(session: Session) -> None:
     """Arrays that were read before, or that an earlier step gave. Reading those lets the latest step go on."""
 
     def remember(call: StepCall, results: Any) -> None:
-        leaves = [leaf for leaf in jax.tree.leaves(results) if isinstance(leaf, array.ArrayImpl)]
+        leaves = [leaf for leaf in jax.tree.leaves(results) if isinstance(leaf, internals.ArrayImpl)]
         latest.clear()
         latest.update(map(id, leaves))
         ready.update((id(leaf), leaf) for leaf in leaves)
@@ -44,9 +44,9 @@ def install(session: Session) -> None:
         return block(value)
 
     session.hooks.step_called.add(remember)
-    fetch, block = array.ArrayImpl._value.fget, array.ArrayImpl.block_until_ready
-    patcher.replace(array.ArrayImpl, "_value", property(read))
-    patcher.replace(array.ArrayImpl, "block_until_ready", wait)
+    fetch, block = getattr(*internals.VALUE).fget, internals.ArrayImpl.block_until_ready
+    patcher.replace(*internals.VALUE, property(read))
+    patcher.replace(internals.ArrayImpl, "block_until_ready", wait)
 
     @patcher.around(jax, "block_until_ready")
     def _(block_all: Any, x: Any) -> Any:

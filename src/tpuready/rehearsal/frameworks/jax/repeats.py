@@ -7,13 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import config
-from jax._src.array import ArrayImpl
 
 from tpuready.rehearsal.branches import Branches
-from tpuready.rehearsal.frameworks.jax import placeholders
+from tpuready.rehearsal.frameworks.jax import internals, placeholders
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.buffers import Buffers
+from tpuready.rehearsal.frameworks.jax.internals import ArrayImpl, trace_context, type_and_place
 from tpuready.rehearsal.frameworks.jax.steps import JaxCall
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Session
@@ -31,7 +30,7 @@ class Repeats:
 
     def __init__(self, session: Session, function: Any) -> None:
         self._session, self._function = session, function
-        info = function._jit_info
+        info = internals.jit_settings(function)
         self._static: tuple[tuple[int, ...], tuple[str, ...]] = info.static_argnums, info.static_argnames
         self._known: dict[Hashable, list[_Repeat]] = {}
 
@@ -68,7 +67,7 @@ class Repeats:
             args = tuple(value for at, value in enumerate(args) if at not in places)
             kwargs = {name: value for name, value in kwargs.items() if name not in names}
         leaves, structure = _flatten((args, kwargs))
-        return leaves, (list(map(_type_of, leaves)), structure, static, config.trace_context())
+        return leaves, (list(map(_type_of, leaves)), structure, static, trace_context())
 
 
 class _Repeat:
@@ -78,7 +77,7 @@ class _Repeat:
         self.signature = signature
         self._branches, self._buffers = session.part(Branches), session.part(Buffers)
         self._pipeline, self._counts = session.part(Pipeline), session.part(StepCounts)
-        self._donated = [at for at, flag in enumerate(call.own(call.traced._params["donated_invars"])) if flag]
+        self._donated = [at for at, flag in enumerate(call.donated) if flag]
         self._rare_arms = self._branches.taken
         self._counts.work += _WORK_OF_A_DONATED_ARRAY * len(self._donated) if step else 0
         self._routine = step and self._pipeline.routine_of(step)
@@ -140,7 +139,7 @@ class _Memory:
 def _type_of(leaf: Any) -> Any:
     kind = type(leaf)
     if kind is ArrayImpl:
-        return leaf.aval, leaf.sharding, leaf._committed
+        return type_and_place(leaf)
     if kind is np.ndarray:
         return leaf.shape, leaf.dtype
     return kind, getattr(leaf, "shape", None), getattr(leaf, "dtype", None), getattr(leaf, "sharding", None)

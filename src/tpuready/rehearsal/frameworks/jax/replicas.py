@@ -8,10 +8,9 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core
 
 from tpuready.records.observations import SameRandomness, StepInfo, Unsynchronized
-from tpuready.rehearsal.frameworks.jax import equations
+from tpuready.rehearsal.frameworks.jax import equations, internals
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.equations import Equation
 from tpuready.rehearsal.frameworks.jax.sites import Sites
@@ -60,7 +59,7 @@ def _shared_draws(jaxpr: Any, varying: set[Any], unequal: set[Any], outer: Equat
     """
     for eqn in jaxpr.eqns:
         equation, called = Equation(eqn, outer), equations.inner(eqn)
-        variables = [atom if isinstance(atom, core.Var) else None for atom in eqn.invars]
+        variables = [atom if isinstance(atom, internals.Var) else None for atom in eqn.invars]
         varies, differs = [each in varying for each in variables], [each in unequal for each in variables]
         if equation.kind == "shard_map":
             varies = [own and any(spec) for own, spec in zip(differs, eqn.params["in_specs"], strict=True)]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-from jax._src import mesh as meshes
 
 from tpuready.records.compiling import Module
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.frameworks.jax.arguments import Batch, Invocation
 from tpuready.rehearsal.frameworks.jax.lowering import Lowerer
 
@@ -25,7 +25,7 @@ class Resizer:
         self._function, self._avals, self._shardings = call.function, call.avals, call.shardings
         self._batch = batch
         self._cores = cores
-        self._mesh, self._legacy_mesh = meshes.get_concrete_mesh(), meshes.thread_resources.env.physical_mesh
+        self._mesh, self._legacy_mesh = internals.meshes_in_force()
         slots = {id(leaf): _Slot(at) for at, leaf in enumerate(call.leaves) if hasattr(leaf, "shape")}
         self._arguments = jax.tree.map(lambda leaf: slots.get(id(leaf), leaf), (call.args, call.kwargs))
 

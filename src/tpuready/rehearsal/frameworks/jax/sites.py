@@ -4,11 +4,10 @@ import re
 from typing import Any
 
 import jax
-from jax._src.interpreters import partial_eval
 
 from tpuready.records.location import Location
 from tpuready.records.observations import Operation
-from tpuready.rehearsal.frameworks.jax import equations
+from tpuready.rehearsal.frameworks.jax import equations, internals
 from tpuready.rehearsal.frameworks.jax.equations import Equation
 from tpuready.rehearsal.frameworks.keras.layers import Layers
 from tpuready.rehearsal.session import Part, Session
@@ -26,7 +25,6 @@ class Sites(Part):
         super().__init__(session)
         self._layers: dict[Site, int] = {}
         """The number in the name of each layer's scope."""
-        session.patcher.expect(partial_eval, "trace_to_jaxpr_dynamic", optional=True)
 
     def in_layer_scope(self, call: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Wraps a layer's `__call__`, so that it is traced in a scope by which its operations are known later."""
@@ -46,7 +44,7 @@ class Sites(Part):
                 if location:
                     return location, kind
             # JAX keeps one trace of a function for all callers, so frames beyond it may be another caller's.
-            if code.co_name.startswith("trace_to_jaxpr") and "nounits" not in code.co_name:
+            if internals.begins_a_trace(code):
                 break
         return None, ""
 

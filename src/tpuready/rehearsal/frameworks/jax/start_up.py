@@ -7,12 +7,12 @@ import sys
 from typing import Any
 
 import jax
-from jax._src import xla_bridge
 
 from tpuready.records.location import Location
 from tpuready.records.observations import Stack
 from tpuready.records.start_up import TooLate
 from tpuready.rehearsal import frames
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.session import Part, Session
 
 _OPTIONS = ("jax_platforms", "jax_platform_name", "jax_num_cpu_devices")
@@ -41,17 +41,9 @@ class StartUp(Part):
 
         @around(jax.distributed, "initialize")
         def _(initialize: Any, *args: Any, **kwargs: Any) -> Any:
-            if xla_bridge.backends_are_initialized():
+            if internals.backends_are_initialized():
                 session.emit_once(self._too_late("call", "jax.distributed.initialize()"))
             return initialize(*args, **kwargs)
-
-        @around(jax.config, "update")
-        def _(update: Any, name: str, value: Any) -> None:
-            asks_for_the_tpu = not value or str(value).startswith("tpu")
-            if name in _OPTIONS and not asks_for_the_tpu and self._is_late_and_the_users():
-                session.emit_once(self._too_late("option", name))
-            update(name, value)
-            self._note_setting()
 
         session.hooks.environment_written.add(self._note_variable)
 
@@ -61,6 +53,14 @@ class StartUp(Part):
 
         around(subprocess.Popen, "__init__")(inherit)
         session.hooks.worker_started.add(self._unread.clear)
+
+    def set_option(self, update: Any, name: str, value: Any) -> None:
+        """Wraps `jax.config.update`."""
+        asks_for_the_tpu = not value or str(value).startswith("tpu")
+        if name in _OPTIONS and not asks_for_the_tpu and self._is_late_and_the_users():
+            self._session.emit_once(self._too_late("option", name))
+        update(name, value)
+        self._note_setting()
 
     def _note_variable(self, name: str, value: str | None) -> None:
         if value is None:
@@ -83,7 +83,7 @@ class StartUp(Part):
     def _is_late_and_the_users(self) -> bool:
         """What a library sets as it is imported is not the user's to move."""
         caller = self._session.code.caller(through=("os", "collections"))
-        return xla_bridge.backends_are_initialized() and caller.owner == "user"
+        return internals.backends_are_initialized() and caller.owner == "user"
 
     def _too_late(self, kind: Any, name: str) -> TooLate:
         return TooLate(kind, name, self._session.code.stack(), self._started, tuple(self._settings))

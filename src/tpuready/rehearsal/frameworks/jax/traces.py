@@ -5,19 +5,16 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from jax._src import dispatch
-
 from tpuready.records.observations import StepInfo
 from tpuready.records.tensors import Stage
-from tpuready.rehearsal.frameworks.jax import NAME, arguments, equations, labels
+from tpuready.rehearsal.frameworks.jax import NAME, arguments, equations, internals, labels
 from tpuready.rehearsal.frameworks.jax.arguments import Batch, Invocation
 from tpuready.rehearsal.frameworks.jax.equations import Equation
 from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Dataflow
 from tpuready.rehearsal.frameworks.jax.sites import Sites
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.session import Part, Session
-
-_KERAS_STEPS = {"train_step", "test_step", "predict_step", "multi_step_scan"}
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Origin:
 
     @property
     def is_keras_step(self) -> bool:
-        return self.by_keras and self.name in _KERAS_STEPS
+        return self.by_keras and self.name in keras_internals.JAX_STEPS
 
 
 @dataclass(eq=False)
@@ -66,7 +63,7 @@ class Trace:
 
     @functools.cached_property
     def inner_shardings(self) -> list[Any]:
-        return [sharding for sharding, _ in dispatch.get_intermediate_shardings(self.jaxpr)]
+        return [sharding for sharding, _ in internals.get_intermediate_shardings(self.jaxpr)]
 
 
 class Traces(Part):
@@ -77,6 +74,8 @@ class Traces(Part):
         self._traces: dict[int, Trace] = {}
         self._state_seen: set[Hashable] = set()
         """The shapes and types of what training steps update, which tell other steps' weights from their batches."""
+        self.origins: set[Origin] = set()
+        """Those of all compiled functions, called or not."""
         self.staged: set[Hashable] = set()
         """The steps whose shapes have been reported."""
 
@@ -101,7 +100,7 @@ class Traces(Part):
     def _new_variant(self, call: Invocation, trace: Trace, origin: Origin, cores: int) -> Variant:
         session, carried = self._session, arguments.carried(call)
         if origin.is_keras_step:
-            batch = arguments.last_argument(call, stacked=origin.name == "multi_step_scan")
+            batch = arguments.last_argument(call, stacked=origin.name == keras_internals.STACKED_STEPS)
         else:
             state = set(carried.values()) if trace.trains else set()
             self._state_seen.update(arguments.signature(call.avals[at]) for at in state)

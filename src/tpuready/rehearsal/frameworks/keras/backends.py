@@ -20,6 +20,9 @@ class Backend(Protocol):
     def abridge(self, call: Call, data: Data, feeder: Any) -> list[Any]:
         """Make an object of that class give only the batches that are worth running, and return those."""
 
+    def sees_steps(self, keras: Any, seen: list[object]) -> bool:
+        """For the self-test: say whether Keras's training is recognised. `seen` grows with what is observed."""
+
 
 class Backends(Part):
     """The backends by Keras's names for them."""

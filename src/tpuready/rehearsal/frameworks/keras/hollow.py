@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tpuready.rehearsal.frameworks.keras import internals
 from tpuready.rehearsal.hollow.pages import Pages
 from tpuready.rehearsal.hollow.weights import LARGE_BYTES, Weights
 from tpuready.rehearsal.session import Session
@@ -9,24 +10,25 @@ from tpuready.rehearsal.session import Session
 
 def install(session: Session, keras: Any) -> None:
     import numpy as np
-    from keras.src.saving import saving_lib
 
     pages, weights, around = session.part(Pages), session.part(Weights), session.patcher.around
 
     def is_hollow(value: Any) -> bool:
-        return weights.are_hollow and pages.hold(value._value if isinstance(value, keras.Variable) else value)
+        return weights.are_hollow and pages.hold(
+            internals.value_of(value) if isinstance(value, keras.Variable) else value
+        )
 
     def write(original: Any, store: Any, key: str, value: Any) -> None:
         """A hollow weight is stored as no arrays of its shape."""
         original(store, key, np.zeros((0, *value.shape), value.dtype) if is_hollow(value) else value)
 
-    around(saving_lib.H5IOStore, "__setitem__")(write)
-    around(saving_lib.ShardedH5IOStore, "__setitem__")(write)
+    around(internals.H5IOStore, "__setitem__")(write)
+    around(internals.ShardedH5IOStore, "__setitem__")(write)
 
-    @around(saving_lib.H5IOStore, "__getitem__")
+    @around(internals.H5IOStore, "__getitem__")
     def _(read: Any, store: Any, key: str) -> Any:
         if weights.are_hollow and key in store:
-            stored = store._h5_entry_group[key]
+            stored = internals.stored_in(store)[key]
             dtype = np.dtype(stored.attrs.get("dtype", stored.dtype))
             if stored.ndim > 1 and stored.shape[0] == 0:
                 return pages.zeros(stored.shape[1:], dtype)
@@ -34,6 +36,6 @@ def install(session: Session, keras: Any) -> None:
                 return pages.zeros(stored.shape, dtype)
         return read(store, key)
 
-    @around(keras.src.backend.Variable, "numpy")
+    @around(internals.Variable, "numpy")
     def _(copy: Any, variable: Any) -> Any:
         return pages.zeros(tuple(variable.shape), np.dtype(variable.dtype)) if is_hollow(variable) else copy(variable)

@@ -14,10 +14,8 @@ from tpuready.records.location import Location
 from tpuready.records.observations import Operation
 from tpuready.records.tensors import Stage
 from tpuready.rehearsal import failures, frames, tensors
+from tpuready.rehearsal.frameworks.keras import internals
 from tpuready.rehearsal.session import Part, Session
-
-_BUILDERS = {"symbolic_call", "_symbolic_build", "_functional_construction_call", "compile"}
-"""The parts of Keras that see only shapes and types."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +42,17 @@ class Layers(Part):
         super().__init__(session)
         self._thread = _Thread()
         self._lines: weakref.WeakKeyDictionary[Any, Location | None] = weakref.WeakKeyDictionary()
+        self._used: set[type] = set()
+        """The classes of the layers that have been called."""
         session.hooks.failed.add(self._describe)
 
     @property
     def active(self) -> list[ActiveLayer]:
         """The layers that this thread is calling, the innermost last."""
         return self._thread.active
+
+    def are_any_made_by(self, keras: Any) -> bool:
+        return any(issubclass(kind, keras.layers.Layer) for kind in self._used)
 
     def install(self, layer_class: type) -> None:
         """Patch one version of Keras."""
@@ -80,8 +83,9 @@ class Layers(Part):
         thread, kind, location = self._thread, type(layer).__name__, self.line_of(layer)
         thread.active.append(ActiveLayer(sys._getframe(), kind, location))
         thread.failed = None
+        self._used.add(type(layer))
         try:
-            outputs = call(layer, *args, **kwargs)
+            outputs = self._session.hooks.around_layer.wrapped(call)(layer, *args, **kwargs)
         except Exception:
             first_input = next(map(tensors.info_of, tensors.arrays(args)), None)
             thread.failed = thread.failed or Operation(kind, location, kind, first_input)
@@ -98,6 +102,6 @@ class Layers(Part):
         inside = [(module, name) for module, name in passed if module[0].startswith(("keras", "tf_keras"))]
         names = {name for _, name in inside}
         makes_layer = any(name == "__init__" and "layers" in module for module, name in inside)
-        is_symbolic = makes_layer or bool(names & _BUILDERS)
+        is_symbolic = makes_layer or bool(names & internals.BUILDERS)
         in_layer = "__call__" in names or "__init__" in names
         return replace(raised, layer=self._thread.failed if in_layer else None, building=raised.building or is_symbolic)

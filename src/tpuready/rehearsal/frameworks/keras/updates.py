@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpuready.records.location import Location
+from tpuready.rehearsal.frameworks.keras import internals
 from tpuready.rehearsal.frameworks.keras.layers import Layers
 from tpuready.rehearsal.session import Part, Session
 
@@ -41,7 +42,7 @@ class Updates(Part):
         around, layers = self._session.patcher.around, self._session.part(Layers)
 
         def apply(original: Any, optimizer: Any, grads: Any, trainable_variables: Any = None) -> Any:
-            variables = list(optimizer._trainable_variables if trainable_variables is None else trainable_variables)
+            variables = list(internals.trained_by(optimizer) if trainable_variables is None else trainable_variables)
             with self._announced(Update(grads, [getattr(each, "value", each) for each in variables])):
                 return original(optimizer, grads, None if trainable_variables is None else variables)
 
@@ -49,7 +50,7 @@ class Updates(Part):
         around(keras.optimizers.LossScaleOptimizer, "apply")(apply)
         around(keras.Optimizer, "__init__")(layers.remember_line)
 
-        @around(keras.Optimizer, "_clip_gradients")
+        @around(keras.Optimizer, internals.CLIP_GRADIENTS)
         def _(clip: Any, optimizer: Any, grads: Any) -> Any:
             clipped = clip(optimizer, grads)
             if optimizer.clipnorm or optimizer.global_clipnorm or optimizer.clipvalue:
@@ -57,7 +58,6 @@ class Updates(Part):
             return clipped
 
     def watch_keras_2(self, keras: Any) -> None:
-        from tf_keras.src.mixed_precision.loss_scale_optimizer import LossScaleOptimizer, LossScaleOptimizerV3
 
         def apply(original: Any, optimizer: Any, grads_and_vars: Any, *args: Any, **kwargs: Any) -> Any:
             pairs = list(grads_and_vars)
@@ -66,8 +66,8 @@ class Updates(Part):
             with self._announced(Update([pair[0] for pair in pairs], [pair[1] for pair in pairs], summed)):
                 return original(optimizer, pairs, *args, **kwargs)
 
-        optimizers = keras.optimizers
-        for kind in (optimizers.Optimizer, optimizers.legacy.Optimizer, LossScaleOptimizer, LossScaleOptimizerV3):
+        optimizers, scaling = keras.optimizers, (internals.LossScaleOptimizer, internals.LossScaleOptimizerV3)
+        for kind in (optimizers.Optimizer, optimizers.legacy.Optimizer, *scaling):
             self._session.patcher.around(kind, "apply_gradients")(apply)
 
     @contextlib.contextmanager

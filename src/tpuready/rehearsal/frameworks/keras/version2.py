@@ -1,8 +1,8 @@
-"""The private parts of `tf_keras` that a rehearsal needs."""
+"""Patching `tf_keras`."""
 
 from typing import Any
 
-from tpuready.rehearsal.frameworks.keras import abridging
+from tpuready.rehearsal.frameworks.keras import abridging, internals
 from tpuready.rehearsal.frameworks.keras.backends import KERAS_2, Backends
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.layers import Layers
@@ -11,35 +11,34 @@ from tpuready.rehearsal.session import Session
 
 def install(session: Session, keras: Any) -> None:
     """Patch `tf_keras`, right after its import."""
-    from tensorflow.python.util import nest
-    from tf_keras.src.engine import data_adapter
+    import tensorflow as tf
 
     calls, backend = session.part(Calls), session.part(Backends).loaders[KERAS_2]()
-    calls.install(keras.Model, keras.callbacks, nest.map_structure)
+    calls.install(keras.Model, keras.callbacks, tf.nest.map_structure)
     session.part(Layers).install(keras.layers.Layer)
-    session.patcher.expect(keras.layers.Layer, "_functional_construction_call", optional=True)
+    session.patcher.expect(keras.layers.Layer, internals.CALL_ON_SHAPES_2)
 
     @session.patcher.around(backend.install(keras), "__init__")
     def _(initialize: Any, handler: Any, *args: Any, **kwargs: Any) -> None:
         initialize(handler, *args, **kwargs)
         if not (call := calls.current):
             return
-        adapter, steps = handler._adapter, handler._steps_per_epoch
+        adapter, steps = internals.adapter_and_steps(handler)
         data = abridging.Data(steps if steps and steps > 0 else None, adapter.get_size())
-        if isinstance(adapter, data_adapter.DatasetAdapter):
-            data.restarts = "when one epoch" if hasattr(adapter.get_dataset(), "_variant_tensor") else "never"
+        if isinstance(adapter, internals.DatasetAdapter):
+            data.restarts = "when one epoch" if isinstance(adapter.get_dataset(), tf.data.Dataset) else "never"
         elif data.length is not None:
             data.restarts = "every epoch"
             if not kwargs.get("class_weight"):
-                data.rest = lambda: _rest(adapter, data_adapter, nest, kwargs)
+                data.rest = lambda: _rest(keras, adapter, tf.nest, kwargs)
         if (kept := backend.abridge(call, data, handler)) and not data.is_whole:
-            handler._inferred_steps = handler._steps_per_epoch = len(kept)
-            adapter.should_recreate_iterator = lambda: True
+            internals.set_length_2(handler, len(kept))
 
 
-def _rest(adapter: Any, data_adapter: Any, nest: Any, given: dict[str, Any]) -> list[Any]:
-    if (sequence := getattr(adapter, "_keras_sequence", None)) is not None:
-        return [adapter._standardize_batch(sequence[len(sequence) - 1])]
-    parts = data_adapter._process_tensorlike((given["x"], given.get("y"), given.get("sample_weight")))
-    inputs = data_adapter.pack_x_y_sample_weight(*parts)
+def _rest(keras: Any, adapter: Any, nest: Any, given: dict[str, Any]) -> list[Any]:
+    if isinstance(adapter, internals.KerasSequenceAdapter):
+        sequence = internals.sequence_of(adapter)
+        return [internals.standardizer_of(adapter)(sequence[len(sequence) - 1])]
+    parts = internals.as_tensors((given["x"], given.get("y"), given.get("sample_weight")))
+    inputs = keras.utils.pack_x_y_sample_weight(*parts)
     return abridging.rest_of_arrays(inputs, adapter.batch_size(), nest.map_structure)

@@ -1,9 +1,9 @@
-"""The private parts of Keras 3 that a rehearsal needs."""
+"""Patching Keras 3."""
 
 from typing import Any
 
 from tpuready.records.gaps import GapCode
-from tpuready.rehearsal.frameworks.keras import abridging, hollow
+from tpuready.rehearsal.frameworks.keras import abridging, hollow, internals
 from tpuready.rehearsal.frameworks.keras.backends import Backends
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.layers import Layers
@@ -23,26 +23,26 @@ def install(session: Session, keras: Any) -> None:
     calls.install(keras.Model, keras.callbacks, keras.tree.map_structure)
     session.part(Layers).install(keras.Layer)
     hollow.install(session, keras)
-    session.patcher.expect(keras.Layer, "symbolic_call", optional=True)
-    session.patcher.expect(keras.Model, "_symbolic_build", optional=True)
+    session.patcher.expect(keras.Layer, internals.CALL_ON_SHAPES)
+    session.patcher.expect(keras.Model, internals.BUILD_ON_SHAPES)
 
     @session.patcher.around(backend.install(keras), "__init__")
     def _(initialize: Any, iterator: Any, *args: Any, **kwargs: Any) -> None:
         initialize(iterator, *args, **kwargs)
         if not (call := calls.current):
             return
-        data = _data_of(keras, iterator)
+        data = data_of(keras, iterator.data_adapter, iterator.steps_per_epoch)
         if (kept := backend.abridge(call, data, iterator)) and not data.is_whole:
-            iterator.steps_per_epoch, iterator._num_batches = None, len(kept)
+            internals.set_length(iterator, len(kept))
 
 
-def _data_of(keras: Any, iterator: Any) -> abridging.Data:
-    adapter = iterator.data_adapter
-    data = abridging.Data(iterator.steps_per_epoch or None, adapter.num_batches, restarts="when spent")
-    if hasattr(adapter, "py_dataset"):
+def data_of(keras: Any, adapter: Any, steps: int | None) -> abridging.Data:
+    """Return what one of Keras's data adapters tells of its data."""
+    data = abridging.Data(steps or None, adapter.num_batches, restarts="when spent")
+    if isinstance(adapter, internals.PyDatasetAdapter):
         source = adapter.py_dataset
-        data.rest = lambda: [adapter._standardize_batch(source[source.num_batches - 1])]
-    elif hasattr(adapter, "_inputs"):
-        inputs = keras.tree.lists_to_tuples(adapter._inputs)
+        data.rest = lambda: [internals.standardizer_of(adapter)(source[source.num_batches - 1])]
+    elif isinstance(adapter, internals.ArrayDataAdapter):
+        inputs = keras.tree.lists_to_tuples(internals.arrays_of(adapter))
         data.rest = lambda: abridging.rest_of_arrays(inputs, adapter.batch_size, keras.tree.map_structure)
     return data

@@ -7,7 +7,6 @@ from tpuready.rehearsal.frameworks.keras.backends import KERAS_2, Backend, Backe
 from tpuready.rehearsal.session import Session
 
 NAME: Final = "TensorFlow"
-_OLDEST = (2, 16)
 
 
 def register(session: Session) -> None:
@@ -18,8 +17,6 @@ def register(session: Session) -> None:
 
 
 def _install(session: Session, tf: Any) -> None:
-    if tuple(int(part) for part in tf.__version__.split(".")[:2]) < _OLDEST:
-        raise ImportError("it needs TensorFlow {}.{} or newer".format(*_OLDEST))
     from tpuready.rehearsal.frameworks.tensorflow import (
         devices,
         errors,

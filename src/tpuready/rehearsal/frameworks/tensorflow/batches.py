@@ -7,26 +7,28 @@ from typing import Any
 
 import tensorflow as tf
 
+from tpuready.rehearsal.frameworks.tensorflow import internals
+
 
 def _parts_attribute(dataset: Any) -> str | None:
     if not isinstance(dataset, tf.distribute.DistributedDataset):
         return None
-    return next((name for name in ("_cloned_datasets", "_datasets") if hasattr(dataset, name)), None)
+    return next((name for name in internals.PARTS if hasattr(dataset, name)), internals.PARTS[0])
 
 
 def _parts(dataset: Any) -> tuple[Any, int]:
     """Return the data set of single cores' batches, which are dealt out in turn, and the number of cores."""
     name = _parts_attribute(dataset)
-    return (getattr(dataset, name)[0], dataset._strategy.num_replicas_in_sync) if name else (dataset, 1)
+    return (getattr(dataset, name)[0], internals.strategy_of(dataset).num_replicas_in_sync) if name else (dataset, 1)
 
 
 def undivided(dataset: Any) -> Any:
     """Return the data set of global batches, if there is one."""
-    return getattr(dataset, "_original_dataset", None) if _parts_attribute(dataset) else dataset
+    return internals.original_of(dataset) if _parts_attribute(dataset) else dataset
 
 
 def is_endless(distributed: Any) -> bool:
-    return bool(distributed._cardinality == tf.data.INFINITE_CARDINALITY)
+    return bool(internals.cardinality_of(distributed) == tf.data.INFINITE_CARDINALITY)
 
 
 def read(dataset: Any) -> Iterator[list[Any]]:
@@ -41,7 +43,7 @@ def split(dataset: Any, batch: Any) -> list[Any]:
     """Share a global batch among the cores, with the strategy's own code."""
     whole, cores = undivided(dataset), _parts(dataset)[1]
     single = _dataset_of([batch], whole.element_spec)
-    return list(dataset._make_rebatch_fn(whole, 1, cores)(single, 0) if cores > 1 else single)
+    return list(getattr(dataset, internals.MAKE_REBATCHER[1])(whole, 1, cores)(single, 0) if cores > 1 else single)
 
 
 def with_only(dataset: Any, batches: list[Any]) -> Any:
@@ -50,8 +52,7 @@ def with_only(dataset: Any, batches: list[Any]) -> Any:
     if (name := _parts_attribute(dataset)) is None:
         return parts
     short = copy.copy(dataset)
-    setattr(short, name, [parts])
-    short._cardinality = len(batches)
+    internals.set_parts(short, name, parts, len(batches))
     return short
 
 

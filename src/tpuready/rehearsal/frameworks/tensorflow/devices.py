@@ -7,17 +7,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
-from tensorflow.python.distribute import input_lib, tpu_strategy
-from tensorflow.python.distribute.cluster_resolver.tpu import tpu_cluster_resolver
-from tensorflow.python.eager import context, remote
-from tensorflow.python.framework import config, ops
-from tensorflow.python.tpu import topology, tpu_strategy_util, tpu_system_metadata
 
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Connected, RetiredAddress
 from tpuready.rehearsal import addresses
-from tpuready.rehearsal.frameworks.tfdata import origins
+from tpuready.rehearsal.frameworks.tensorflow import internals
+from tpuready.rehearsal.frameworks.tfdata import internals as tfdata_internals
 from tpuready.rehearsal.session import Session
 from tpuready.rehearsal.steps.cost import MOST_EXECUTED_CORES
 
@@ -78,7 +73,7 @@ def install(session: Session) -> None:
 
 
 def _install_resolver(session: Session) -> None:
-    resolver = tpu_cluster_resolver.TPUClusterResolver
+    resolver = tf.distribute.cluster_resolver.TPUClusterResolver
 
     @session.patcher.around(resolver, "__init__")
     def _(initialize: Any, self: Any, tpu: Any = None, *args: Any, **kwargs: Any) -> None:
@@ -97,12 +92,14 @@ def _install_resolver(session: Session) -> None:
 
     def metadata(self: Any) -> Any:
         devices = [types.SimpleNamespace(name=name, device_type="TPU") for name in _names(session)]
-        return tpu_system_metadata.TPUSystemMetadata(len(devices), 1, len(devices), None, devices)
+        return tf.tpu.experimental.TPUSystemMetadata(len(devices), 1, len(devices), None, devices)
 
     def initialize_system(*args: Any, **kwargs: Any) -> Any:
         tpu = session.job.tpu
         coordinates = [tpu.coordinates(core) for core in range(tpu.cores)]
-        return topology.Topology(mesh_shape=[*tpu.grid, tpu.cores_per_chip], device_coordinates=[coordinates])
+        return tf.tpu.experimental.Topology(
+            mesh_shape=[*tpu.grid, tpu.cores_per_chip], device_coordinates=[coordinates]
+        )
 
     def cluster_spec(self: Any) -> Any:
         return tf.train.ClusterSpec(_workers(session)) if self.stands_for_remote else _LocalCluster(session)
@@ -110,9 +107,9 @@ def _install_resolver(session: Session) -> None:
     session.patcher.replace(resolver, "cluster_spec", cluster_spec)
     session.patcher.replace(resolver, "get_tpu_system_metadata", metadata)
     session.patcher.replace(resolver, "num_accelerators", lambda *args, **kwargs: {"TPU": len(_names(session))})
-    session.patcher.replace(tpu_strategy_util, "initialize_tpu_system_impl", initialize_system)
-    session.patcher.replace(tpu_strategy_util, "shutdown_tpu_system_impl", _nothing)
-    session.patcher.replace(remote, "connect_to_cluster", _nothing)
+    session.patcher.replace(*internals.START_TPU, initialize_system)
+    session.patcher.replace(*internals.STOP_TPU, _nothing)
+    session.patcher.replace(*internals.CONNECT, _nothing)
     for module in (tf.config, tf.compat.v1.config):
         session.patcher.replace(module, "experimental_connect_to_cluster", _nothing)
         session.patcher.replace(module, "experimental_connect_to_host", _nothing)
@@ -124,44 +121,39 @@ def _nothing(*args: Any, **kwargs: Any) -> None:
 
 def _install_device_lists(session: Session) -> None:
     def logical(original: Any, device_type: str | None = None) -> list[Any]:
-        tpus = [context.LogicalDevice(name.removeprefix(_HOST), "TPU") for name in _names(session)]
+        tpus = [tf.config.LogicalDevice(name.removeprefix(_HOST), "TPU") for name in _names(session)]
         return original(device_type) + (tpus if device_type in (None, "TPU") else [])
 
     def physical(original: Any, device_type: str | None = None) -> list[Any]:
-        tpus = [context.PhysicalDevice(f"/physical_device:TPU:{core}", "TPU") for core in range(len(_names(session)))]
+        tpus = [tf.config.PhysicalDevice(f"/physical_device:TPU:{core}", "TPU") for core in range(len(_names(session)))]
         return original(device_type) + (tpus if device_type in (None, "TPU") else [])
 
     for module in (tf.config, tf.config.experimental):
         session.patcher.around(module, "list_logical_devices")(logical)
         session.patcher.around(module, "list_physical_devices")(physical)
 
-    @session.patcher.around(ops, "device")
+    @session.patcher.around(*internals.DEVICE)
     def _(device: Any, name: Any) -> Any:
         return device(CPU if isinstance(name, str) and re.search(r"(?i)\btpu:|/job:worker", name) else name)
 
     # Cores that wait for each other each hold a thread, so the pool must keep its size.
+    tf.config.threading.set_inter_op_parallelism_threads(8 * MOST_EXECUTED_CORES)
     session.patcher.replace(tf.config.threading, "set_inter_op_parallelism_threads", _nothing)
-    config.set_inter_op_parallelism_threads(8 * MOST_EXECUTED_CORES)
 
 
 def _install_strategy(session: Session) -> None:
-    extended = tpu_strategy.TPUExtended
-
-    @session.patcher.around(extended, "__init__")
+    @session.patcher.around(internals.TPUExtended, "__init__")
     def _(initialize: Any, self: Any, *args: Any, **kwargs: Any) -> None:
         initialize(self, *args, **kwargs)
-        cores, parts = self._tpu_devices.shape
+        cores, parts = internals.cores_of(self).shape
         if parts > 1:
             session.give_up(GapCode.UNSUPPORTED, "tpuready cannot rehearse a TensorFlow model that is split over cores")
-        self._tpu_devices = np.full((cores, 1), CPU, dtype=object)
-        self._host_device = CPU
-        self._device_input_worker_devices = {CPU: [CPU] * cores}
-        self._host_input_worker_devices = {CPU: [CPU] * cores}
+        internals.place_strategy(self, np.full((cores, 1), CPU, dtype=object), CPU)
         session.emit_once(Connected(session.code.stack()))
 
-    @session.patcher.around(extended, "_create_variable")
+    @session.patcher.around(*internals.CREATE_VARIABLE)
     def _(create: Any, self: Any, next_creator: Any, **kwargs: Any) -> Any:
-        if len(self._tpu_devices) <= MOST_EXECUTED_CORES:
+        if len(internals.cores_of(self)) <= MOST_EXECUTED_CORES:
             return create(self, next_creator, **kwargs)
         made: list[Any] = []
 
@@ -174,34 +166,36 @@ def _install_strategy(session: Session) -> None:
 
     # A packed variable needs a device for each of its parts.
     never = property(lambda self: False, _nothing)
-    session.patcher.add(tf.distribute.Strategy, "_enable_packed_variable_in_eager_mode", never)
+    session.patcher.add(*internals.PACKS_VARIABLES, never)
 
 
 def _install_input(session: Session) -> None:
     """Deal the cores' batches from one iterator. A prefetcher for each core takes seconds to start and to stop."""
 
-    @session.patcher.around(dataset_ops.DatasetV2, "_apply_debug_options")
+    @session.patcher.around(*internals.APPLY_OPTIONS)
     def _(apply: Any, dataset: Any) -> Any:
         # An iterator that tunes itself can take as long to end as it has lived.
         untuned = tf.data.Options()
         untuned.autotune.enabled = False
-        return dataset_ops._OptionsDataset(apply(dataset), untuned)
+        return internals.OptionsDataset(apply(dataset), untuned)
 
-    @session.patcher.around(input_lib.DistributedDataset, "_make_rebatch_fn")
+    @session.patcher.around(*internals.MAKE_REBATCHER)
     def _(make: Any, *args: Any, **kwargs: Any) -> Any:
         rebatch = make(*args, **kwargs)
         return lambda *given: _without_prefetch(rebatch(*given))
 
-    worker = input_lib._SingleWorkerOwnedDatasetIterator
-    session.patcher.replace(input_lib, "_should_use_multi_device_iterator", lambda options: False)
+    def for_each_core(method: str) -> Any:
+        return lambda self, name=None: [
+            getattr(internals.iterator_of(self), method)() for _ in internals.devices_of(self)
+        ]
+
+    session.patcher.replace(*internals.PREFETCHES_TO_CORES, lambda options: False)
+    session.patcher.replace(internals.WorkerIterator, "get_next_as_list", for_each_core("get_next"))
     session.patcher.replace(
-        worker, "get_next_as_list", lambda self, name=None: [self._iterator.get_next() for _ in self._devices]
-    )
-    session.patcher.replace(
-        worker, "get_next_as_optional_list", lambda self: [self._iterator.get_next_as_optional() for _ in self._devices]
+        internals.WorkerIterator, "get_next_as_optional_list", for_each_core("get_next_as_optional")
     )
 
 
 def _without_prefetch(dataset: Any) -> Any:
     """A rehearsal reads few batches, and would wait for the one that is being made ahead."""
-    return dataset._input_dataset if origins.kind_of(dataset) == "Prefetch" else dataset
+    return internals.input_of(dataset) if tfdata_internals.kind_of(dataset) == "Prefetch" else dataset

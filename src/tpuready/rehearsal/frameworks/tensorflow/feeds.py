@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from tensorflow.python.distribute import input_lib, tpu_strategy
-
 from tpuready.records.observations import Feed
-from tpuready.rehearsal.frameworks.tensorflow import sites
+from tpuready.rehearsal.frameworks.tensorflow import internals, sites
 from tpuready.rehearsal.frameworks.tfdata.feeds import Feeds
+from tpuready.rehearsal.frameworks.tfdata.python_calls import PythonCalls
 from tpuready.rehearsal.session import Session
 
 _FEED = "_tpuready_feed"
@@ -17,31 +16,25 @@ def install(session: Session) -> None:
     feeds, around = session.part(Feeds), session.patcher.around
     feeds.install(lambda op: sites.of(op).location)
 
-    @around(tpu_strategy.TPUExtended, "_experimental_distribute_dataset")
+    @around(*internals.DISTRIBUTE_DATASET)
     def _(distribute: Any, extended: Any, dataset: Any, options: Any) -> Any:
+        session.part(PythonCalls).examine(dataset)
         feed = feeds.remember(dataset)
         distributed = distribute(extended, dataset, options)
         setattr(distributed, _FEED, feed)
         return distributed
 
-    @around(tpu_strategy.TPUExtended, "_distribute_datasets_from_function")
+    @around(*internals.DISTRIBUTE_FUNCTION)
     def _(distribute: Any, extended: Any, make: Any, options: Any) -> Any:
         def made(context: Any) -> Any:
             dataset = make(context)
+            session.part(PythonCalls).examine(dataset)
             feeds.remember(dataset, "batch")
             return dataset
 
         distributed = distribute(extended, made, options)
         setattr(distributed, _FEED, feeds.latest())
         return distributed
-
-    def iterate(original: Any, distributed: Any) -> Any:
-        if (feed := of(distributed)) is not None:
-            feeds.iterated(feed)
-        return original(distributed)
-
-    around(input_lib.DistributedDataset, "__iter__")(iterate)
-    around(input_lib.DistributedDatasetsFromFunction, "__iter__")(iterate)
 
 
 def of(distributed: Any) -> Feed | None:

@@ -8,11 +8,11 @@ import time
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops import while_v2
 
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.observations import Gap
+from tpuready.rehearsal.frameworks.tensorflow import internals
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
 from tpuready.rehearsal.loops import budgets
 from tpuready.rehearsal.loops.counts import StepCounts
@@ -64,7 +64,7 @@ class _TurnCounter:
 def install(session: Session) -> None:
     """Give each of the user's graph loops a count of turns, which becomes negative when it must stop."""
 
-    @session.patcher.around(while_v2, "while_loop")
+    @session.patcher.around(*internals.WHILE_LOOP)
     def _(loop: Any, cond: Any, body: Any, loop_vars: Any, shape_invariants: Any = None, **options: Any) -> Any:
         is_users = session.code.caller(through=("tensorflow",)).owner == "user"
         if session.part(Tracer).current or not isinstance(loop_vars, list | tuple) or not is_users:

@@ -6,11 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.core.framework import function_pb2
-from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import ops
-from tensorflow.python.ops import script_ops
 
+from tpuready.rehearsal.frameworks.tensorflow import internals
 from tpuready.rehearsal.frameworks.tensorflow.tracing import GRADIENTS_TOKEN, Trace
 
 
@@ -58,7 +55,7 @@ class Function:
         positions = range(len(inputs)) if positions is None else positions
         specs = tuple(tf.TensorSpec(None if shared else inputs[at].shape, inputs[at].dtype) for at in positions)
         if (concrete := self._keep.get((helper, specs))) is None:
-            with ops.init_scope():
+            with tf.init_scope():
                 traced = tf.function(lambda *values: helper(*values), autograph=False)
                 concrete = self._keep[helper, specs] = traced.get_concrete_function(*specs)
         self.become(node, "PartitionedCall", "output", [node.input[at] for at in positions])
@@ -118,7 +115,7 @@ class Function:
 
     def _make_python(self, node: Any, callback: Callable[..., Any], inputs: Any, outputs: Any) -> None:
         self._keep[id(callback)] = callback
-        node.attr["token"].s = script_ops._py_funcs.insert(callback).encode()
+        node.attr["token"].s = internals.python_functions.insert(callback).encode()
         _set_types(node, "Tin", [tensor.dtype for tensor in inputs])
         _set_types(node, "Tout", [tensor.dtype for tensor in outputs])
 
@@ -167,10 +164,10 @@ class Rewritten:
         options = tf.compat.v1.ConfigProto(allow_soft_placement=True)
         options.graph_options.rewrite_options.disable_meta_optimizer = True
         attributes = ("executor_type", "", "config_proto", options.SerializeToString())
-        return list(execute.execute(self.name, self._outputs, list(inputs), attributes, context.context()) or ())
+        return list(internals.execute(self.name, self._outputs, list(inputs), attributes, internals.context()) or ())
 
     def _copy(self, traced: Any) -> Function:
-        definition = function_pb2.FunctionDef()
+        definition = internals.FunctionDef()
         definition.CopyFrom(traced.definition)
         graph = traced.graph
         function = Function(definition, graph, self._keep)
@@ -189,7 +186,7 @@ class Rewritten:
 
     def _name_of(self, name: str, caller: Any) -> str:
         if name not in self._names:
-            traced = caller._get_function(name)
+            traced = internals.called_by(caller, name)
             function = traced and self._copy(traced)
             self._names[name] = self._register(function) if function and function.changed else name
             if function and function.last_in_turn:
@@ -198,25 +195,25 @@ class Rewritten:
 
     def _register(self, function: Function) -> str:
         signature = function.definition.signature
-        signature.name = f"{signature.name}_{ops.uid()}"
-        context.context().add_function_def(function.definition)
+        signature.name = f"{signature.name}_{internals.uid()}"
+        internals.context().add_function_def(function.definition)
         self._added.append(signature.name)
         return str(signature.name)
 
 
 def _remove(names: list[str]) -> None:
     for name in names:
-        context.remove_function(name)
+        internals.remove_function(name)
 
 
 @contextlib.contextmanager
 def unoptimized() -> Iterator[None]:
     """Optimizing a graph that takes every core's variables would take longer than the few steps that it runs."""
-    eager = context.context()
+    eager = internals.context()
     before = eager.function_call_options
     config = tf.compat.v1.ConfigProto.FromString(before.config_proto_serialized)
     config.graph_options.rewrite_options.disable_meta_optimizer = True
-    eager.function_call_options = context.FunctionCallOptions(before.executor_type, config)
+    eager.function_call_options = internals.FunctionCallOptions(before.executor_type, config)
     try:
         yield
     finally:

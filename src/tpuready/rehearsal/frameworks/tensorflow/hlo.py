@@ -5,14 +5,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from tensorflow.compiler.xla import xla_data_pb2
-from tensorflow.compiler.xla.service import hlo_pb2
-
 from tpuready.compiler.xla import passes
 from tpuready.estimates import counting, graph, hlo
 from tpuready.records.observations import Operation
 from tpuready.records.tensors import TensorInfo
-from tpuready.rehearsal.frameworks.tensorflow import sites
+from tpuready.rehearsal.frameworks.tensorflow import internals, sites
 from tpuready.rehearsal.steps.call import CannotRun
 from tpuready.rehearsal.steps.cost import Cost, largest
 
@@ -25,14 +22,14 @@ class Program:
     """An HLO module whose bytes depend only on what it computes."""
 
     def __init__(self, code: bytes, index: sites.Index) -> None:
-        self._module = module = hlo_pb2.HloModuleProto.FromString(code)
+        self._module = module = internals.HloModuleProto.FromString(code)
         _renumber(module)
         self._by_id = {instruction.id: instruction for instruction in self._instructions()}
         for computation in module.computations:
             self._resolve_resizes(computation)
         for instruction in self._instructions():
-            if instruction.rng_algorithm == xla_data_pb2.RNG_THREE_FRY:
-                instruction.rng_algorithm = xla_data_pb2.RNG_DEFAULT
+            if instruction.rng_algorithm == internals.RNG_THREE_FRY:
+                instruction.rng_algorithm = internals.RNG_DEFAULT
         self.operations, self.largest = self._rename(index)
         self.code: bytes = module.SerializeToString(deterministic=True)
         result = module.host_program_shape.result
@@ -123,7 +120,7 @@ def _renumber(module: Any) -> None:
 
 
 def _become(instruction: Any, opcode: str, operand: int | None, like: Any = None) -> None:
-    changed = hlo_pb2.HloInstructionProto()
+    changed = internals.HloInstructionProto()
     if like is not None:
         changed.CopyFrom(like)
     changed.id, changed.opcode = instruction.id, opcode
@@ -135,7 +132,7 @@ def _become(instruction: Any, opcode: str, operand: int | None, like: Any = None
 
 def _become_zero(instruction: Any) -> None:
     _become(instruction, "constant", None)
-    literal, name = instruction.literal, xla_data_pb2.PrimitiveType.Name(instruction.shape.element_type)
+    literal, name = instruction.literal, internals.PrimitiveType.Name(instruction.shape.element_type)
     literal.shape.CopyFrom(instruction.shape)
     values = getattr(literal, f"{name.lower()}s")
     if isinstance(values, bytes):
@@ -145,7 +142,7 @@ def _become_zero(instruction: Any) -> None:
 
 
 def _type(shape: Any) -> tuple[str, int]:
-    name = xla_data_pb2.PrimitiveType.Name(shape.element_type)
+    name = internals.PrimitiveType.Name(shape.element_type)
     kind = name.rstrip("0123456789")
     bits = int(name[len(kind) :] or 8)
     return (f"{_KINDS[kind]}{bits}", bits) if kind in _KINDS else ("bool" if name == "PRED" else name.lower(), 8)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.ops import resource_variable_ops
 
+from tpuready.rehearsal.frameworks.tensorflow import internals
 from tpuready.rehearsal.hollow.pages import Pages
 from tpuready.rehearsal.hollow.weights import LARGE_BYTES, Weights
 from tpuready.rehearsal.session import Session
@@ -16,21 +16,14 @@ from tpuready.rehearsal.session import Session
 
 def install(session: Session, keras: Any) -> None:
     """Patch one version of Keras."""
-    around, weights = session.patcher.around, session.part(Weights)
+    session.part(Pages).finders[tf.Variable] = lambda variable: internals.memory_of(variable).ctypes.data
 
     def draw(original: Any, initializer: Any, shape: Any, dtype: Any = None, **options: Any) -> Any:
         return _drawn(session, shape, dtype, lambda: original(initializer, shape, dtype, **options))
 
     public = (kind for kind in vars(keras.initializers).values() if isinstance(kind, type))
     for owner in dict.fromkeys(base for kind in public for base in kind.__mro__ if "__call__" in vars(base)):
-        around(owner, "__call__")(draw)
-
-    @around(resource_variable_ops.ResourceVariable, "__init__")
-    def _(initialize: Any, variable: Any, *args: Any, **options: Any) -> None:
-        initialize(variable, *args, **options)
-        if "/replica_" not in variable.name:  # the cores share one value until a step writes to it
-            size = (variable.shape.num_elements() or 0) * variable.dtype.size
-            weights.add(variable, size, size)
+        session.patcher.around(owner, "__call__")(draw)
 
 
 def watch_slots(session: Session, keras: Any) -> None:

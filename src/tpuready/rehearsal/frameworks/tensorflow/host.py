@@ -4,13 +4,12 @@ import functools
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager.polymorphic_function import concrete_function
 
 from tpuready.records.observations import TrainedOnHost
 from tpuready.rehearsal.frameworks.callers import Callers
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.updates import Update, Updates
-from tpuready.rehearsal.frameworks.tensorflow import NAME, graph_loops, graphs, variables
+from tpuready.rehearsal.frameworks.tensorflow import NAME, graph_loops, graphs, internals, variables
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Session
@@ -22,7 +21,7 @@ def install(session: Session) -> None:
     """Hear of every update, and count a call of a graph that holds one as a step."""
     session.part(Updates).listeners.append(functools.partial(_on_update, session))
 
-    @session.patcher.around(concrete_function.ConcreteFunction, "_call_flat")
+    @session.patcher.around(*internals.CALL_GRAPH)
     def _(call: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
         if not graph_loops.holds_step(function.graph):
             return call(function, *args, **kwargs)

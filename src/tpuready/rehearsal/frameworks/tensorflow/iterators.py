@@ -4,13 +4,12 @@ import functools
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.distribute import input_lib
-from tensorflow.python.eager.polymorphic_function import polymorphic_function
 
 from tpuready.records.observations import DataRunsOut
 from tpuready.rehearsal.frameworks.keras.calls import Calls
-from tpuready.rehearsal.frameworks.tensorflow import batches, feeds
+from tpuready.rehearsal.frameworks.tensorflow import batches, feeds, internals
 from tpuready.rehearsal.frameworks.tfdata import extent
+from tpuready.rehearsal.frameworks.tfdata.feeds import Feeds
 from tpuready.rehearsal.loops import budgets, sampling
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.loops.turns import Cuts, Meter, Skip
@@ -21,16 +20,18 @@ def install(session: Session) -> None:
     cuts, counts, around = session.part(Cuts), session.part(StepCounts), session.patcher.around
 
     def iterate(original: Any, dataset: Any) -> Any:
+        if (feed := feeds.of(dataset)) is not None:
+            session.part(Feeds).iterated(feed)
         iterator = original(dataset)
         if tf.executing_eagerly() and not session.part(Calls).current:
             iterator.rehearsed = (dataset, meter := _meter(session, dataset))
             cuts.meters.add(meter)
         return iterator
 
-    around(input_lib.DistributedDataset, "__iter__")(iterate)
-    around(input_lib.DistributedDatasetsFromFunction, "__iter__")(iterate)
+    around(internals.DistributedDataset, "__iter__")(iterate)
+    around(internals.DistributedDatasetsFromFunction, "__iter__")(iterate)
 
-    @around(input_lib.DistributedIteratorBase, "get_next")
+    @around(internals.DistributedIteratorBase, "get_next")
     def _(get_next: Any, iterator: Any, *args: Any, **kwargs: Any) -> Any:
         if hasattr(iterator, "rehearsed") and tf.executing_eagerly():
             dataset, meter = iterator.rehearsed
@@ -39,12 +40,12 @@ def install(session: Session) -> None:
                 iterator = _at_the_last_batch(dataset, cuts.skip) or iterator
         return get_next(iterator, *args, **kwargs)
 
-    @around(polymorphic_function.Function, "__call__")
+    @around(internals.Function, "__call__")
     def _(call: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         before = counts.steps
         result = call(function, *args, **kwargs)
         for argument in (*args, *kwargs.values()) if counts.steps > before else ():
-            if isinstance(argument, input_lib.DistributedIteratorBase) and hasattr(argument, "rehearsed"):
+            if isinstance(argument, internals.DistributedIteratorBase) and hasattr(argument, "rehearsed"):
                 argument.rehearsed[1].taken += 1
         return result
 
@@ -62,8 +63,8 @@ def _meter(session: Session, dataset: Any) -> Meter:
     def length() -> int | None:
         if batches.is_endless(dataset):
             return None
-        if batches.undivided(dataset) is not None and dataset._cardinality >= 0:
-            return int(dataset._cardinality)
+        if batches.undivided(dataset) is not None and internals.cardinality_of(dataset) >= 0:
+            return int(internals.cardinality_of(dataset))
         allowance = budgets.Allowance(session, budgets.UNKNOWN_DATA, f"counting the data at {session.code.here()}")
         found = sampling.sample(batches.read(dataset), allowance, first=0)
         return found.count if found.complete else None

@@ -4,11 +4,15 @@ import functools
 import gc
 from typing import Any
 
+import tensorflow as tf
+
+from tpuready.records.observations import TrainedOnHost
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras import abridging, updates
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.frameworks.keras.abridging import Data
 from tpuready.rehearsal.frameworks.keras.calls import Call
-from tpuready.rehearsal.frameworks.tensorflow import batches, feeds, hollow, steps
+from tpuready.rehearsal.frameworks.tensorflow import batches, feeds, hollow, internals, steps
 from tpuready.rehearsal.frameworks.tensorflow.trials.effects import Metrics
 from tpuready.rehearsal.frameworks.tfdata import extent
 from tpuready.rehearsal.session import Part, Session
@@ -27,40 +31,46 @@ class Garbage(Part):
             self.size = 0
 
 
-class Keras3(Part):
-    def install(self, keras: Any) -> type:
-        from keras.src.backend.tensorflow import trainer
+class _OnTensorFlow(Part):
+    def sees_steps(self, keras: Any, seen: list[object]) -> bool:
+        with internals.eager_mode():
+            weights = keras.layers.Layer(dtype="float32").add_weight(name="weights", shape=(), initializer="zeros")
+            keras.optimizers.SGD().apply_gradients([(tf.constant(0.0), weights)])
+        return any(isinstance(each, TrainedOnHost) for each in seen)
 
-        self._session.patcher.expect(keras.Model, "_maybe_symbolic_build", optional=True)
+
+class Keras3(_OnTensorFlow):
+    def install(self, keras: Any) -> type:
+
+        self._session.patcher.expect(keras.Model, keras_internals.BUILD_ON_A_CORE)
         self._session.part(updates.Updates).watch_keras_3(keras)
         self._session.part(Metrics).watch(keras.metrics.Metric)
         hollow.install(self._session, keras)
-        return trainer.TFEpochIterator
+        return keras_internals.TFEpochIterator
 
     def abridge(self, call: Call, data: Data, feeder: Any) -> list[Any]:
-        feeder._distributed_dataset, kept = _abridged(self._session, call, data, feeder._distributed_dataset)
+        kept = _abridge(self._session, call, data, feeder, keras_internals.DISTRIBUTED_DATASET)
         if kept:
             feeder.data_adapter = abridging.ChosenBatches(feeder.data_adapter, kept)
         return kept
 
 
-class Keras2(Part):
+class Keras2(_OnTensorFlow):
     def install(self, keras: Any) -> type:
-        from tf_keras.src.engine import data_adapter
 
         self._session.part(updates.Updates).watch_keras_2(keras)
         self._session.part(Metrics).watch(keras.metrics.Metric)
         hollow.install(self._session, keras)
         hollow.watch_slots(self._session, keras)
-        return data_adapter.DataHandler
+        return keras_internals.DataHandler
 
     def abridge(self, call: Call, data: Data, feeder: Any) -> list[Any]:
-        feeder._dataset, kept = _abridged(self._session, call, data, feeder._dataset)
-        return kept
+        return _abridge(self._session, call, data, feeder, keras_internals.DATASET)
 
 
-def _abridged(session: Session, call: Call, data: Data, dataset: Any) -> tuple[Any, list[Any]]:
-    """Return a data set like the given one that has only the batches worth running, and those batches."""
+def _abridge(session: Session, call: Call, data: Data, feeder: Any, attribute: str) -> list[Any]:
+    """Replace a feeder's data set by one that has only the batches worth running, and return those."""
+    dataset = getattr(feeder, attribute)
     data.feed = feeds.of(dataset)
     data.work = 2 * steps.work_of_a_call(session.job.tpu.cores)
     if (whole := batches.undivided(dataset)) is not None:
@@ -72,4 +82,6 @@ def _abridged(session: Session, call: Call, data: Data, dataset: Any) -> tuple[A
         garbage.collect_if_large()
     kept = abridging.abridge(session, call, data, batches.read(dataset), functools.partial(batches.split, dataset))
     garbage.size += tensors.bytes_of(kept)
-    return (batches.with_only(dataset, kept) if kept else dataset), kept
+    if kept:
+        setattr(feeder, attribute, batches.with_only(dataset, kept))
+    return kept

@@ -9,15 +9,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.compiler.tf2xla.ops import gen_xla_ops
-from tensorflow.compiler.tf2xla.python import xla
-from tensorflow.core.framework import types_pb2
-from tensorflow.python.eager import context
 
 from tpuready.records.observations import Operation
-from tpuready.rehearsal.frameworks.tensorflow import graphs, hlo, sites
+from tpuready.rehearsal.frameworks.tensorflow import graphs, hlo, internals, sites
 from tpuready.rehearsal.frameworks.tensorflow.devices import CPU
-from tpuready.rehearsal.frameworks.tensorflow.tracing import OUTSIDE_COMPILATION, Trace
+from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
 from tpuready.rehearsal.steps.call import CannotLower
 
 _RESIZES = {
@@ -57,13 +53,13 @@ class Lowerer:
         dynamic = [() if at in texts else axes for at, axes in enumerate(dynamic)]
         specs = [tf.TensorSpec((), tf.int32) if at in texts else spec for at, spec in enumerate(specs)]
         sizes = [tf.TensorSpec((), tf.int32)] * sum(map(len, dynamic))
-        with context.eager_mode(), tf.device(CPU):
+        with internals.eager_mode(), tf.device(CPU):
             # The lowering reads the shape of every resource as a variable's, which a table does not have.
             captures = [tf.Variable(0.0).handle if _is_other_resource(each) else each for each in captures]
         while True:
             function = graphs.Rewritten(self.trace, self._edit, lambda root: _set_inputs(root, dynamic, texts))
             try:
-                code = context.context().get_compiler_ir(
+                code = internals.context().get_compiler_ir(
                     device_name=CPU,
                     platform_name=None,
                     function_name=function.name,
@@ -87,7 +83,7 @@ class Lowerer:
             # `tf.summary` writes inside a condition of its own.
             self.moved[replace(moved, kind="WriteSummary") if "summary_cond" in node.name else moved] = None
             _leave_to_host(function, node)
-        elif OUTSIDE_COMPILATION in node.attr and node.op != "Const":
+        elif internals.OUTSIDE_COMPILATION in node.attr and node.op != "Const":
             _leave_to_host(function, node)
         elif node.op == "CrossReplicaSum":
             function.call_instead(node, self._sum, [0], shared=True)
@@ -109,7 +105,7 @@ class Lowerer:
     def _sum(self, value: Any) -> Any:
         if value.dtype not in (tf.half, tf.bfloat16, tf.float32, tf.int32, tf.uint32):
             return tf.cast(self._sum(tf.cast(value, tf.float32)), value.dtype)
-        return gen_xla_ops.xla_all_reduce(value, [list(range(self.trace.cores))], "Add", "CrossReplica")
+        return internals.xla_all_reduce(value, [list(range(self.trace.cores))], "Add", "CrossReplica")
 
 
 def _without_kernel(message: str) -> Iterator[_Kind]:
@@ -120,7 +116,7 @@ def _without_kernel(message: str) -> Iterator[_Kind]:
 
 def _is_of_kind(node: Any, kind: _Kind) -> bool:
     def dtypes(name: str) -> str:
-        return ", ".join(map(types_pb2.DataType.Name, node.attr[name].list.type or [node.attr[name].type]))
+        return ", ".join(map(internals.DataType.Name, node.attr[name].list.type or [node.attr[name].type]))
 
     return node.op == kind[0] and all(name not in node.attr or dtypes(name) == wanted for name, wanted in kind[1])
 
@@ -165,8 +161,8 @@ def _set_inputs(root: graphs.Function, dynamic: Sequence[Sequence[int]], texts: 
     del definition.signature.input_arg[:]
     definition.signature.input_arg.extend(signature.input_arg)
     definition.arg_attr.clear()
-    definition.attr.pop("_input_shapes", None)
-    definition.attr["_XlaMustCompile"].b = True
+    definition.attr.pop(internals.INPUT_SHAPES, None)
+    definition.attr[internals.MUST_COMPILE].b = True
 
 
 def _mark_resize(function: graphs.Function, node: Any) -> None:
@@ -178,9 +174,11 @@ def _mark_resize(function: graphs.Function, node: Any) -> None:
     config = '"{:d}{:d}"'.format(node.attr["align_corners"].b, node.attr["half_pixel_centers"].b)
 
     def marked(images: Any, size: Any) -> Any:
-        marker = xla.custom_call((images,), target_name=hlo.MARK + target, backend_config=config, dtype=dtype, shape=())
+        marker = internals.custom_call(
+            (images,), target_name=hlo.MARK + target, backend_config=config, dtype=dtype, shape=()
+        )
         if target == "ResizeBilinearGrad":  # its second input is the original image
-            return xla.pad(tf.cast(size, dtype), marker, [0] * 4, [0] * 4, [0] * 4)
+            return internals.pad(tf.cast(size, dtype), marker, [0] * 4, [0] * 4, [0] * 4)
         corner = tf.cast(tf.reduce_max(images, (1, 2), keepdims=True), dtype)
         # Unlike XlaPad, this takes the bound of a size that is dynamic, as the TPU's kernel does.
         return tf.pad(corner, [[0, 0], [0, size[0] - 1], [0, size[1] - 1], [0, 0]], constant_values=marker)
@@ -221,6 +219,6 @@ def _leave_to_host(function: graphs.Function, node: Any) -> None:
         else:
             known = range(model.shape.rank or 0) if model is not None else ()
             shape = [size or (tf.shape(model)[at] if at in known else 1) for at, size in enumerate(output.shape)]
-        return xla.optimization_barrier(tf.zeros(shape, output.dtype))[0]
+        return internals.optimization_barrier(tf.zeros(shape, output.dtype))[0]
 
     function.call_instead(node, lambda *model: [opaque(output, *model) for output in op.outputs], models)

@@ -84,13 +84,13 @@ class Comparison:
         return {at: np.asarray(each, np.float32) for at, each in results if each.dtype.is_floating}
 
 
-def _is_gradient(op: Any) -> bool:
+def is_gradient(op: Any) -> bool:
     return "gradient_tape/" in op.name or op.name.startswith("gradients")
 
 
 def _is_rounded(op: Any) -> bool:
     """XLA may turn an outer product, or one with a vector, into plain multiplications, which keep float32."""
-    if op.type not in {*_MATRIX_PRODUCTS, *_CONVOLUTIONS, "Einsum"} or _is_gradient(op):
+    if op.type not in {*_MATRIX_PRODUCTS, *_CONVOLUTIONS, "Einsum"} or is_gradient(op):
         return False
     if op.outputs[0].dtype != tf.float32 or any(operand.shape.rank is None for operand in op.inputs):
         return False
@@ -121,4 +121,4 @@ def _jumps(op: Any) -> bool:
         return bool(op.inputs[0].dtype.is_floating != op.outputs[0].dtype.is_floating)
     if op.type in ("Select", "SelectV2"):
         return all(case.op.type == "Const" for case in op.inputs[1:])
-    return op.type in _JUMPS or _is_gradient(op)
+    return op.type in _JUMPS or is_gradient(op)

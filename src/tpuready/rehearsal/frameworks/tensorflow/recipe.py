@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import tensorflow as tf
 
-from tpuready.rehearsal.frameworks.tensorflow import hlo, lowering, tracing
+from tpuready.rehearsal.frameworks.tensorflow import hlo, internals, lowering, tracing
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
 from tpuready.rehearsal.steps.call import CannotLower
 
@@ -85,8 +84,7 @@ class Recipe:
             tf.TensorSpec([None, *shape[1:]] if spec.shape.rank and spec.shape[0] is None else shape, spec.dtype)
             for shape, spec in zip(shapes, self.specs, strict=True)
         ]
-        counted = mock.patch.object(type(self.strategy.extended), "_num_replicas_in_sync", cores)
-        with self.outer_graph.as_default(), self.strategy.scope(), counted:
+        with self.outer_graph.as_default(), self.strategy.scope(), internals.with_cores(self.strategy, cores):
             again = self.trace(cores, specs)
         if again.copies.keys() != first.copies.keys():
             raise Changed

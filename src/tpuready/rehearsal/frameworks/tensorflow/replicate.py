@@ -7,18 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.distribute import tpu_strategy
-from tensorflow.python.eager import context
-from tensorflow.python.eager.polymorphic_function import polymorphic_function
-from tensorflow.python.ops import gen_script_ops, gen_tpu_ops, script_ops
-from tensorflow.python.platform import device_context
-from tensorflow.python.tpu import tpu
-from tensorflow.python.util import variable_utils
 
 from tpuready.records.observations import StepInfo
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.layers import Layers
-from tpuready.rehearsal.frameworks.tensorflow import NAME, graph_loops, tracing, variables
+from tpuready.rehearsal.frameworks.tensorflow import NAME, graph_loops, internals, tracing, variables
 from tpuready.rehearsal.frameworks.tensorflow.devices import CPU
 from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe
 from tpuready.rehearsal.frameworks.tensorflow.steps import Step
@@ -54,12 +47,12 @@ def install(session: Session) -> None:
     """Replace `tpu.replicate`, and watch what a step does while it is traced."""
     patcher, tracer = session.patcher, session.part(tracing.Tracer)
     variables.install(session)
-    patcher.replace(tpu, "replicate", functools.partial(_replicate, session))
-    patcher.replace(device_context, "enclosing_tpu_context", lambda: tracer.current and tracer.current.context)
-    patcher.around(gen_tpu_ops, "cross_replica_sum")(tracer.with_core_number)
-    patcher.around(gen_tpu_ops, "all_to_all")(tracer.with_core_number)
+    patcher.replace(*internals.REPLICATE, functools.partial(_replicate, session))
+    patcher.replace(*internals.ENCLOSING_CONTEXT, lambda: tracer.current and tracer.current.context)
+    for collective in internals.COLLECTIVES:
+        patcher.around(*collective)(tracer.with_core_number)
 
-    @patcher.around(tpu_strategy, "validate_run_function")
+    @patcher.around(*internals.VALIDATE_STEP)
     def _(validate: Any, function: Any) -> None:
         named = function if hasattr(function, "__name__") else getattr(function, "func", None)
         session.part(Replicator).thread.step_name = getattr(named, "__name__", "step")
@@ -71,7 +64,7 @@ def install(session: Session) -> None:
             made.losses += [loss for loss in tf.nest.flatten(target) if isinstance(loss, tf.Tensor)]
         return gradient(tape, target, *args, **kwargs)
 
-    @patcher.around(polymorphic_function.Function, "__init__")
+    @patcher.around(internals.Function, "__init__")
     def _(initialize: Any, function: Any, *args: Any, **kwargs: Any) -> None:
         # A step is lowered whole in any case, and XLA on the CPU cannot call back into the rehearsal.
         if kwargs.get("jit_compile"):
@@ -90,7 +83,7 @@ def _replicate(
     tracer = session.part(tracing.Tracer)
     if tracer.current:
         raise ValueError("TPU computations cannot be nested: strategy.run was called inside a step")
-    structure, *_ = inputs = variable_utils.convert_variables_to_tensors(inputs)
+    structure, *_ = inputs = internals.convert_variables_to_tensors(inputs)
     given = [tf.nest.flatten(core, expand_composites=True) for core in inputs]
     present = [at for at, value in enumerate(given[0]) if value is not None][1:]
     tensors = [[tf.convert_to_tensor(core[at]) for at in present] for core in given]
@@ -154,7 +147,7 @@ def _packed(structure: Any, values: Sequence[Any]) -> Any:
 
 
 @dataclass
-class _Callback(script_ops.EagerFunc):
+class _Callback(internals.EagerFunc):
     """What the graph calls in place of the TPU. It gets every core's inputs, then every core's captures."""
 
     step: Step
@@ -163,7 +156,7 @@ class _Callback(script_ops.EagerFunc):
     captures: int
 
     def __call__(self, device: Any, token: Any, arguments: Sequence[Any]) -> list[Any] | None:
-        with context.eager_mode(), tf.device(CPU):
+        with internals.eager_mode(), tf.device(CPU):
             inputs = _chunks(arguments[: self.cores * self.inputs], self.inputs, self.cores)
             captures = _chunks(arguments[self.cores * self.inputs :], self.captures, self.cores)
             return [tensor for core in self.step(inputs, captures) for tensor in core] or None
@@ -184,9 +177,9 @@ def _call_back(step: Step, trace: tracing.Trace, inputs: list[list[Any]]) -> lis
     ]
     callback = _Callback(step, cores, len(inputs[0]), len(captured))
     step.session.part(Replicator).callbacks.append(callback)
-    outputs = gen_script_ops.eager_py_func(
+    outputs = internals.eager_py_func(
         input=[*(tensor for core in inputs for tensor in core), *copies],
-        token=script_ops._py_funcs.insert(callback),
+        token=internals.python_functions.insert(callback),
         Tout=[output.dtype for output in graph.outputs] * cores,
         name="tpu_step",
     )

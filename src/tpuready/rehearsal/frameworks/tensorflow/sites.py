@@ -10,15 +10,13 @@ from types import FrameType
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.autograph.core import config as autograph_config
-from tensorflow.python.autograph.impl import api as autograph
-from tensorflow.python.framework import ops
 
 from tpuready.records.location import Location
 from tpuready.records.observations import Operation
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras.layers import Layers
 from tpuready.rehearsal.frameworks.keras.updates import Updates
+from tpuready.rehearsal.frameworks.tensorflow import internals
 from tpuready.rehearsal.session import Part, Session
 
 
@@ -83,7 +81,7 @@ class Recorder(Part):
         user, boundary, updating = self._session.code, self._thread.boundary, self._updates.is_under_way
         layer = next((layer for layer in reversed(self._layers.active) if layer.location), None)
         # This runs for every operation, under a hundred frames, so it calls nothing for those of the frameworks.
-        frame: FrameType | None = sys._getframe(2)
+        frame: FrameType | None = sys._getframe()
         while frame is not None and frame is not boundary:
             if layer and frame is layer.frame:
                 return Site(layer.location, layer.name)
@@ -97,11 +95,11 @@ class Recorder(Part):
 def install(session: Session) -> None:
     """Record a site for every new operation, and map AutoGraph's generated code back to the user's."""
     tf.debugging.disable_traceback_filtering()
-    own_code = map(autograph_config.DoNotConvert, ("tpuready.rehearsal", "tpuready.guard", "tpuready.patching"))
-    session.patcher.replace(autograph_config, "CONVERSION_RULES", (*own_code, *autograph_config.CONVERSION_RULES))
-    session.patcher.around(ops, "_create_c_op")(session.part(Recorder).create)
+    own_code = map(internals.DoNotConvert, ("tpuready.rehearsal", "tpuready.guard", "tpuready.patching"))
+    session.patcher.replace(*internals.CONVERSION_RULES, (*own_code, *getattr(*internals.CONVERSION_RULES)))
+    session.patcher.around(*internals.CREATE_OPERATION)(session.part(Recorder).create)
 
-    @session.patcher.around(autograph, "_convert_actual")
+    @session.patcher.around(*internals.CONVERT)
     def _(convert: Any, *args: Any, **kwargs: Any) -> Any:
         converted = convert(*args, **kwargs)
         name = converted.__code__.co_filename
@@ -132,7 +130,7 @@ class Index:
             self._add(graph, "")
             # A called function names its operations afresh, so only the call tells them from the caller's.
             for call in (op for op in graph.get_operations() if op.type.endswith("PartitionedCall")):
-                if called := graph._get_function(call.get_attr("f").name):
+                if called := internals.called_by(graph, call.get_attr("f").name):
                     self._add(called.graph, f"{call.name}/")
 
     def _add(self, graph: Any, prefix: str) -> None:

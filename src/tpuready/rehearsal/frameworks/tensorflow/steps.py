@@ -6,13 +6,21 @@ from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.util import nest
 
 from tpuready.records.compiling import Module
 from tpuready.records.observations import MovedToHost, Split, StepInfo, UnscopedWritten, Unsharded
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras.calls import Calls
-from tpuready.rehearsal.frameworks.tensorflow import hlo, lowering, numerics, precision, scaling, tracing, variables
+from tpuready.rehearsal.frameworks.tensorflow import (
+    hlo,
+    internals,
+    lowering,
+    numerics,
+    precision,
+    scaling,
+    tracing,
+    variables,
+)
 from tpuready.rehearsal.frameworks.tensorflow.execution import Cores
 from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe, Shapes
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
@@ -86,7 +94,7 @@ class Step:
 
     @functools.cached_property
     def output_names(self) -> list[str]:
-        paths = nest.flatten_with_tuple_paths(self.trace.outputs, expand_composites=True)
+        paths = internals.flatten_with_tuple_paths(self.trace.outputs, expand_composites=True)
         names = ["/".join(map(str, path)) for path, value in paths if tracing.is_value(value)]
         return [name if name and not name.isdigit() else f"result {name}".strip() for name in names]
 

@@ -9,18 +9,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.framework import attr_value_pb2
-from tensorflow.python.eager.polymorphic_function import atomic_function
-from tensorflow.python.framework import func_graph, ops
-from tensorflow.python.tpu import tpu_function, tpu_replication
-from tensorflow.python.util import variable_utils
 
 from tpuready.records.location import Location
 from tpuready.rehearsal.frameworks.keras.updates import Update
-from tpuready.rehearsal.frameworks.tensorflow import sites
+from tpuready.rehearsal.frameworks.tensorflow import internals, sites
 from tpuready.rehearsal.session import Part, Session
 
-OUTSIDE_COMPILATION = "_xla_outside_compilation"
 GRADIENTS_TOKEN = "tpuready-gradients-"
 
 
@@ -52,7 +46,7 @@ class Trace:
 
     @functools.cached_property
     def function(self) -> Any:
-        return atomic_function.from_func_graph(f"{self.graph.name}_{ops.uid()}", self.graph, {})
+        return internals.from_func_graph(f"{self.graph.name}_{internals.uid()}", self.graph, {})
 
     @functools.cached_property
     def index(self) -> sites.Index:
@@ -62,11 +56,11 @@ class Trace:
         return [op for graph in self.graphs for op in graph.get_operations()]
 
 
-class _Core(tpu_replication.TPUReplicateContext):
+class _Core(internals.TPUReplicateContext):
     """The context by which TensorFlow's distributed variables and layers know that they are on a TPU."""
 
     def __init__(self, trace: Trace) -> None:
-        super().__init__(f"cluster_{ops.uid()}", trace.cores, pivot=None)
+        super().__init__(f"cluster_{internals.uid()}", trace.cores, pivot=None)
         self._trace = trace
 
     def get_replicated_var_handle(self, name: str, handle_id: str, copies: Any, *flags: bool) -> Any:
@@ -79,7 +73,7 @@ class _Core(tpu_replication.TPUReplicateContext):
 
     def AddOp(self, op: Any) -> None:
         if self._outside_compilation_cluster:
-            op._set_attr(OUTSIDE_COMPILATION, attr_value_pb2.AttrValue(s=self._outside_compilation_cluster.encode()))
+            internals.set_attribute(op, internals.OUTSIDE_COMPILATION, self._outside_compilation_cluster)
 
     def AddValue(self, value: Any) -> Any:
         return value
@@ -105,14 +99,14 @@ class Tracer(Part):
 
     def trace(self, computation: Callable[..., Any], specs: Sequence[Any], cores: int) -> Trace:
         """Trace `computation` over flat inputs, inside the default graph, whose tensors it may capture."""
-        made = Trace(func_graph.FuncGraph("tpu_step"), cores)
+        made = Trace(internals.FuncGraph("tpu_step"), cores)
         made.context = _Core(made)
 
         def on_core(*inputs: Any) -> list[Any]:
             made.context.Enter()
             try:
-                with tpu_function.tpu_shard_context(cores):
-                    made.outputs = variable_utils.convert_variables_to_tensors(computation(*inputs))
+                with internals.tpu_shard_context(cores):
+                    made.outputs = internals.convert_variables_to_tensors(computation(*inputs))
                     results = tf.nest.flatten(made.outputs, expand_composites=True)
                     return [_returned(result) for result in results if is_value(result)]
             finally:
@@ -121,7 +115,7 @@ class Tracer(Part):
         self._thread.trace = made
         try:
             with self._session.part(sites.Recorder).tracing(made.graphs, sys._getframe()):
-                func_graph.func_graph_from_py_func(
+                internals.func_graph_from_py_func(
                     "tpu_step", on_core, (), {}, signature=list(specs), func_graph=made.graph
                 )
         finally:

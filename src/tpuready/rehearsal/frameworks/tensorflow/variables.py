@@ -8,16 +8,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import tensorflow as tf
-from tensorflow.python.distribute import tpu_strategy
-from tensorflow.python.framework import auto_control_deps_utils
-from tensorflow.python.ops import gen_resource_variable_ops, resource_variable_ops
 
 from tpuready.records.observations import UnscopedVariable
 from tpuready.rehearsal import frames
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
+from tpuready.rehearsal.frameworks.tensorflow import internals
 from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
+from tpuready.rehearsal.hollow.weights import Weights
 from tpuready.rehearsal.session import Part, Session
-
-_OWNERS: dict[str, Any] = {"optimizers": "optimizer", "metrics": "metric", "layers": "model", "engine": "model"}
 
 
 @dataclass(frozen=True)
@@ -79,16 +77,19 @@ def install(session: Session) -> None:
     def initialize(original: Any, variable: Any, *args: Any, **kwargs: Any) -> None:
         original(variable, *args, **kwargs)
         name, unscoped = variable.name.rpartition(":")[0] or variable.name, None
-        if not isinstance(tf.distribute.get_strategy().extended, tpu_strategy.TPUExtended):
+        if not isinstance(tf.distribute.get_strategy().extended, internals.TPUExtended):
             unscoped = UnscopedVariable(name, _owner(session), session.code.stack())
             session.part(Unscoped).made.append((weakref.ref(variable), unscoped))
+        if isinstance(variable, internals.ResourceVariable) and "/replica_" not in name:  # the cores share one value
+            size = (variable.shape.num_elements() or 0) * variable.dtype.size
+            session.part(Weights).add(variable, size, size)
         may_differ = variable.synchronization == tf.VariableSynchronization.ON_READ
         key, on_read = session.part(Register).add(variable), _ON_READ.get(variable.aggregation) if may_differ else None
         setattr(variable.handle, _KNOWN, Known(name, variable.dtype, variable.trainable, unscoped, key, on_read))
 
-    session.patcher.around(resource_variable_ops.ResourceVariable, "__init__")(initialize)
-    session.patcher.around(resource_variable_ops.UninitializedVariable, "__init__")(initialize)
-    session.patcher.around(gen_resource_variable_ops, "var_handle_op")(_nameless_copy)
+    session.patcher.around(internals.ResourceVariable, "__init__")(initialize)
+    session.patcher.around(internals.UninitializedVariable, "__init__")(initialize)
+    session.patcher.around(*internals.MAKE_HANDLE)(_nameless_copy)
 
 
 def _nameless_copy(make: Any, *args: Any, **options: Any) -> Any:
@@ -101,7 +102,8 @@ def _nameless_copy(make: Any, *args: Any, **options: Any) -> Any:
 def _owner(session: Session) -> Any:
     callers = itertools.takewhile(lambda frame: not session.code.locate(frame), frames.outwards(sys._getframe()))
     modules = [frames.module_of(frame).removeprefix("tf_") for frame in callers]
-    owners = (owner for part, owner in _OWNERS.items() if any(name.startswith(f"keras.src.{part}") for name in modules))
+    makers = keras_internals.MAKERS_OF_VARIABLES.items()
+    owners = (owner for package, owner in makers if any(name.startswith(package) for name in modules))
     return next(owners, "variable")
 
 
@@ -112,14 +114,14 @@ def known(handle: Any) -> Known | None:
 
 def unscoped_of(variable: Any) -> UnscopedVariable | None:
     """Return the record of a variable that is not distributed."""
-    found = known(variable.handle) if isinstance(variable, resource_variable_ops.BaseResourceVariable) else None
+    found = known(variable.handle) if isinstance(variable, internals.BaseResourceVariable) else None
     return found.unscoped if found else None
 
 
 def key_of(variable: Any) -> str | None:
     """Return the key of a variable of Keras's or TensorFlow's, distributed or not."""
     variable = variable if isinstance(variable, tf.Variable) else variable.value
-    found = known(getattr(variable, "_primary", variable).handle)
+    found = known(internals.first_copy(variable).handle)
     return found.key if found else None
 
 
@@ -142,7 +144,7 @@ def held(trace: Trace) -> list[tuple[int, Known]]:
 def written(trace: Trace) -> dict[int, Known]:
     """Return the variables that a trace writes, by their position among its captures."""
     graph = trace.graph
-    read_only = set(auto_control_deps_utils.get_read_only_resource_input_indices_graph(graph))
+    read_only = set(internals.get_read_only_resource_input_indices_graph(graph))
     first = len(graph.inputs) - len(graph.internal_captures) - len(graph.deferred_internal_captures)
     return {at: found for at, found in held(trace) if first + at not in read_only}
 

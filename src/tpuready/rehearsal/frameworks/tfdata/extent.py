@@ -5,10 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tpuready.rehearsal.frameworks.tfdata import origins
+from tpuready.rehearsal.frameworks.tfdata import internals, origins
 from tpuready.rehearsal.loops.sampling import Extent
-
-_KEEP_ROWS = {"Map", "ParallelMap", "Prefetch", "Options", "Cache", "Shuffle", "AssertCardinality"}
 
 
 def of(dataset: Any) -> Extent:
@@ -26,13 +24,14 @@ def of(dataset: Any) -> Extent:
 
 def _last_rows(batches: Any) -> int | None:
     for dataset in origins.chain(batches):
-        kind = origins.kind_of(dataset)
-        if kind in ("Batch", "ParallelBatch", "PaddedBatch"):
-            count, size = int(dataset._input_dataset.cardinality()), int(dataset._batch_size)
+        kind = internals.kind_of(dataset)
+        if kind in internals.PLAIN_BATCHING:
+            source, rows, drops_remainder = internals.batching_of(dataset)
+            count, size = int(source.cardinality()), int(rows)
             if count < 0:
                 return None
-            return size if dataset._drop_remainder else count % size or size
-        if kind not in _KEEP_ROWS:
+            return size if drops_remainder else count % size or size
+        if kind not in internals.KEEP_ROWS:
             break
     return None
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
 
 from tpuready.records.observations import Feed
 from tpuready.records.tensors import Stage, TensorInfo
-from tpuready.rehearsal.frameworks.tfdata import one_hot, origins
+from tpuready.rehearsal.frameworks.tfdata import internals, one_hot, origins
 from tpuready.rehearsal.frameworks.tfdata.python_calls import PythonCalls
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.tensors import info_of
@@ -33,7 +32,7 @@ class Feeds(Part):
         if self._session.job.tpu.hosts > 1:
             self._session.part(PythonCalls).install()
 
-        @self._session.patcher.around(dataset_ops.DatasetV2, "__init__")
+        @self._session.patcher.around(tf.data.Dataset, "__init__")
         def _(initialize: Any, dataset: Any, *args: Any, **kwargs: Any) -> None:
             initialize(dataset, *args, **kwargs)
             vars(dataset)[origins.SITE] = self._session.code.here()
@@ -45,7 +44,7 @@ class Feeds(Part):
         with self._session.contained():
             chain = list(origins.chain(dataset))
             batching = next(filter(origins.is_batching, chain), None)
-            size = tf.get_static_value(getattr(batching, "_batch_size", None))
+            size = tf.get_static_value(internals.batch_size_of(batching))
             feed = Feed(
                 origins.leaves(dataset, self._line_of),
                 self._session.code.stack(),
@@ -88,7 +87,7 @@ class Feeds(Part):
             site, tensors = origins.site_of(dataset), _tensors(dataset)
             # Keras makes data sets of its own from arrays, and the user's last line then stands for all of them.
             if site != self._session.code.here() and tensors and not (stages and stages[-1].tensors == tensors):
-                stages.append(Stage("", f"data set ({origins.kind_of(dataset)})", tensors, site))
+                stages.append(Stage("", f"data set ({internals.kind_of(dataset)})", tensors, site))
         return (*stages, Stage("", batch_name, _tensors(chain[0]), origins.site_of(chain[0])))
 
 

@@ -4,10 +4,10 @@ import sys
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.ops import gen_array_ops
 
 from tpuready.records.observations import OutOfRange, StepInfo
 from tpuready.rehearsal import frames
+from tpuready.rehearsal.frameworks.tfdata import internals
 from tpuready.rehearsal.session import Session
 
 _NO_LABEL = 255
@@ -23,7 +23,7 @@ def beyond(indices: Any, depth: Any) -> tuple[int, int, int] | None:
 def install(session: Session) -> None:
     """Watch the calls in tf.data pipelines. Those in a step are watched as it runs."""
 
-    @session.patcher.around(gen_array_ops, "one_hot")
+    @session.patcher.around(*internals.ONE_HOT)
     def _(one_hot: Any, indices: Any, depth: Any, *args: Any, **kwargs: Any) -> Any:
         if not tf.executing_eagerly() and _is_in_pipeline() and (stack := session.code.stack()):
             indices = _watched(
@@ -37,7 +37,7 @@ def install(session: Session) -> None:
 
 def _is_in_pipeline() -> bool:
     modules = (frames.module_of(frame) for frame in frames.outwards(sys._getframe()))
-    return "tensorflow.python.data.ops.structured_function" in modules
+    return internals.TRACES_FUNCTIONS in modules
 
 
 def _watched(session: Session, indices: Any, depth: Any, pipeline: StepInfo) -> Any:

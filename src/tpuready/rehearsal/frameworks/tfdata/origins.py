@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.util import nest
 
 from tpuready.records.location import Location
 from tpuready.records.observations import Leaf
 from tpuready.records.tensors import Shape
+from tpuready.rehearsal.frameworks.tfdata import internals
 from tpuready.rehearsal.tensors import info_of
 
 SITE = "_tpuready_site"
@@ -23,19 +23,14 @@ def site_of(dataset: Any) -> Location | None:
     return getattr(dataset, SITE, None)
 
 
-def kind_of(dataset: Any) -> str:
-    """Return the name of a data set's transformation, such as `Map` or `Batch`."""
-    return type(dataset).__name__.strip("_").removesuffix("Dataset")
-
-
 def is_batching(dataset: Any) -> bool:
-    return "Batch" in type(dataset).__name__
+    return "Batch" in internals.kind_of(dataset)
 
 
 def chain(dataset: Any) -> Iterator[Any]:
     """Yield a data set and, from each one, its first input."""
     yield dataset
-    while inputs := dataset._inputs():
+    while inputs := internals.inputs_of(dataset):
         yield (dataset := inputs[0])
 
 
@@ -53,7 +48,7 @@ def _trouble(spec: Any, batch_axes: int) -> str | None:
 
 def leaves(dataset: Any, line_of: LineOf) -> tuple[Leaf, ...]:
     """Describe each tensor of a batched data set's elements."""
-    specs = nest.flatten_with_tuple_paths(dataset.element_spec)
+    specs = internals.flatten_with_tuple_paths(dataset.element_spec)
     seen: list[Shape] = [None] * len(specs)
     if tf.executing_eagerly() and any(isinstance(spec, tf.TensorSpec) and spec.shape.rank is None for _, spec in specs):
         with contextlib.suppress(tf.errors.OpError, StopIteration, AttributeError):
@@ -73,9 +68,9 @@ def _leaf(dataset: Any, index: int, spec: Any, line_of: LineOf) -> Leaf:
     origin, last, batch_axes = None, None, 1
     while True:
         origin = site_of(dataset) or origin
-        batch_axes = max(0, batch_axes - is_batching(dataset) + ("Unbatch" in type(dataset).__name__))
-        sources = [(source, at) for source in dataset._inputs() for at in range(len(_specs(source)))]
-        graph = getattr(getattr(getattr(dataset, "_map_func", None), "function", None), "graph", None)
+        batch_axes = max(0, batch_axes - is_batching(dataset) + ("Unbatch" in internals.kind_of(dataset)))
+        sources = [(source, at) for source in internals.inputs_of(dataset) for at in range(len(_specs(source)))]
+        graph = internals.mapped_graph(dataset)
         if graph is not None and len(graph.outputs) == len(_specs(dataset)) and trouble != "layout":
             path = list(_backwards(graph.outputs[index], trouble, batch_axes))
             own = [tensor.op for tensor in path if _is_inside(tensor.op, dataset, line_of)]

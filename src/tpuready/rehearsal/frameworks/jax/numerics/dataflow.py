@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from jax._src import core
 
-from tpuready.rehearsal.frameworks.jax import equations
+from tpuready.rehearsal.frameworks.jax import equations, internals
 from tpuready.rehearsal.frameworks.jax.equations import Equation
 
 Path = tuple[int, ...]
@@ -88,7 +87,7 @@ class Dataflow:
         made = {var: self._add(Node()) for var in jaxpr.constvars} | dict(zip(jaxpr.invars, inputs, strict=True))
 
         def node_of(atom: Any) -> Node:
-            return self._add(Node(literal=atom.val)) if isinstance(atom, core.Literal) else made[atom]
+            return self._add(Node(literal=atom.val)) if isinstance(atom, internals.Literal) else made[atom]
 
         outer = caller.equation
         repeats = outer.repeats * outer.eqn.params.get("length", 1) if outer else 1

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jaxlib.version
 import numpy as np
-from jax._src import core, pjit
-from jax._src.interpreters import mlir, partial_eval
 
-from tpuready.rehearsal.frameworks.jax import equations
+from tpuready.rehearsal.frameworks.jax import equations, internals
 from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Path
 from tpuready.rehearsal.frameworks.jax.traces import Trace
@@ -21,14 +18,11 @@ _QUICK_COMPILE = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_parallel_codegen_split_count": 1,
-} | ({"xla_cpu_use_fusion_emitters": False} if jaxlib.version.__version_info__ <= (0, 10, 2) else {})
-"""A copy runs a few times at most, so making its code fast would take longer than running it.
+} | internals.OLDER_EMITTERS
+"""A copy runs a few times at most, so making its code fast would take longer than running it."""
 
-The older emitters compile several times faster, and later versions of XLA have dropped them.
-"""
-
-_apply_p = core.Primitive("tpuready_apply")
-mlir.register_lowering(_apply_p, lambda context, x, function: mlir.lower_fun(function, False)(context, x))
+_apply_p = internals.Primitive("tpuready_apply")
+internals.register_lowering(_apply_p, lambda context, x, function: internals.lower_fun(function, False)(context, x))
 
 Results = Sequence[Any] | Mapping[int, Any]
 """The leaves of a step's results, or some of them by their positions."""
@@ -49,7 +43,7 @@ def can_replay(trace: Trace) -> bool:
 
 def kept_inputs(call: Invocation) -> list[Any]:
     """Return a call's leaves, with copies of those that it donates."""
-    pairs = zip(call.leaves, call.own(call.traced._params["donated_invars"]), strict=True)
+    pairs = zip(call.leaves, call.donated, strict=True)
     return [_copy(leaf) if is_donated and isinstance(leaf, jax.Array) else leaf for leaf, is_donated in pairs]
 
 
@@ -66,7 +60,7 @@ def values(array: Any) -> Any:
 
 
 def is_real(aval: Any) -> bool:
-    return isinstance(aval, core.ShapedArray) and jax.dtypes.issubdtype(aval.dtype, np.floating)
+    return isinstance(aval, internals.ShapedArray) and jax.dtypes.issubdtype(aval.dtype, np.floating)
 
 
 class Replay:
@@ -74,10 +68,10 @@ class Replay:
 
     def __init__(self, call: Invocation, trace: Trace, edits: Mapping[Path, Edit], wanted: Iterable[int]) -> None:
         """Only the results at the positions in `wanted` are computed."""
-        self._wanted, params = sorted(wanted), call.traced._params
+        self._wanted, params = sorted(wanted), call.settings
         is_wanted = [at in self._wanted for at in range(len(trace.jaxpr.outvars))]
-        jaxpr, _ = partial_eval.dce_jaxpr(_edited(trace.jaxpr, edits, ()), is_wanted, instantiate=True)
-        self._closed_over = list(getattr(call.traced, "_consts", ()))
+        jaxpr, _ = internals.dce_jaxpr(_edited(trace.jaxpr, edits, ()), is_wanted, instantiate=True)
+        self._closed_over = internals.hoisted_constants(call.traced)
         self._params = params | {
             "jaxpr": trace.closed.replace(jaxpr=jaxpr),
             "out_shardings": tuple(params["out_shardings"][at] for at in self._wanted),
@@ -89,7 +83,7 @@ class Replay:
     def __call__(self, leaves: Sequence[Any]) -> dict[int, Any]:
         """Return the wanted results by their positions."""
         with jax.debug_nans(False), jax.debug_infs(False):
-            results = pjit.jit_p.bind(*self._closed_over, *leaves, **self._params)
+            results = internals.jit_p.bind(*self._closed_over, *leaves, **self._params)
         return dict(zip(self._wanted, jax.block_until_ready(results), strict=True))
 
 
@@ -107,9 +101,9 @@ def _edited(jaxpr: Any, edits: Mapping[Path, Edit], outer: Path) -> Any:
 
 
 def _inside(parameter: Any, edits: Mapping[Path, Edit], path: Path) -> Any:
-    if isinstance(parameter, core.Jaxpr):
+    if isinstance(parameter, internals.Jaxpr):
         return _edited(parameter, edits, path)
-    if isinstance(getattr(parameter, "jaxpr", None), core.Jaxpr):  # a ClosedJaxpr, which later versions lack
+    if isinstance(getattr(parameter, "jaxpr", None), internals.Jaxpr):  # a ClosedJaxpr, which later versions lack
         return parameter.replace(jaxpr=_edited(parameter.jaxpr, edits, path))
     if type(parameter) is tuple:
         return tuple(_inside(each, edits, path) for each in parameter)
@@ -119,13 +113,15 @@ def _inside(parameter: Any, edits: Mapping[Path, Edit], path: Path) -> Any:
 def _with_edit(eqn: Any, edit: Edit) -> list[Any]:
     def applied(function: Callable[[Any], Any], given: Any, made: Any) -> Any:
         params = {"function": function}
-        return eqn.replace(primitive=_apply_p, invars=[given], outvars=[made], params=params, effects=core.no_effects)
+        return eqn.replace(
+            primitive=_apply_p, invars=[given], outvars=[made], params=params, effects=internals.no_effects
+        )
 
     operands, results, before, after = eqn.invars, eqn.outvars, [], []
     if edit.operands:
-        operands = [core.Var(atom.aval) for atom in eqn.invars]
+        operands = [internals.Var(atom.aval) for atom in eqn.invars]
         before = [applied(edit.operands, *pair) for pair in zip(eqn.invars, operands, strict=True)]
     if edit.results:
-        results = [core.Var(var.aval) for var in eqn.outvars]
+        results = [internals.Var(var.aval) for var in eqn.outvars]
         after = [applied(edit.results, *pair) for pair in zip(results, eqn.outvars, strict=True)]
     return [*before, eqn.replace(invars=operands, outvars=results), *after]

@@ -8,8 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import array
-from jax._src.tree_util import broadcast_prefix
 from jax.experimental import multihost_utils
 
 from tpuready.records.gaps import GapCode
@@ -17,7 +15,7 @@ from tpuready.records.hosts import SharedValue
 from tpuready.records.observations import Stack
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import refuse
-from tpuready.rehearsal.frameworks.jax import reads
+from tpuready.rehearsal.frameworks.jax import internals, reads
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.loops.turns import Cuts
 from tpuready.rehearsal.session import Part, Session
@@ -25,7 +23,6 @@ from tpuready.rehearsal.session import Part, Session
 _ALIGNMENT = 64
 _MOST_DIGESTED_BYTES = 2**26
 _PASS_READS_ON = ("jax.", "numpy.")
-_MOVES_SHARDS = ("jax._src.interpreters.", "jax._src.dispatch", "jax._src.pjit")
 _OUT_OF_REACH = "Fetching value for `jax.Array` that spans non-addressable (non process local) devices is not possible."
 
 
@@ -142,7 +139,7 @@ def install(session: Session) -> None:
 def _install_makers(session: Session) -> None:
     host, arrays = session.part(Host), session.part(GlobalArrays)
 
-    @host.on_pod("make_array_from_callback", jax, array)
+    @host.on_pod("make_array_from_callback", jax, internals.ARRAYS)
     def _(make: Any, shape: Any, sharding: Any, data_callback: Any, dtype: Any = None) -> Any:
         devices, options = getattr(sharding, "sharding", sharding), {} if dtype is None else {"dtype": dtype}
         indices = host.indices(devices, tuple(shape)) if host.reaches_others(devices) else None
@@ -164,14 +161,13 @@ def _install_makers(session: Session) -> None:
             refuse(ValueError(problem))
         return session.part(GlobalArrays).assemble(tuple(shape), sharding, parts, **options)
 
-    @session.patcher.around(jax, "device_put")
-    def _(put: Any, x: Any, device: Any = None, **options: Any) -> Any:
-        placed = put(x, device, **options)
+    def note(x: Any, placed: Any) -> None:
         if host.has_started and session.code.caller().owner == "user":
             pairs = zip(jax.tree.leaves(x), jax.tree.leaves(placed), strict=True)
             whole = (given for given, result in pairs if isinstance(given, np.ndarray) and _on_all(session, result))
             arrays.note_shared(list(whole))
-        return placed
+
+    session.hooks.array_placed.add(note)
 
 
 def _on_all(session: Session, value: Any) -> bool:
@@ -183,7 +179,9 @@ def _install_conversions(session: Session) -> None:
 
     def each_leaf(convert: Any, original: Any, tree: Any, mesh: Any, specs: Any) -> Any:
         leaves, structure = jax.tree.flatten(tree)
-        flat_specs = broadcast_prefix(specs, tree, is_leaf=lambda spec: spec is None or isinstance(spec, jax.P))
+        flat_specs = internals.broadcast_prefix(
+            specs, tree, is_leaf=lambda spec: spec is None or isinstance(spec, jax.P)
+        )
         results = [
             original(leaf, mesh, spec) if spec is None or isinstance(leaf, jax.core.Tracer) else convert(leaf, spec)
             for leaf, spec in zip(leaves, flat_specs, strict=True)
@@ -221,7 +219,7 @@ def watch_reads(session: Session) -> None:
 
     def is_read_by_the_program() -> bool:
         for frame in frames.outwards(reads.reader()):
-            if frames.module_of(frame).startswith(_MOVES_SHARDS):
+            if frames.module_of(frame).startswith(internals.MOVE_SHARDS):
                 return False
             if not frames.module_of(frame).startswith(_PASS_READS_ON):
                 return host.is_seen_from(frame)

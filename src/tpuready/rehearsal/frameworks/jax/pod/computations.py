@@ -10,11 +10,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import pjit
-from jax._src.interpreters import pxla
 
 from tpuready.records.hosts import OwnRows
 from tpuready.rehearsal import frames, tensors
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.frameworks.jax.pod.arrays import GlobalArrays, digest, is_key, key_of
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
@@ -124,20 +123,21 @@ def install(session: Session) -> None:
             exchanging[computation] = is_wide and bool(_EXCHANGES.search(executable.hlo_modules()[0].to_string()))
         return exchanging[computation]
 
-    @session.patcher.around(pjit, "_get_fastpath_data")
+    @session.patcher.around(*internals.FAST_PATH)
     def _(remember: Any, executable: Any, *args: Any, **kwargs: Any) -> Any:
         """Later calls would otherwise bypass Python."""
         computation = getattr(executable, "unsafe_call", None)
-        if isinstance(computation, pxla.ExecuteReplicated) and exchanges(computation):
+        if isinstance(computation, internals.ExecuteReplicated) and exchanges(computation):
             return None
         return remember(executable, *args, **kwargs)
 
-    @session.patcher.around(pxla.ExecuteReplicated, "__call__")
-    def _(execute: Any, computation: Any, *args: Any) -> Any:
+    def attend(execute: Any, computation: Any, *args: Any) -> Any:
         if not meetings.is_listening or not exchanges(computation) or _is_called_by_orbax():
             return execute(computation, *args)
         name = re.sub(r"^jit[_(]_?|\)$", "", computation.name)
         return meetings.attend("computation", name, lambda: execute(computation, *args))
+
+    session.hooks.around_execution.add(attend)
 
 
 def _is_called_by_orbax() -> bool:

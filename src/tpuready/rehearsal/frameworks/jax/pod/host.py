@@ -7,22 +7,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax._src import array, sharding_impls, xla_bridge
-from jax._src.lib import xla_client
 
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import refuse
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.session import Part, Session
 
 # Orbax would wait for files from the other hosts, so it saves whole checkpoints as the only host.
 _SEE_ONE_HOST = ("jax.", "jaxlib.", "orbax.", "tpuready.rehearsal.", "tpuready.patching")
-# These functions of JAX's only reckon with the hosts, so their own checks and errors can be kept.
-_SEE_THE_POD = {
-    *("make_array_from_process_local_data", "_array_from_process_local_data", "get_process_index_and_count"),
-    *("num_addressable_indices", "_resolve_in_shardings"),
-    *("ArrayImpl.__repr__", "ArrayImpl.__str__", "ArrayImpl.__format__"),
+_SEE_THE_POD = {name for _, name in internals.SEE_THE_POD} | {
+    f"ArrayImpl.__{each}__" for each in ("repr", "str", "format")
 }
-_GATHER = "_handle_array_process_allgather"
 _NOT_CONTIGUOUS = (
     "When passing host local inputs to pjit, devices connected to a single host must form a contiguous subcube of "
     "the global device mesh"
@@ -49,11 +44,11 @@ class Host(Part):
     def local_devices(self, index: int | None = None) -> list[Any]:
         first = (self.index if index is None else index) * self.cores
         # The back end may be starting inside `jax.devices()`, whose cache cannot be entered twice.
-        return xla_bridge.backends()["cpu"].devices()[first : first + self.cores]
+        return internals.backends()["cpu"].devices()[first : first + self.cores]
 
     def reaches_others(self, value: Any) -> bool:
         """Say whether an array or a sharding has devices of other hosts."""
-        if isinstance(value, jax.core.Tracer) or not getattr(value, "_committed", True):
+        if isinstance(value, jax.core.Tracer) or not internals.is_committed(value, otherwise=True):
             return False
         sharding = value.sharding if isinstance(value, jax.Array) else value
         if not isinstance(sharding, jax.sharding.Sharding):
@@ -73,7 +68,7 @@ class Host(Part):
 
         def install(replacement: Callable[..., Any]) -> None:
             def choose(original: Any, *args: Any, **kwargs: Any) -> Any:
-                if self.is_seen_from(sys._getframe(2)):
+                if self.is_seen_from(frames.caller_of_patch()):
                     return replacement(original, *args, **kwargs)
                 return original(*args, **kwargs)
 
@@ -84,14 +79,16 @@ class Host(Part):
 
     def install(self) -> None:
         """Patch the functions that a program may import by name before the back end starts."""
+        for function in (*internals.SEE_THE_POD, internals.GATHER):
+            self._session.patcher.expect(*function)
 
         def answer(name: str, on_pod: Callable[..., Any]) -> None:
             def choose(original: Any, *args: Any, **kwargs: Any) -> Any:
-                xla_bridge.backends()
-                is_seen = self.is_seen_from(sys._getframe(2))
+                internals.backends()
+                is_seen = self.is_seen_from(frames.caller_of_patch())
                 return on_pod(original, *args, **kwargs) if is_seen else original(*args, **kwargs)
 
-            for owner in (jax, xla_bridge):
+            for owner in (jax, internals.BRIDGE):
                 if hasattr(owner, name):  # the older names are on their way out
                     self._session.patcher.around(owner, name)(choose)
 
@@ -110,25 +107,29 @@ class Host(Part):
         jax.config.update("jax_default_device", self.local_devices()[0])
         seen_as, sharding, mesh = self._seen_as, jax.sharding.Sharding, jax.sharding.Mesh
         for name in ("process_index", "host_id"):
-            seen_as(xla_client.Device, name, self.of)
-        for kind in (jax.NamedSharding, jax.sharding.SingleDeviceSharding, sharding_impls.GSPMDSharding):
+            seen_as(jax.Device, name, self.of)
+        for kind in (jax.NamedSharding, jax.sharding.SingleDeviceSharding, internals.GSPMDSharding):
             seen_as(kind, "is_fully_addressable", lambda each: not self.reaches_others(each))
             seen_as(kind, "addressable_devices", lambda each: set(self._own(each.device_set)))
         seen_as(mesh, "local_devices", lambda each: self._own(each.devices.flat))
         seen_as(mesh, "is_multi_process", lambda each: not all(map(self.owns, each.devices.flat)))
         seen_as(mesh, "local_mesh", self.local_mesh)
-        seen_as(array.ArrayImpl, "is_fully_addressable", lambda each: not self.reaches_others(each), _GATHER)
-        seen_as(array.ArrayImpl, "addressable_shards", self.shards)
-        self.on_pod("addressable_data", array.ArrayImpl)(lambda original, each, index: self.shards(each)[index].data)
+        seen_as(
+            internals.ArrayImpl, "is_fully_addressable", lambda each: not self.reaches_others(each), internals.GATHER[1]
+        )
+        seen_as(internals.ArrayImpl, "addressable_shards", self.shards)
+        self.on_pod("addressable_data", internals.ArrayImpl)(
+            lambda original, each, index: self.shards(each)[index].data
+        )
         self.on_pod("addressable_devices_indices_map", sharding)(lambda original, *args: self.indices(*args))
-        self.on_pod("process_index", xla_client.Client)(lambda original, client: self.index)
+        self.on_pod("process_index", internals.Client)(lambda original, client: self.index)
 
     def indices(self, sharding: Any, shape: tuple[int, ...]) -> dict[Any, Any]:
         """Return the part of an array that each of this host's devices holds."""
         return {device: part for device, part in sharding.devices_indices_map(shape).items() if self.owns(device)}
 
     def shards(self, value: Any) -> list[Any]:
-        return [shard for shard in value.addressable_shards if self.owns(shard.device) or not value._committed]
+        return [shard for shard in value.addressable_shards if self.owns(shard.device) or not value.committed]
 
     def local_mesh(self, mesh: Any) -> Any:
         """Return the block of a mesh that this host's devices fill."""

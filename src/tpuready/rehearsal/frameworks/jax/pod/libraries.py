@@ -9,12 +9,11 @@ from typing import Any
 from tpuready.records.hosts import Meeting
 from tpuready.records.observations import Stack
 from tpuready.rehearsal import frames
+from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
 from tpuready.rehearsal.hosts.recorder import Recorder
 from tpuready.rehearsal.session import Part, Session
-
-_ORBAX_BARRIERS = "orbax.checkpoint._src.multihost.multihost"
 
 
 class _Orbax(Part):
@@ -25,13 +24,14 @@ class _Orbax(Part):
         self._call: FrameType | None = None
 
     def install(self, multihost: Any) -> None:
-        self._session.patcher.replace(multihost, "is_primary_host", lambda primary_host: True)
-        self._session.patcher.around(multihost, "should_skip_process_sync")(self._at_barrier)
+        self._session.patcher.expect(multihost, internals.BARRIER)
+        self._session.patcher.replace(multihost, internals.IS_PRIMARY, lambda primary_host: True)
+        self._session.patcher.around(multihost, internals.SKIPS_BARRIER)(self._at_barrier)
 
     def _at_barrier(self, should_skip: Any, processes: Any = None) -> bool:
-        host, asker = self._session.part(Host), sys._getframe(2).f_code.co_name
+        host, asker = self._session.part(Host), frames.caller_of_patch().f_code.co_name
         is_for_all = processes is None or len(processes) == host.count
-        if host.has_started and is_for_all and asker == "sync_global_processes":
+        if host.has_started and is_for_all and asker == internals.BARRIER:
             self._record()
         return bool(should_skip(processes))
 
@@ -44,7 +44,7 @@ class _Orbax(Part):
 
 
 def install(session: Session) -> None:
-    session.on_import(_ORBAX_BARRIERS, session.part(_Orbax).install)
+    session.on_private_import(*internals.ORBAX_BARRIERS, session.part(_Orbax).install)
     session.hooks.batches_counted.add(functools.partial(_record_batches, session))
 
 

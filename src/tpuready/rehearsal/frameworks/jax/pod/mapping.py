@@ -1,23 +1,20 @@
 """`pmap` on a pod: it takes and returns one row for each of this host's cores, and computes on those of all hosts."""
 
 import functools
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
-from jax._src import core, xla_bridge
-from jax._src.tree_util import broadcast_prefix
 
 from tpuready.records.failures import Raised
-from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import refuse
-from tpuready.rehearsal.frameworks.jax import NAME
+from tpuready.rehearsal.frameworks.jax import NAME, internals
 from tpuready.rehearsal.frameworks.jax.pod.arrays import GlobalArrays
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
+from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.session import Part, Session
 
 
@@ -62,14 +59,16 @@ class _Mapped:
         return function.lower(*args, **kwargs)
 
     def _prepared(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-        xla_bridge.backends()
+        internals.backends()
         axes = self._in_axes if isinstance(self._in_axes, tuple | list) else (self._in_axes,) * len(args)
-        if not self._host.has_started or not core.trace_state_clean() or self._is_on_cpu or len(axes) != len(args):
+        if not self._host.has_started or not internals.is_outside_traces() or self._is_on_cpu or len(axes) != len(args):
             return self._plain, args, kwargs
         dynamic = [at for at in range(len(args)) if at not in self._static]
         tree = [args[at] for at in dynamic], kwargs
         leaves, structure = jax.tree.flatten(tree)
-        leaf_axes = broadcast_prefix(([axes[at] for at in dynamic], 0), tree, is_leaf=lambda axis: axis is None)
+        leaf_axes = internals.broadcast_prefix(
+            ([axes[at] for at in dynamic], 0), tree, is_leaf=lambda axis: axis is None
+        )
         pairs = list(zip(leaves, leaf_axes, strict=True))
         mapped = [(np.shape(leaf), axis) for leaf, axis in pairs if axis is not None]
         sizes = {shape[axis] if shape[axis:] else 0 for shape, axis in mapped}
@@ -102,7 +101,7 @@ class _Mapped:
         whole = self._session.part(_Wholes).behind(leaf)
         if whole is not None and whole.sharding.is_equivalent_to(jax.NamedSharding(mesh, spec), whole.ndim):
             return whole
-        if axis is None and not getattr(leaf, "_committed", False):
+        if axis is None and not internals.is_committed(leaf):
             return leaf
         return self._arrays.from_local(leaf, self._local_mesh(mesh), mesh, spec)
 
@@ -128,7 +127,7 @@ def install(session: Session) -> None:
     def _(pmap: Any, fun: Any, axis_name: Any = None, **options: Any) -> Any:
         mapped = _Mapped(session, functools.partial(pmap, fun, axis_name), axis_name, options)
         # Keras agrees on a seed by a sum over the CPUs of all hosts.
-        is_seed = frames.module_of(sys._getframe(2)).endswith("distribution_lib")
+        is_seed = session.code.caller().module == keras_internals.AGREES_ON_A_SEED
 
         @functools.wraps(fun, updated=())
         def on_pod(*args: Any, **kwargs: Any) -> Any:

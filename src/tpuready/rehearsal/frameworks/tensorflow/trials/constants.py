@@ -8,15 +8,14 @@ from unittest import mock
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python import pywrap_tfe
-from tensorflow.python.framework import op_callbacks
 
 from tpuready.records.location import Location
 from tpuready.rehearsal.frames import UserCode
+from tpuready.rehearsal.frameworks.tensorflow import internals
 
 _SEEDS = ("seed", "seed2")
 """An eager draw gets new ones each time, and one in a graph goes on from its first."""
-_execute = pywrap_tfe.TFE_Py_FastPathExecute
+_execute = getattr(*internals.EXECUTE_EAGERLY)
 
 
 def _reading_openly(*arguments: Any) -> Any:
@@ -35,26 +34,26 @@ class EagerTrace:
 
     def __init__(self, code: UserCode, inputs: Iterable[Any]) -> None:
         self._code = code
-        self._computed = {tensor._id for tensor in inputs if hasattr(tensor, "_id")}
-        self._operations: list[tuple[object, ...]] = []
+        self._computed = set(map(internals.id_of, inputs)) - {None}
+        self.operations: list[tuple[object, ...]] = []
         self._lines: list[Location | None] = []
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
         callback = self._add
-        op_callbacks.add_op_callback(callback)
+        internals.add_op_callback(callback)
         try:
-            with mock.patch.object(pywrap_tfe, "TFE_Py_FastPathExecute", _reading_openly):
+            with mock.patch.object(*internals.EXECUTE_EAGERLY, _reading_openly):
                 yield
         finally:
-            op_callbacks.remove_op_callback(callback)
+            internals.remove_op_callback(callback)
 
     def differs_from(self, other: "EagerTrace") -> bool:
-        return self._operations != other._operations
+        return self.operations != other.operations
 
     def first_difference(self, other: "EagerTrace") -> Location | None:
         """Return the user's line of the first operation that is not the other call's."""
-        pairs = zip(self._operations, other._operations, self._lines, strict=False)
+        pairs = zip(self.operations, other.operations, self._lines, strict=False)
         return next((line for own, others, line in pairs if own != others), None)
 
     def _add(
@@ -64,16 +63,16 @@ class EagerTrace:
             return
         pairs = zip((attributes or ())[::2], (attributes or ())[1::2], strict=True)
         settings = repr([pair for pair in pairs if pair[0] not in _SEEDS])
-        self._operations.append((kind, settings, *map(self._described, inputs)))
+        self.operations.append((kind, settings, *map(self._described, inputs)))
         self._lines.append(self._code.here())
-        self._computed.update(output._id for output in outputs or ())
+        self._computed.update(map(internals.id_of, outputs or ()))
 
     def _described(self, value: Any) -> object:
         if isinstance(value, list | tuple):
             return tuple(map(self._described, value))
-        if getattr(value, "_id", None) in self._computed:
+        if internals.id_of(value) in self._computed:
             return None
         if getattr(value, "dtype", None) in (tf.resource, tf.variant):
-            return value._id if value.dtype == tf.resource else None
-        array = np.asarray(value._numpy() if hasattr(value, "_numpy") else value)
+            return internals.id_of(value) if value.dtype == tf.resource else None
+        array = np.asarray(value)
         return array.shape, zlib.crc32(repr(array.tolist()).encode() if array.dtype == object else array.tobytes())

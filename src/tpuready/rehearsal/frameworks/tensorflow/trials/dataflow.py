@@ -10,10 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.util import nest
 
 from tpuready.records.trials import Dataflow, Form, Mixing
-from tpuready.rehearsal.frameworks.tensorflow import sites, tracing, variables
+from tpuready.rehearsal.frameworks.tensorflow import internals, sites, tracing, variables
 from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe
 from tpuready.rehearsal.frameworks.tensorflow.trials import noise
 
@@ -63,7 +62,7 @@ def of(name: str, recipe: Recipe, cores: int) -> Dataflow:
     inputs += [_Value("scaled" if at in summed else "same") for at in range(len(trace.graph.inputs) - len(inputs))]
     walk = _Walk(real_rows)
     outputs = walk.through(trace.graph, inputs)
-    paths = nest.flatten_with_tuple_paths(trace.outputs, expand_composites=True)
+    paths = internals.flatten_with_tuple_paths(trace.outputs, expand_composites=True)
     returned = [path for path, value in paths if tracing.is_value(value)]
     dtypes = {output.dtype for op in trace.operations() for output in op.outputs}
     return Dataflow(
@@ -77,7 +76,7 @@ def of(name: str, recipe: Recipe, cores: int) -> Dataflow:
 
 def _described(pairs: Iterable[tuple[Any, Any]]) -> tuple[Mixing, ...]:
     """Name one operation for each line. A backward operation repeats what its forward one has shown."""
-    ordered = sorted(pairs, key=lambda pair: (pair[0]._id, pair[0].name))
+    ordered = sorted(pairs, key=lambda pair: (internals.id_of(pair[0]), pair[0].name))
     forward = [pair for pair in ordered if not _is_backward(pair[0])]
     found: dict[object, Mixing] = {}
     for op, kind in forward or ordered:
@@ -129,7 +128,7 @@ class _Walk:
             test = condition.mixed_by
             if any(tensor.dtype == tf.resource for tensor in op.inputs):
                 self.written |= test
-        graphs = (op.graph._get_function(op.get_attr(name).name).graph for name in _BRANCHES[op.type])
+        graphs = (internals.called_by(op.graph, op.get_attr(name).name).graph for name in _BRANCHES[op.type])
         joined = []
         for results in zip(*(self.through(graph, given) for graph in graphs), strict=True):
             form = next((each.form for each in results if each.form != "same"), results[0].form)

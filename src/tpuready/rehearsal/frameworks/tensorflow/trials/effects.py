@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.util import nest
 
 from tpuready.records.trials import Array, Path
-from tpuready.rehearsal.frameworks.tensorflow import variables
+from tpuready.rehearsal.frameworks.tensorflow import internals, variables
 from tpuready.rehearsal.session import Part, Session
 
 _MOST_ELEMENTS = 4096
@@ -65,7 +64,7 @@ def results(structure: Any, values: Sequence[Any] | None = None) -> dict[Path, A
     """Return a step's results by their places. `values` stand for the symbolic ones of a traced step, in order."""
     remaining = iter(values or ())
     found: dict[Path, Array | None] = {}
-    for path, result in nest.flatten_with_tuple_paths(structure, expand_composites=True):
+    for path, result in internals.flatten_with_tuple_paths(structure, expand_composites=True):
         if result is None or isinstance(result, tf.Operation):
             found[path] = None
         else:

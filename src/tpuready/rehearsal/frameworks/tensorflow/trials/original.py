@@ -13,16 +13,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.data.ops import dataset_ops
-from tensorflow.python.distribute import distribute_lib, tpu_strategy
-from tensorflow.python.ops import gen_random_ops, gen_stateless_random_ops, gen_stateless_random_ops_v2
 
 from tpuready.records import trials
 from tpuready.records.trials import ArgumentKind, Array, AsOriginal, Effects, NotTried, PythonValue, Start, Trial
 from tpuready.records.units import bytes_text
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.updates import Update, Updates
-from tpuready.rehearsal.frameworks.tensorflow import variables
+from tpuready.rehearsal.frameworks.tensorflow import internals, variables
 from tpuready.rehearsal.frameworks.tensorflow.trials import effects, noise
 from tpuready.rehearsal.frameworks.tensorflow.trials.constants import EagerTrace
 from tpuready.rehearsal.hollow.weights import Weights
@@ -33,7 +30,6 @@ from tpuready.rehearsal.session import Part, Session
 
 _MOST_SIZES = 3
 """So many sizes of batch get a trial."""
-_RANDOM_MODULES = (gen_random_ops, gen_stateless_random_ops, gen_stateless_random_ops_v2)
 
 
 @dataclass
@@ -86,17 +82,17 @@ class Original(Part):
         self._role = role
         tf.config.run_functions_eagerly(True)
         setattr(builtins, trials.MARK, self._marked)
-        patcher.around(distribute_lib._DefaultDistributionStrategy, "run")(self._run)
+        patcher.around(*internals.RUN_WITHOUT_A_STRATEGY)(self._run)
         # Nothing may draw random numbers in another thread while a step is watched.
-        patcher.replace(dataset_ops.DatasetV2, "prefetch", lambda dataset, *args, **kwargs: dataset)
+        patcher.replace(tf.data.Dataset, "prefetch", lambda dataset, *args, **kwargs: dataset)
         self._session.part(Updates).listeners.append(self._note_update)
         patcher.around(tf.GradientTape, "gradient")(self._note_loss)
         for operation in noise.OPERATIONS:
             name = re.sub(r"(?<=.)(?=[A-Z])", "_", operation).lower()
-            module = next(module for module in _RANDOM_MODULES if hasattr(module, name))
+            module = next(module for module in internals.RANDOM_OPERATIONS if hasattr(module, name))
             patcher.around(module, name)(self._drawing(operation))
         if role.on_one_core:
-            for kind in (tpu_strategy.TPUStrategyV2, tpu_strategy.TPUStrategy):
+            for kind in (internals.TPUStrategyV2, internals.TPUStrategy):
                 patcher.add(kind, "__new__", lambda *args, **kwargs: tf.distribute.get_strategy())
 
     def _run(self, run: Any, strategy: Any, fn: Any, args: Any = (), kwargs: Any = None, options: Any = None) -> Any:
