@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from IPython.core.error import UsageError as MagicError
 from IPython.display import display
 
-from tpuready import report
 from tpuready.api import check_and_mark
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
@@ -24,6 +23,8 @@ from tpuready.masking import masked
 from tpuready.program import Program, Sources, from_cells
 from tpuready.program.magics import split_words
 from tpuready.records.errors import UsageError
+from tpuready.report.page import to_inline_page
+from tpuready.report.text import to_html, to_text
 
 _NAME = "notebook"
 _MAGIC = "%tpuready"
@@ -127,11 +128,11 @@ def _check(program: Program, options: Options, reporting: Reporting, standby: St
     listener = Listener(notice=say, output=say if reporting.verbose else None, reports_interrupt=True)
     result, sources = check_and_mark(program, options, listener, standby), Sources(program)
     if reporting.format == Format.TEXT:
-        html = report.to_html(result, sources)
+        html = to_html(result, sources)
     elif reporting.format == Format.HTML:
-        html = report.to_inline_page(result, sources, "this notebook")
+        html = to_inline_page(result, sources, "this notebook")
     else:
         show(result, program, reporting.format)
         return
-    display({"text/plain": report.to_text(result, sources), "text/html": html}, raw=True)
+    display({"text/plain": to_text(result, sources), "text/html": html}, raw=True)
     show_input_costs(result)

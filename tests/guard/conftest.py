@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 
 import tpuready
-from tpuready.guard import Guard, Policy, kinds
+from tpuready.guard import kinds
+from tpuready.guard.launch import Guard, Policy
 
 PROGRAMS = Path(__file__).with_name("programs")
 

@@ -10,7 +10,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tpuready.guard import Guard, Policy, inside, refusals
+from tpuready.guard import inside, refusals
+from tpuready.guard.launch import Guard, Policy
 from tpuready.guard.scratch import Scratch
 from tpuready.records.errors import UsageError
 

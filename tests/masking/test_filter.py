@@ -22,7 +22,7 @@ from tpuready.records.codes import Code
 from tpuready.records.compiling import Answer, Module, Refusal, Request
 from tpuready.records.findings import Finding, Report
 from tpuready.records.location import Location
-from tpuready.report import findings_text
+from tpuready.report.text import findings_text
 
 
 def pieces_left(secret, text, size=8):

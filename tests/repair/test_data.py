@@ -1,5 +1,6 @@
 """Rewrites of the input pipeline. None may cost evaluation or prediction an example."""
 
+import warnings
 from dataclasses import replace
 
 import pytest
@@ -257,6 +258,9 @@ def test_a_text_layer_moves_into_every_pipeline_or_stays():
     expect(program, fed_with(program, "unsupported-dtype", text_leaf), wanted, unsafe=True)
     for other_use in ('model.predict(["a kite"])\n', "model(words)\n"):
         program = script(source + other_use)
+        assert not patches(program, fed_with(program, "unsupported-dtype", text_leaf))
+    program = script(source.replace(", Embedding(9, 4)])", "]); model.add(Embedding(9, 4))"))
+    with warnings.catch_warnings(action="error"):
         assert not patches(program, fed_with(program, "unsupported-dtype", text_leaf))
 
 

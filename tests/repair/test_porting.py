@@ -134,3 +134,9 @@ def test_an_error_counts_against_the_move_unless_the_original_has_it():
     assert move(broken).report.verdict == "blocked"
     stuck = move(lambda program: broken(program) if "DataParallel" in text(program) else READY)
     assert [each.location.line for each in stuck.findings] == [7]
+
+
+def test_a_program_that_leaves_keras_to_another_module_is_stuck():
+    program = script("from models import build\nbuild().fit(tf.ones((8, 1)), epochs=1)\n", "import tensorflow as tf\n")
+    [found] = porting.translated(program, 8).findings
+    assert found.code == "cannot-move"

@@ -11,7 +11,9 @@ from tpuready.records.findings import Finding, Related, Report, Step, Unchecked
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.tensors import Stage, TensorInfo
-from tpuready.report import findings_text, to_html, to_json, to_sarif, to_text
+from tpuready.report.data import to_json
+from tpuready.report.sarif import to_sarif
+from tpuready.report.text import findings_text, to_html, to_text
 
 IMAGES = TensorInfo((1, None, None, 3), "float32")
 PLACE = Location("n.ipynb", 2, 1, 11, 22)

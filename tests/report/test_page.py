@@ -17,7 +17,9 @@ from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.tensors import Stage, TensorInfo
 from tpuready.records.time_words import duration_text, figure_text
-from tpuready.report import to_inline_page, to_json, to_page, to_text
+from tpuready.report.data import to_json
+from tpuready.report.page import to_inline_page, to_page
+from tpuready.report.text import to_text
 
 GIB = 2**30
 PLACE = Location("n", 1, 1)

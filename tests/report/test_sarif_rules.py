@@ -2,7 +2,7 @@ from tpuready.catalogue.entries import CODES
 from tpuready.records.codes import Code
 from tpuready.records.findings import Finding, Report
 from tpuready.records.location import Location
-from tpuready.report import to_sarif
+from tpuready.report.sarif import to_sarif
 
 
 def test_every_rule_has_the_descriptions_that_github_requires_within_its_limit():

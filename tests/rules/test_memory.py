@@ -11,7 +11,7 @@ from tpuready.records import tpus
 from tpuready.records.compiling import Answer
 from tpuready.records.estimates import Estimate, Tensor
 from tpuready.records.observations import Operation
-from tpuready.report import to_json
+from tpuready.report.data import to_json
 from tpuready.rules.evidence import WaysOut
 
 GIB = 2**30

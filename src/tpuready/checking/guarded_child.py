@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tpuready import keras_settings
 from tpuready.checking.child import Child, environment
-from tpuready.guard import Guard, Policy
+from tpuready.guard.launch import Guard, Policy
 from tpuready.records.spares import Handover, Import, Unfit
 from tpuready.rehearsal.job import Job
 

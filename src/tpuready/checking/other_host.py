@@ -6,7 +6,7 @@ from dataclasses import replace
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.repetition import Repetition
-from tpuready.guard import Policy
+from tpuready.guard.launch import Policy
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.records.hosts import Itinerary, OtherHost, OwnRows, SharedValue

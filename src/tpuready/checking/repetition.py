@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tpuready.checking.options import Options
 from tpuready.checking.standby import SpareUnfit, Standby
-from tpuready.guard import Policy
+from tpuready.guard.launch import Policy
 from tpuready.guard.limits.watch import Excess, Watch
 from tpuready.records.observations import Ended
 from tpuready.rehearsal.job import Job

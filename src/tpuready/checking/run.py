@@ -11,7 +11,7 @@ from tpuready.checking.options import Options
 from tpuready.checking.standby import Standby
 from tpuready.checking.supervisor import Inquiry, Supervisor
 from tpuready.compiler import choice
-from tpuready.guard import Policy
+from tpuready.guard.launch import Policy
 from tpuready.masking import masked
 from tpuready.program import Program, learn_secrets, modules_at, siblings
 from tpuready.records import tpus

@@ -45,7 +45,8 @@ def tpu_use(program: Program, loaded: Sequence[Program] = (), imported: Iterable
     packages = modules.union(*map(_needed_by, modules))
     words = " ".join(_words(programs))
     can_use = packages & _CAN_USE_A_TPU
-    is_told = _TELLS_THEM.search(" ".join([*modules, words])) or ("keras" in can_use and _keras_runs_on_jax())
+    keras_is_on_jax = "keras" in can_use and keras_settings.backend() == "jax"
+    is_told = _TELLS_THEM.search(" ".join([*modules, words])) or keras_is_on_jax
     if packages & _ON_JAX or (can_use and is_told) or any(map(_SETS_UP.search, _texts(programs))):
         return TpuUse.YES
     unknown = [name for name in modules if not _is_installed(name) and not _is_in(name, roots)]
@@ -119,11 +120,6 @@ def _words(programs: Sequence[Program]) -> Iterator[str]:
             if isinstance(value, str) and " " not in value:
                 yield value
     yield from _broken_texts(programs)
-
-
-def _keras_runs_on_jax() -> bool:
-    backend = os.environ.get("KERAS_BACKEND")
-    return backend == "jax" if backend else b'"jax"' in (keras_settings.read() or b"")
 
 
 @functools.cache

@@ -5,13 +5,12 @@ import enum
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Self
 
 from tpuready.checking.guarded_child import GuardedChild
 from tpuready.compiler import cache
 from tpuready.compiler.backend import Backend
 from tpuready.compiler.service import Compiler
-from tpuready.guard import Policy
+from tpuready.guard.launch import Policy
 from tpuready.guard.limits.full_disk import DiskFull
 from tpuready.records.errors import UsageError
 from tpuready.records.spares import Import, OwnFiles, Unfit
@@ -33,7 +32,7 @@ class SpareUnfit(Exception):
     """The spare cannot serve this program. What it has observed is void, and the next child is a new one."""
 
 
-class Standby:
+class Standby(contextlib.AbstractContextManager["Standby"]):
     """A context in which checks run one after another. Leaving it ends all its processes."""
 
     def __init__(self, next_check: NextCheck = NextCheck.NEVER) -> None:
@@ -57,9 +56,6 @@ class Standby:
     def imported(self) -> list[str]:
         """The installed modules that the latest program imported before its first step."""
         return [each.module for each in self._imports.made]
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

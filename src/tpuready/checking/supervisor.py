@@ -16,7 +16,7 @@ from tpuready.checking.options import Options
 from tpuready.checking.other_host import OtherHostRehearsal
 from tpuready.checking.standby import SpareUnfit, Standby
 from tpuready.compiler.service import Compiler
-from tpuready.guard import Policy
+from tpuready.guard.launch import Policy
 from tpuready.guard.limits.full_disk import DiskFull
 from tpuready.guard.limits.watch import Excess, Watch
 from tpuready.program import siblings

@@ -8,7 +8,7 @@ from tpuready.checking.options import Options
 from tpuready.checking.repetition import Repetition
 from tpuready.checking.run import check_program, gather, prepared
 from tpuready.checking.standby import Standby
-from tpuready.guard import Policy
+from tpuready.guard.launch import Policy
 from tpuready.program import Program
 from tpuready.records import tpus
 from tpuready.records.findings import Report

@@ -66,23 +66,23 @@ def check(
 
 def show(result: "Report", program: "Program", output_format: str, indent: int | None = 2) -> None:
     """Print a report. Without an indent, JSON takes one line."""
-    from tpuready import report
     from tpuready.program import Sources
+    from tpuready.report import data, page, sarif, text
 
     if output_format == Format.TEXT:
-        write(report.to_text(result, Sources(program), use_colour()))
+        write(text.to_text(result, Sources(program), use_colour()))
     elif output_format == Format.HTML:
-        print(report.to_page(result, Sources(program), program.path))
+        print(page.to_page(result, Sources(program), program.path))
     else:
-        print(json.dumps((report.to_json if output_format == Format.JSON else report.to_sarif)(result), indent=indent))
+        print(json.dumps((data.to_json if output_format == Format.JSON else sarif.to_sarif)(result), indent=indent))
     show_input_costs(result)
 
 
 def show_input_costs(result: "Report") -> None:
     """Print what was measured on this machine to standard error, so that the report is the same on every one."""
-    from tpuready import report
     from tpuready.cli.terminal import say
     from tpuready.report.layout import paint, paragraph
+    from tpuready.report.speed import input_cost_text
 
     for cost in result.input_costs:
-        say(paint(paragraph(("input: ", ""), report.input_cost_text(cost), indent=2)))
+        say(paint(paragraph(("input: ", ""), input_cost_text(cost), indent=2)))

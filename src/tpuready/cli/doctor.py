@@ -20,7 +20,7 @@ def doctor(
     from tpuready.doctor.machine import this_machine
     from tpuready.masking import masked
     from tpuready.program import Sources, learn_secrets, load, siblings
-    from tpuready.report import finding_json
+    from tpuready.report.data import finding_json
     from tpuready.report.layout import paint
     from tpuready.scan import conflicts
     from tpuready.scan.pip_lines import install_findings

@@ -17,8 +17,6 @@ from tpuready.records.errors import UsageError
 
 if TYPE_CHECKING:
     from tpuready.program import Program
-    from tpuready.repair.loop import Outcome
-    from tpuready.repair.porting import Stuck
 
 
 class Target(enum.StrEnum):
@@ -42,7 +40,7 @@ def fix(
     from tpuready.checking.trials import Rehearsals
     from tpuready.cli import terminal
     from tpuready.program import writing
-    from tpuready.repair import porting
+    from tpuready.repair import porting, showing
     from tpuready.repair.loop import Repairer
 
     if to and options.legacy_keras:
@@ -57,8 +55,9 @@ def fix(
         listener = replace(listener, reports_interrupt=False)
         repairer = Repairer(Rehearsals(options, listener, standby), cores, unsafe)
         outcome = porting.move(loaded, repairer, cores) if to else repairer.repair(loaded)
+    colour = use_colour() and not diff
     if isinstance(outcome, porting.Stuck):
-        _show_stuck(outcome, loaded, diff)
+        _show(showing.stuck_text(outcome, loaded, colour), diff)
         raise typer.Exit(1)
     changed, done = outcome.program != loaded, f"moved {program} to JAX" if to else f"wrote {program}"
     if not changed:
@@ -68,25 +67,14 @@ def fix(
     else:
         backup = writing.save(program, data, writing.rendered(data, loaded, outcome.program))
         ending = f"{done}; the original is {backup}"
-    _show(outcome, ending, diff)
+    _show(showing.outcome_text(outcome, ending, colour, done=not diff), diff)
     if diff and changed:
         _show_diff(loaded, outcome.program, data)
     raise typer.Exit(1 if diff and changed else outcome.report.exit_code())
 
 
-def _show(outcome: "Outcome", ending: str, diff: bool) -> None:
-    from tpuready import report
-    from tpuready.program import Sources
-    from tpuready.repair import showing
-    from tpuready.report.layout import visible
-
-    colour = use_colour() and not diff
-    parts = (
-        report.to_text(outcome.report, Sources(outcome.program), colour),
-        showing.repairs(outcome, colour, done=not diff),
-        visible(ending),
-    )
-    text = "\n\n".join(filter(None, parts))
+def _show(text: str, diff: bool) -> None:
+    """With `--diff`, standard output is kept for the patch."""
     if diff:
         print(text, file=sys.stderr, flush=True)
     else:
@@ -107,18 +95,3 @@ def _show_diff(old: "Program", new: "Program", data: bytes) -> None:
         print(f"\n{readable}", end="", file=sys.stderr, flush=True)
     sys.stdout.buffer.write(diffs.of_file(old.path, data, writing.rendered(data, old, new)))
     sys.stdout.buffer.flush()
-
-
-def _show_stuck(stuck: "Stuck", program: "Program", diff: bool) -> None:
-    from tpuready import report
-    from tpuready.program import Sources
-    from tpuready.records.units import counted
-    from tpuready.report.layout import visible
-
-    ending = f"{program.path} is unchanged: {counted(len(stuck.findings), 'line')} cannot be moved to JAX"
-    ending += "; --unsafe has a repair to try" if stuck.needs_unsafe else ""
-    text = f"{report.findings_text(stuck.findings, Sources(program), use_colour() and not diff)}\n\n{visible(ending)}"
-    if diff:
-        print(text, file=sys.stderr, flush=True)
-    else:
-        write(text)

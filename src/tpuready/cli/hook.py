@@ -8,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from tpuready import report as forms
 from tpuready.api import check_and_mark
 from tpuready.checking import selection
 from tpuready.checking.options import Options
@@ -24,6 +23,7 @@ from tpuready.program.reading import MAX_NOTEBOOK_BYTES, NoCode
 from tpuready.records.errors import UsageError
 from tpuready.records.findings import Report, Unchecked
 from tpuready.records.gaps import GapCode
+from tpuready.report import data, page, sarif
 from tpuready.report.layout import visible
 
 _NAME = "tpuready-hook"
@@ -100,8 +100,8 @@ def _is_unchecked(report: Report) -> bool:
 
 def _document(reports: Mapping[str, Report], output_format: Format) -> str:
     if output_format == Format.HTML:
-        return forms.many_to_page(reports, Sources())
-    return json.dumps((forms.many_to_json if output_format == Format.JSON else forms.many_to_sarif)(reports), indent=2)
+        return page.many_to_page(reports, Sources())
+    return json.dumps((data.many_to_json if output_format == Format.JSON else sarif.many_to_sarif)(reports), indent=2)
 
 
 def run(words: Sequence[str]) -> int:

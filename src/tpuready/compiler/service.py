@@ -1,9 +1,8 @@
 """Compiling steps in the background, through the cache."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from types import TracebackType
-from typing import Self
 
 from tpuready.compiler.backend import Backend
 from tpuready.compiler.cache import Cache
@@ -11,7 +10,7 @@ from tpuready.records.compiling import Answer, Module, Request
 from tpuready.records.tpus import Tpu
 
 
-class Compiler:
+class Compiler(AbstractContextManager["Compiler"]):
     """Answers for modules, one at a time, while the caller goes on."""
 
     def __init__(self, backend: Backend, cache: Cache | None = None) -> None:
@@ -24,12 +23,7 @@ class Compiler:
         timer = backend.timer
         self._timer = Compiler(timer, cache.of(timer.identity) if cache else None) if timer else None
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.close()
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpuready.compiler import choice
-from tpuready.guard import Guard, Policy
+from tpuready.guard.launch import Guard, Policy
 from tpuready.records.errors import UsageError
 from tpuready.scan.conflicts import Conflict, install_tf_keras
 from tpuready.scan.packages import Setup

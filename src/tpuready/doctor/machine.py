@@ -1,16 +1,15 @@
 """The packages and settings of a machine, read without importing a framework."""
 
-import json
 import os
 import sys
 from contextlib import suppress
 from importlib import metadata
-from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from tpuready import keras_settings
 from tpuready.scan.packages import PACKAGES, Setup
 from tpuready.train.training.machine import has_tpu_chips
 
@@ -36,13 +35,6 @@ def this_machine() -> Setup:
         asks,
         has_tpu=has_tpu_chips(),
         legacy_keras=legacy,
-        keras_backend=_keras_backend(),
+        keras_backend=keras_settings.backend(),
         windows=sys.platform == "win32",
     )
-
-
-def _keras_backend() -> str:
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        settings = Path(os.environ.get("KERAS_HOME", os.path.expanduser("~/.keras")), "keras.json")
-        return os.environ.get("KERAS_BACKEND") or str(json.loads(settings.read_bytes())["backend"])
-    return "tensorflow"

@@ -2,7 +2,7 @@
 
 import difflib
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from tpuready.catalogue.entries import CODES, Entry
@@ -43,10 +43,8 @@ def code_lines(code: str) -> list[Line]:
     entry = CODES[code]
     lines = [*paragraph((f"{code}: ", "error"), entry.summary, "strong", indent=2), []]
     lines += paragraph(("cause: ", "note"), entry.cause)
-    if entry.error_on_tpu:
-        lines += paragraph(("note: ", "note"), _only_on_tpu(entry.error_on_tpu))
-    if entry.tpu != Entry.tpu:
-        lines += paragraph(("note: ", "note"), _on_another_tpu(entry.tpu))
+    for note in _notes(entry):
+        lines += paragraph(("note: ", "note"), note)
     for title, mark, style in (("failing example:", "-", "error"), ("passing example:", "+", "good")):
         shown = [line for line in _difference(code) if line[0] in (" ", mark)]
         lines += [
@@ -57,15 +55,14 @@ def code_lines(code: str) -> list[Line]:
     return [*lines, [], *paragraph(("remedy: ", "good"), entry.remedy)]
 
 
-def _only_on_tpu(error: str) -> str:
-    return (
-        "`tpuready check` cannot find this, not even in the failing example, because it has no TPU. "
-        f"`tpuready explain` recognises it from an error such as `{error}`."
-    )
-
-
-def _on_another_tpu(tpu: str) -> str:
-    return f"The example fails on a {tpu}, so check it with `--tpu {tpu}`."
+def _notes(entry: Entry) -> Iterator[str]:
+    if entry.error_on_tpu:
+        yield (
+            "`tpuready check` cannot find this, not even in the failing example, because it has no TPU. "
+            f"`tpuready explain` recognises it from an error such as `{entry.error_on_tpu}`."
+        )
+    if entry.tpu != Entry.tpu:
+        yield f"The example fails on a {entry.tpu}, so check it with `--tpu {entry.tpu}`."
 
 
 def diagnosis_lines(diagnoses: Sequence[Diagnosis]) -> list[Line]:
@@ -88,11 +85,7 @@ def manual_page() -> str:
     rows = [f"| {entry.about} | [`{code}`](#{code}) | {entry.summary} |" for code, entry in CODES.items()]
     parts = [_PAGE_HEAD.rstrip(), "\n".join(["| about | code | meaning |", "|---|---|---|", *rows])]
     for code, entry in CODES.items():
-        prose = [entry.summary, f"**Cause.** {entry.cause}", f"**Remedy.** {entry.remedy}"]
-        if entry.error_on_tpu:
-            prose.append(_only_on_tpu(entry.error_on_tpu))
-        if entry.tpu != Entry.tpu:
-            prose.append(_on_another_tpu(entry.tpu))
+        prose = [entry.summary, f"**Cause.** {entry.cause}", f"**Remedy.** {entry.remedy}", *_notes(entry)]
         parts += [f"## {code}", *(textwrap.fill(text, 120, break_on_hyphens=False) for text in prose)]
         parts.append("\n".join(["```diff", *(line.rstrip() for line in _difference(code)), "```"]))
     return "\n\n".join(parts) + "\n"

@@ -33,7 +33,6 @@ def moved(code: SourceCode, edited: SourceCode, lines: Sequence[Location]) -> tu
 
 
 def _step_calls(code: SourceCode, finding: Finding) -> list[cst.Call]:
-    runs, loops = strategy.runs(code), (*flow.FITS, *flow.EVALUATIONS)
+    runs = strategy.runs(code)
     stack = finding.facts.step_stack[::-1] if isinstance(finding.facts, GlobalBatch) else frames(finding)
-    found = (call for place in stack for call in code.at(place, cst.Call))
-    return [call for call in found if call in runs or last_name(call) in loops][:1]
+    return [call for call in code.calls_at(stack) if call in runs or last_name(call) in flow.LOOPS][:1]

@@ -24,8 +24,13 @@ def time_lines(step: Step) -> list[Line]:
     """Return the estimate, what limits it and, for a step of some length, the lines that cost most."""
     if step.seconds is None:
         return []
-    lines = paragraph((_INDENT.format("time"), ""), step_time_text(step))
-    lines += paragraph((_INDENT.format(""), ""), limit_text(step))
+    assert step.seconds_range and step.limited_by
+    time = f"{duration_text(step.seconds)} a step (an estimate: {duration_range_text(step.seconds_range)})"
+    if step.examples_per_second:
+        time += f", {figure_text(step.examples_per_second)} examples a second in all"
+    limit = f"limited by {UNIT_NAMES[step.limited_by]}, at {share_text(step.peak_flops_share or 0)} of the peak FLOP/s"
+    lines = paragraph((_INDENT.format("time"), ""), time)
+    lines += paragraph((_INDENT.format(""), ""), limit)
     if step.seconds >= _WORTH_DETAIL_SECONDS:
         costly = [line for line in step.costliest_lines[:_COSTLIEST] if line.seconds >= _LEAST_SHARE * step.seconds]
         for place, line in enumerate(costly):
@@ -33,21 +38,6 @@ def time_lines(step: Step) -> list[Line]:
             text = f"{line.name}: {duration_text(line.seconds)} ({share_text(line.seconds / step.seconds)}){where}"
             lines += paragraph((_INDENT.format("" if place else "slowest"), ""), text)
     return lines
-
-
-def step_time_text(step: Step) -> str:
-    """Spell a step's time, its range, and the examples a second."""
-    assert step.seconds is not None and step.seconds_range
-    text = f"{duration_text(step.seconds)} a step (an estimate: {duration_range_text(step.seconds_range)})"
-    if step.examples_per_second:
-        text += f", {figure_text(step.examples_per_second)} examples a second in all"
-    return text
-
-
-def limit_text(step: Step) -> str:
-    """Spell what a step waits for most, and how much of the peak rate it reaches."""
-    assert step.limited_by
-    return f"limited by {UNIT_NAMES[step.limited_by]}, at {share_text(step.peak_flops_share or 0)} of the peak FLOP/s"
 
 
 def run_text(run: RunTime) -> str:

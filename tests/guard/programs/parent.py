@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from tpuready.guard import Guard, Policy
+from tpuready.guard.launch import Guard, Policy
 
 folder = Path(sys.argv[1])
 maps = {sys.argv[2]: Path(sys.argv[3])} if sys.argv[2:] else {}

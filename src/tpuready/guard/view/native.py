@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from tpuready.guard.patching import Function, LibraryPatches, argument, translated
+from tpuready.guard.patching import Function, LibraryPatches, Translate, argument, translated
 from tpuready.guard.view.files import View
 from tpuready.patching import Patcher
 
@@ -17,22 +17,17 @@ _SQLITE_URI = re.compile(r"file:(?://(?:localhost)?(?=/))?(?:/(?=[A-Za-z]:))?(?P
 def install(view: View, patches: LibraryPatches) -> None:
     """Patch each library when the program imports it."""
 
-    def redirect(module: str, functions: tuple[str, ...], index: int, name: str, translate: Any) -> None:
+    def redirect(module: str, functions: tuple[str, ...], index: int, name: str, translate: Translate) -> None:
         for function in functions:
             patches.change_argument(module, function, index, name, lambda path: translated(path, translate))
 
-    def read_local(path: str) -> str:
-        return path if "://" in path else view.read(path)
-
-    def write_local(path: str) -> str:
-        return path if "://" in path else view.write(path)
+    def unless_remote(translate: Translate) -> Translate:
+        return lambda path: path if "://" in path else translate(path)
 
     def write_unless_text(source: str) -> str:
         return source if "\n" in source else view.write(source)
 
-    def write_local_tree(path: str) -> str:
-        return path if "://" in path else view.copy_up_tree(path)
-
+    read_local, write_local, write_local_tree = map(unless_remote, (view.read, view.write, view.copy_up_tree))
     patches.apply("_sqlite3", "connect", functools.partial(_connect_in_view, view))
     patches.around("h5py._hl.files", "File.__init__", functools.partial(_open_hdf5, view))
     redirect("h5py._hl.base", ("is_hdf5",), 0, "fname", view.read)

@@ -6,7 +6,7 @@ import libcst as cst
 
 from tpuready.repair.rewrites import address
 from tpuready.repair.source import flow, names, strategy
-from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, sole, string
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, need, sole, string
 from tpuready.repair.source.draft import Draft
 
 _CONNECTS = (*strategy.SET_UP_CALLS, "shutdown_tpu_system", "set_soft_device_placement")
@@ -28,7 +28,7 @@ def _is_resolver(node: cst.CSTNode) -> bool:
 
 
 def _is_core(code: SourceCode, node: cst.CSTNode) -> bool:
-    found = (part for part in names.reach(code, node) if isinstance(part, cst.Call))
+    found = names.calls_reached(code, node)
     return any(_is_strategy(code, call) or _is_resolver(call) or last_name(call) in _CONNECTS for call in found)
 
 
@@ -105,13 +105,6 @@ def _uses(code: SourceCode, doomed: Collection[Statement]) -> list[cst.Name]:
     return [name for name in read if not _within(code, doomed, name) and _role(code, name)]
 
 
-def _whole_use(code: SourceCode, use: cst.Name) -> cst.CSTNode:
-    outer: cst.CSTNode = use
-    while isinstance(parent := code.parent(outer), cst.Attribute | cst.Subscript | cst.Call):
-        outer = parent
-    return outer
-
-
 def _is_shown(code: SourceCode, node: cst.CSTNode) -> bool:
     return any(last_name(each) in _TALK for each in code.ancestors(node) if isinstance(each, cst.Call))
 
@@ -169,11 +162,8 @@ def replaced(code: SourceCode) -> SourceCode:
 
 def _first_distribution(draft: Draft) -> None:
     code = draft.code
-    first = next(
-        each
-        for each in body_of(code.module)
-        if any(names.api(code, call).startswith("keras.") for call in code.all(cst.Call, each))
-    )
+    uses = (call for call in code.all(cst.Call) if names.api(code, call).startswith("keras."))
+    first = code.statements(need(next(uses, None)))[-1]
     switch, plan = (draft.name(f"keras.distribution.{name}", first) for name in ("set_distribution", "DataParallel"))
     draft.before(first, f"{switch}({plan}())\n")
 
@@ -195,7 +185,7 @@ def _rewrite_uses(draft: Draft, doomed: Collection[Statement], uses: Collection[
 
     for use in uses:
         if _role(code, use) == "resolver" and _is_shown(code, use):
-            draft.replace(_whole_use(code, use), devices(use))
+            draft.replace(flow.whole_use(code, use), devices(use))
     for count in code.all(cst.Attribute):
         if count.attr.value == "num_replicas_in_sync" and not _within(code, doomed, count):
             draft.replace(count, f"len({devices(count)})")

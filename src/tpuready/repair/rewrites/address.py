@@ -6,7 +6,7 @@ from tpuready.records.codes import Code, WrongAddress
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, strategy
-from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, receiver, string
+from tpuready.repair.source.code import SourceCode, Unfit, argument, first_of, last_name, need, receiver, string
 from tpuready.repair.source.draft import Draft
 
 _VARIABLE = "COLAB_TPU_ADDR"
@@ -21,7 +21,7 @@ def patches(code: SourceCode, finding: Finding, facts: WrongAddress) -> Patches:
         return
     local = strategy.local(code)
     if facts.kind in ("no-name", "grpc"):
-        resolver = need(next(filter(is_resolver, code.at(finding.location, cst.Call)), None))
+        resolver = first_of(call for call in code.at(finding.location, cst.Call) if is_resolver(call))
         if facts.kind == "no-name" and finding.severity == "warning":
             # The program falls back to the CPU when the resolver raises, and one for "local" never does.
             local = _only_with_a_tpu(draft, resolver, local)
@@ -34,10 +34,8 @@ def patches(code: SourceCode, finding: Finding, facts: WrongAddress) -> Patches:
 
 
 def is_resolver(call: cst.Call) -> bool:
-    return last_name(call) == "TPUClusterResolver" or (last_name(call), last_name(receiver(call))) == (
-        "connect",
-        "TPUClusterResolver",
-    )
+    named = receiver(call) if last_name(call) == "connect" else call
+    return last_name(named) == "TPUClusterResolver"
 
 
 def reads(code: SourceCode, variable: str = _VARIABLE) -> list[cst.CSTNode]:
@@ -100,11 +98,9 @@ def _address_around(code: SourceCode, node: cst.CSTNode) -> cst.CSTNode:
 
 def _ask_for_master(draft: Draft, finding: Finding) -> None:
     code = draft.code
-    found = [call for call in code.at(finding.location, cst.Call) if last_name(call) == "cluster_spec"]
-    outer: cst.CSTNode = need(next(iter(found), None))
-    while isinstance(parent := code.parent(outer), cst.Attribute | cst.Subscript | cst.Call):
-        outer = parent
+    call = first_of(code.calls_at([finding.location], "cluster_spec"))
+    outer = flow.whole_use(code, call)
     shown = code.enclosing(outer, cst.Call)
-    if not shown or last_name(shown) not in ("print", "format", "info") or argument(found[0], 0):
+    if not shown or last_name(shown) not in ("print", "format", "info") or argument(call, 0):
         raise Unfit  # the program computes with the answer
-    draft.replace(outer, f"{code.text(need(receiver(found[0])))}.master()")
+    draft.replace(outer, f"{code.text(need(receiver(call)))}.master()")

@@ -8,7 +8,7 @@ from tpuready.records.codes import Code, Facts
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, feeding, flow, names, strategy
-from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need, receiver
+from tpuready.repair.source.code import SourceCode, Unfit, argument, first_of, last_name, need, receiver
 from tpuready.repair.source.draft import Draft
 
 # These keep an image's size and do nothing outside training, so the model predicts as it did without them.
@@ -18,7 +18,7 @@ _MOVABLE = tuple(f"Random{kind}" for kind in _KINDS)
 
 @rewrite(Facts, Code.UNSUPPORTED_OP)
 def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
-    layer = need(next((call for call in code.at(finding.location, cst.Call) if last_name(call) in _MOVABLE), None))
+    layer = first_of(code.calls_at([finding.location], *_MOVABLE))
     fits = [call for call in code.all(cst.Call) if flow.is_fit(code, call)]
     if len(fits) > 1:  # the program may train other models as well
         fits = [call for call in fits if _has_layer(code, need(receiver(call)), layer)]
@@ -93,7 +93,7 @@ def _from_adds(draft: Draft, model: cst.CSTNode) -> list[cst.BaseExpression]:
 def _from_calls(draft: Draft, model: cst.CSTNode) -> list[cst.BaseExpression]:
     """Take out the layers that a functional model applies to its one input, and to nothing else."""
     code = draft.code
-    made = [each for each in names.origins(code, model) if isinstance(each, cst.Call) and last_name(each) == "Model"]
+    made = [each for each in names.makers(code, model) if last_name(each) == "Model"]
     inputs = argument(made[0], 0, "inputs") if len(made) == 1 else None
     if not isinstance(inputs, cst.Name):
         return []

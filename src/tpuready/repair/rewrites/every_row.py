@@ -8,7 +8,7 @@ from tpuready.records.codes import Code, UnevenBatch
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, models, names
-from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, need, receiver
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, first_of, last_name, need, receiver
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.places import frames
 
@@ -42,8 +42,7 @@ def patches(code: SourceCode, finding: Finding, facts: UnevenBatch) -> Patches:
     # On several hosts each has rows of its own, and they would have to agree on the filling.
     if finding.severity != "error" or not facts.step or facts.step.framework != "JAX" or code.hosts > 1:
         return
-    found = (call for place in frames(finding) for call in code.at(place, cst.Call))
-    call = need(next((each for each in found if last_name(each) in (*flow.FITS, *flow.EVALUATIONS)), None))
+    call = first_of(code.calls_at(frames(finding), *flow.LOOPS))
     if last_name(call) == "predict" and facts.fillable:
         with contextlib.suppress(Unfit):
             yield Patch(_filled(code, call), "filled the rows up to a multiple of the cores, and trimmed the results")
@@ -88,7 +87,7 @@ def _layers_of(code: SourceCode, call: cst.Call) -> list[cst.BaseExpression]:
     owner = receiver(call)
     if owner and last_name(call) in ("add", "predict") and models.is_built(code, owner):
         return [each.value for each in call.args] if last_name(call) == "add" else [owner]
-    return [call.func] if any(isinstance(each, cst.Call) for each in names.origins(code, call.func)) else []
+    return [call.func] if names.makers(code, call.func) else []
 
 
 def _on_whole_batches(code: SourceCode, call: cst.Call, method: str) -> SourceCode:
@@ -101,7 +100,7 @@ def _on_whole_batches(code: SourceCode, call: cst.Call, method: str) -> SourceCo
     if wrapping in code.source:
         raise Unfit
     if defined:
-        draft.after(code.statement(need(next(iter(names.callers(code, defined)), None))), wrapping)
+        draft.after(code.statement(first_of(names.callers(code, defined))), wrapping)
     else:
         text = _WHOLE.format(name=name, keras=keras, copy=draft.name("copy.copy", anchor))
         _define(draft, anchor, f"{text}\n\n{wrapping}\n")
@@ -129,6 +128,6 @@ def _anchor(code: SourceCode, call: cst.Call) -> Statement:
     """Return the statement above which a helper serves all of Keras's loops, and Keras has been imported."""
     imports = [each for each in names.imports(code) if "keras" in code.plain(each)]
     home = code.function(imports[0]) if imports else None
-    loops = names.calls(code, *flow.FITS, *flow.EVALUATIONS, within=home)
+    loops = names.calls(code, *flow.LOOPS, within=home)
     first = next((each for each in loops if not imports or code.order(imports[0]) < code.order(each)), call)
     return [each for each in code.statements(first) if code.function(each) is home][-1]

@@ -8,19 +8,15 @@ from tpuready.records.codes import Code, WrongSuffix
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names
-from tpuready.repair.source.code import SourceCode, argument, last_name, need, string
+from tpuready.repair.source.code import SourceCode, argument, first_of, need, string
 from tpuready.repair.source.draft import Draft
 
 
 @rewrite(WrongSuffix, Code.REMOVED_API)
 def patches(code: SourceCode, finding: Finding, facts: WrongSuffix) -> Patches:
     suffix = facts.suffix
-    savers = (
-        each
-        for each in code.at(finding.location, cst.Call)
-        if last_name(each) in ("save", "save_weights", "ModelCheckpoint")
-    )
-    path = need(argument(need(next(savers, None)), 0, "filepath"))
+    saver = first_of(code.calls_at([finding.location], "save", "save_weights", "ModelCheckpoint"))
+    path = need(argument(saver, 0, "filepath"))
     old = next(filter(None, map(string, names.origins(code, path))), "")
     if not old or old.endswith(("/", suffix)):
         return

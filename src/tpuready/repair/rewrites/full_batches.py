@@ -54,7 +54,7 @@ def _spelled(code: SourceCode, given: cst.BaseExpression | None, size: int, at: 
 
 def _fill(draft: Draft, call: cst.Call) -> None:
     code = draft.code
-    made = [each for each in names.origins(code, need(receiver(call))) if isinstance(each, cst.Call)]
+    made = names.makers(code, need(receiver(call)))
     if not made or flow.evaluates(code, call):
         raise Unfit
     for generator in made:

@@ -20,7 +20,7 @@ from tpuready.repair.source.places import places
 def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     yield from _not_eager(code, finding)
     runs = strategy.runs(code)
-    for run in [call for place in places(finding) for call in code.at(place, cst.Call) if call in runs][:1]:
+    for run in [call for call in code.calls_at(places(finding)) if call in runs][:1]:
         caller = code.function(run)
         if caller and not flow.loops_around(code, run) and _only_steps(code, caller):
             yield from _decorated(code, finding, [caller], run)
@@ -56,9 +56,8 @@ def _not_eager(code: SourceCode, finding: Finding) -> Patches:
         (call, each)
         for call in names.calls(code, "compile")
         for each in call.args
-        if last_name(each.keyword) == "run_eagerly"
+        if last_name(each.keyword) == "run_eagerly" and last_name(each.value) != "False"
     ]
-    flags = [(call, each) for call, each in flags if last_name(each.value) != "False"]
     switches = names.calls(code, "run_functions_eagerly", "experimental_run_functions_eagerly")
     switches = [call for call in switches if last_name(argument(call, 0)) != "False" and sole(code.statement(call))]
     for call, flag in flags:

@@ -6,7 +6,7 @@ from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names
-from tpuready.repair.source.code import SourceCode, Unfit, argument, need
+from tpuready.repair.source.code import SourceCode, Unfit, argument, first_of, need
 from tpuready.repair.source.draft import Draft
 
 _METHODS = {f"jax.ops.index_{old}": old for old in ("add", "mul", "min", "max")} | {"jax.ops.index_update": "set"}
@@ -17,7 +17,7 @@ def patches(code: SourceCode, finding: Finding, facts: RemovedName) -> Patches:
     if facts.name not in _METHODS:
         return
     found = (call for call in code.at(finding.location, cst.Call) if names.dotted(code, call) == facts.name)
-    call, draft = need(next(found, None)), Draft(code)
+    call, draft = first_of(found), Draft(code)
     if len(call.args) != 3:
         raise Unfit
     array, index, value = (need(argument(call, at, keyword)) for at, keyword in enumerate(("x", "idx", "y")))

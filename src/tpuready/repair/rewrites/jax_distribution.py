@@ -6,7 +6,7 @@ from tpuready.records.codes import Code, Facts, HostTraining
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, flow, names, ordering
-from tpuready.repair.source.code import SourceCode, Statement, Unfit, need, receiver, sole
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, first_of, need, receiver, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.places import places
 
@@ -20,7 +20,7 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
     if on_tensorflow or not fits:
         return
     rows = {code.row(place) for place in places(finding)}
-    fit = need(next((call for call in fits if rows & set(code.rows(call))), None))
+    fit = first_of(call for call in fits if rows & set(code.rows(call)))
     first = building.group(code, need(building.maker_of(code, receiver(fit))))[0]
     plans, draft = [code.statement(call) for call in names.calls(code, *_PLANS)], Draft(code)
     switches = [code.statement(call) for call in names.calls(code, "set_distribution")]

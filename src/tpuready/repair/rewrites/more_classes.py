@@ -35,7 +35,7 @@ def _heads(code: SourceCode, on_line: list[cst.Call]) -> list[cst.Call]:
     found: list[cst.Call] = []
     for call in on_line:
         owner = receiver(call)
-        if owner and last_name(call) in (*flow.FITS, *flow.EVALUATIONS, "compile"):
+        if owner and last_name(call) in (*flow.LOOPS, "compile"):
             found += models.last_layers(code, owner)
         else:
             found += [layer for given in call.args for layer in models.layers_behind(code, given.value)]
@@ -44,8 +44,7 @@ def _heads(code: SourceCode, on_line: list[cst.Call]) -> list[cst.Call]:
 
 def _used(code: SourceCode, on_line: list[cst.Call]) -> list[cst.Call]:
     """Return the layers that a line makes or calls."""
-    called = (each for call in on_line for each in names.origins(code, call.func) if isinstance(each, cst.Call))
-    return [*on_line, *called]
+    return [*on_line, *(each for call in on_line for each in names.makers(code, call.func))]
 
 
 def _serves_several_models(code: SourceCode, node: cst.CSTNode) -> bool:

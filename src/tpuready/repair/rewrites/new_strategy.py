@@ -6,7 +6,7 @@ from tpuready.records.codes import Code, HostTraining
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import building, flow, names, strategy
-from tpuready.repair.source.code import SourceCode, last_name, need, receiver, sole
+from tpuready.repair.source.code import SourceCode, first_of, last_name, receiver, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.places import frames
 
@@ -27,9 +27,9 @@ def patches(code: SourceCode, finding: Finding, facts: HostTraining) -> Patches:
         draft.replace(assignment, draft.laid_out(text, margin).strip())
         yield Patch(draft.done(), "made the strategy a TPUStrategy", _NEEDS_A_TPU)
     elif not others:
-        found = (call for place in frames(finding) for call in code.at(place, cst.Call))
+        found = code.calls_at(frames(finding))
         owners = (receiver(call) for call in found if flow.is_fit(code, call) or last_name(call) in _UPDATES)
-        seed = need(next(filter(None, (building.maker_of(code, owner) for owner in owners)), None))
+        seed = first_of(building.maker_of(code, owner) for owner in owners)
         users = filter(None, map(code.statement_at, frames(finding)))
         wanted = {word for statement in users for word in strategy.words(code, statement)}
         scoped = building.with_new_strategy(code, seed, wanted)

@@ -6,7 +6,7 @@ from tpuready.records.codes import Code, Facts, RemovedName
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names, removed
-from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, last_name, need, sole
+from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, first_of, last_name, need, sole
 from tpuready.repair.source.draft import Draft
 
 _KEYWORDS = ("workers", "use_multiprocessing", "max_queue_size", "sample_weight_mode", "write_grads", "options")
@@ -30,11 +30,11 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
             draft.remove(statement)
         yield Patch(draft.done(), "removed set-up that is no longer needed")
     elif old.endswith(".CrossShardOptimizer"):
-        call = need(next((each for each in found if names.dotted(code, each) == old), None))
+        call = first_of(each for each in found if names.dotted(code, each) == old)
         draft.replace(call, code.text(need(argument(call, 0, "opt"))))
         yield Patch(draft.done(), "removed the wrapper, since the strategy adds up the cores' gradients")
     elif old in _CASTS:
-        call = need(next((each for each in found if names.dotted(code, each) == old and len(each.args) == 1), None))
+        call = first_of(each for each in found if names.dotted(code, each) == old and len(each.args) == 1)
         draft.replace(call.func, draft.name("tensorflow.cast", call))
         draft.set_argument(call, None, "dtype", draft.name(f"tensorflow.{_CASTS[old]}", call))
         yield Patch(draft.done(), "wrote `tf.cast`")

@@ -2,11 +2,12 @@
 
 import libcst as cst
 
+from tpuready.catalogue.signatures import Signature
 from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
-from tpuready.repair.source import names
-from tpuready.repair.source.code import SourceCode, Unfit, argument, need
+from tpuready.repair.source import names, removed
+from tpuready.repair.source.code import SourceCode, Unfit, argument, first_of
 from tpuready.repair.source.draft import Draft
 
 # The old parameters in their order, and the old defaults that differ from Keras's.
@@ -29,15 +30,11 @@ def patches(code: SourceCode, finding: Finding, facts: RemovedName) -> Patches:
         return
     order, defaults = _OPTIMIZERS[kind]
     draft = Draft(code)
-    call = need(next((each for each in code.at(finding.location, cst.Call) if names.dotted(code, each) == old), None))
+    call = first_of(each for each in code.at(finding.location, cst.Call) if names.dotted(code, each) == old)
     draft.replace(call.func, draft.name(new, call))
-    for position, given in enumerate(call.args):
-        if given.star or (not given.keyword and position >= len(order)):
-            raise Unfit
-        if given.keyword and given.keyword.value in _KEYWORDS:
-            draft.replace(given.keyword, _KEYWORDS[given.keyword.value])
-        elif not given.keyword and position:
-            draft.wrap(given.value, f"{_KEYWORDS.get(order[position], order[position])}=", "")
+    if any(given.star for given in call.args):
+        raise Unfit
+    removed.pass_arguments(draft, call, Signature(order, same=1, renamed=_KEYWORDS))
     for keyword, value in defaults.items():
         if argument(call, order.index(keyword), keyword) is None:
             draft.set_argument(call, None, keyword, value)

@@ -10,7 +10,7 @@ from tpuready.records.findings import Finding
 from tpuready.records.runtime import SharedArray
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import SourceCode, last_name, need, string
+from tpuready.repair.source.code import SourceCode, first_of, last_name, string
 from tpuready.repair.source.draft import Draft
 
 _MOST_TRIES = 3
@@ -19,7 +19,7 @@ _MOST_TRIES = 3
 @rewrite(SharedArray, Code.DONATED_BUFFER)
 def patches(code: SourceCode, finding: Finding, facts: SharedArray) -> Patches:
     """A copy changes no value, so a wrong guess does no harm: the next check then still has the finding."""
-    call = need(next(iter(code.at(finding.location, cst.Call)), None))
+    call = first_of(code.at(finding.location, cst.Call))
     given = [each.value for each in call.args if not each.star]
     summary = "gave the second use of the array a copy of its own"
     for alias in list(dict.fromkeys((*_repeated(code, given), *_named(code, facts))))[:_MOST_TRIES]:

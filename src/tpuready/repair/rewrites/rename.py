@@ -9,7 +9,7 @@ from tpuready.records.findings import Finding
 from tpuready.records.location import Location
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import names, removed
-from tpuready.repair.source.code import SourceCode, Unfit, need, sole
+from tpuready.repair.source.code import SourceCode, Unfit, first_of, need, sole
 from tpuready.repair.source.draft import Draft
 
 _GFILE = {
@@ -70,7 +70,7 @@ def rename_use(draft: Draft, place: Location, old: str, new: str) -> None:
     code = draft.code
     statement = need(code.statement_at(place))
     if isinstance(line := sole(statement), cst.ImportFrom) and not isinstance(line.names, cst.ImportStar):
-        alias = need(next((each for each in line.names if old.endswith(f".{each.evaluated_name}")), None))
+        alias = first_of(each for each in line.names if old.endswith(f".{each.evaluated_name}"))
         module, _, member = new.rpartition(".")
         local = alias.evaluated_alias or alias.evaluated_name
         text = f"from {module} import {member}" + (f" as {local}" if local != member else "")
@@ -84,7 +84,7 @@ def rename_use(draft: Draft, place: Location, old: str, new: str) -> None:
                 removed.keep_arguments(draft, name, old)
     elif isinstance(line, cst.Import):
         renamed = (each for each in line.names if each.evaluated_name == old and each.asname)
-        draft.replace(need(next(renamed, None)).name, new)
+        draft.replace(first_of(renamed).name, new)
     else:
         uses = [each for each in code.at(place, cst.Attribute) if names.dotted(code, each) == old]
         if not uses:

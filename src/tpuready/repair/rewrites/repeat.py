@@ -6,7 +6,7 @@ from tpuready.records.codes import Code, DataEnds, Facts
 from tpuready.records.findings import Finding
 from tpuready.repair.rewrite import Patch, Patches, rewrite
 from tpuready.repair.source import feeding, flow
-from tpuready.repair.source.code import SourceCode, Unfit, argument, last_name, need
+from tpuready.repair.source.code import SourceCode, Unfit, argument, first_of, last_name, need
 from tpuready.repair.source.draft import Draft
 
 
@@ -32,7 +32,7 @@ def patches(code: SourceCode, finding: Finding, facts: Facts) -> Patches:
 
 
 def _drop(draft: Draft, call: cst.Call, keyword: str) -> None:
-    draft.drop_item(need(next((each for each in call.args if last_name(each.keyword) == keyword), None)), call.args)
+    draft.drop_item(first_of(each for each in call.args if last_name(each.keyword) == keyword), call.args)
 
 
 def _ends_by_count(code: SourceCode, taker: cst.Call) -> bool:

@@ -43,7 +43,7 @@ def _spread(code: SourceCode, finding: Finding, scoped: SourceCode, edited: Sour
             return _spread(code, finding, scoped, edited)
         draft, mixings = Draft(scoped), measured.repaired.mixings
         whole_batch.synchronize(draft, [each.location for each in mixings if each.layer and each.location])
-        fits = (call for line in proofs.moved(code, scoped, lines) for call in scoped.at(line, cst.Call))
+        fits = scoped.calls_at(proofs.moved(code, scoped, lines))
         fit = next((call for call in fits if flow.is_fit(scoped, call)), None)
         if measured.repaired.shared_draws and fit and (name := strategy.visible(scoped, fit)):
             model = scoped.text(need(receiver(fit)))

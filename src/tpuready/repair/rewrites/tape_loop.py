@@ -98,7 +98,7 @@ def _is_in_graph(code: SourceCode, step: cst.FunctionDef) -> bool:
 
 def _with_plain_means(code: SourceCode, place: Location) -> tuple[SourceCode, Location]:
     """Let the step's loss objects give on a core what they gave for the batch: the average over their rows."""
-    calls = (part for part in names.reach(code, need(_step_call(code, place))) if isinstance(part, cst.Call))
+    calls = names.calls_reached(code, need(_step_call(code, place)))
     draft = Draft(code)
     try:
         loss_objects.average_by_hand(draft, loss_objects.averaging(code, calls), over_all_cores=False)
@@ -240,7 +240,7 @@ class _Loop:
     def _edit_step(self, draft: Draft, plan: _Plan, rows: str) -> str:
         """Make the update that of the whole batch, and return a helper's definition if that takes one."""
         code, helper, whole = self._code, "", None
-        taken = (part for part in names.reach(code, self._step) if isinstance(part, cst.Call))
+        taken = names.calls_reached(code, self._step)
         gradients = [each for each in taken if last_name(each) == "gradient" and whole_batch.updates_of(code, each)]
         edited = filter(None, map(code.function, gradients))
         if any(len(names.references(code, function)) > 1 for function in (self._step, *edited)):

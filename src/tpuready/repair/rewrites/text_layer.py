@@ -19,6 +19,8 @@ def patches(code: SourceCode, finding: Finding, facts: BadInput) -> Patches:
     model = need(receiver(need(feeding.consumer(code, finding))))
     elements = need(building.layer_list(code, model)).elements
     head = [each for each in elements[:1] if last_name(each.value) in building.INPUTS]
+    if len(elements) < len(head) + 2:
+        raise Unfit  # the layers that follow are added later
     layer = elements[len(head)].value
     if not all(last_name(each) in _READS_TEXT for each in names.origins(code, layer)):
         return
@@ -40,7 +42,7 @@ def _data_of(code: SourceCode, model: cst.CSTNode) -> list[cst.BaseExpression]:
     """Return all that the model is given, if all of it is tf.data."""
     found: list[cst.BaseExpression] = []
     for call in code.all(cst.Call):
-        is_loop = last_name(call) in (*flow.FITS, *flow.EVALUATIONS)
+        is_loop = last_name(call) in flow.LOOPS
         owner = receiver(call) if is_loop else call.func
         if owner is not None and names.origins(code, owner) == names.origins(code, model):
             found += filter(None, (need(feeding.data(call)), argument(call, None, "validation_data")))

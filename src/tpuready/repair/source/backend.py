@@ -6,7 +6,7 @@ import libcst as cst
 from libcst.helpers import get_full_name_for_node
 
 from tpuready.repair.source import flow, names
-from tpuready.repair.source.code import SourceCode, Statement, body_of, need, sole, string
+from tpuready.repair.source.code import SourceCode, Statement, body_of, first_of, need, sole, string
 from tpuready.repair.source.draft import Draft
 from tpuready.scan.keras_aliases import KERAS_PACKAGES
 
@@ -82,7 +82,7 @@ def _rewrite_import(draft: Draft, statement: cst.Import | cst.ImportFrom) -> Non
 
 def _first_framework(code: SourceCode) -> Statement:
     roots = ((each, {name.partition(".")[0] for name in names.imported(each).values()}) for each in names.imports(code))
-    return code.statements(need(next((each for each, found in roots if found & set(_FRAMEWORKS)), None)))[-1]
+    return code.statements(first_of(each for each, found in roots if found & set(_FRAMEWORKS)))[-1]
 
 
 def switched(code: SourceCode) -> SourceCode:

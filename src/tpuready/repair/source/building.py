@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import libcst as cst
 
 from tpuready.repair.source import flow, names, ordering, strategy
-from tpuready.repair.source.code import SourceCode, Statement, Unfit, argument, body_of, last_name, receiver, sole
+from tpuready.repair.source.code import SourceCode, Statement, argument, body_of, last_name, need, receiver, sole
 from tpuready.repair.source.draft import Draft
 from tpuready.repair.source.models import is_built, makes_variables
 
@@ -35,8 +35,8 @@ def _adds_to_model(code: SourceCode, call: cst.Call) -> bool:
     if owner and last_name(call) in _CHANGES:
         return is_built(code, owner) or (last_name(call) == "compile" and not names.dotted(code, call))
     # A layer that is applied to a symbolic input makes its weights then.
-    inputs = (origin for each in call.args for origin in names.origins(code, each.value))
-    return is_built(code, call.func) and any(isinstance(each, cst.Call) and _is_symbolic(code, each) for each in inputs)
+    inputs = (maker for each in call.args for maker in names.makers(code, each.value))
+    return is_built(code, call.func) and any(_is_symbolic(code, each) for each in inputs)
 
 
 def _is_symbolic(code: SourceCode, call: cst.Call) -> bool:
@@ -112,15 +112,12 @@ def _runs(code: SourceCode, members: Sequence[Statement], leave: Collection[Stat
 
 
 def _moves_data(code: SourceCode, statement: Statement) -> bool:
-    found = (part for part in names.reach(code, statement) if isinstance(part, cst.Call))
-    return any(last_name(call) in (*flow.FITS, *flow.EVALUATIONS, "batch", "map") for call in found)
+    return any(last_name(call) in (*flow.LOOPS, "batch", "map") for call in names.calls_reached(code, statement))
 
 
 def scoped(code: SourceCode, seed: Statement, wanted: Collection[str] = ()) -> SourceCode:
     """Return the program with the model of `seed` made under the strategy, whose set-up moves up if it must."""
-    found = strategy.visible(code, seed)
-    if found is None:
-        raise Unfit
+    found = need(strategy.visible(code, seed))
     members, block, draft = group(code, seed, wanted), code.block(seed), Draft(code)
     if later := _later_scope(code, members):
         move_into(draft, members, later)
@@ -183,6 +180,6 @@ def maker_of(code: SourceCode, model: cst.CSTNode | None) -> Statement | None:
 
 def layer_list(code: SourceCode, model: cst.CSTNode) -> cst.List | None:
     """Return the list of layers that a `Sequential` model is made of."""
-    made = [each for each in names.origins(code, model) if isinstance(each, cst.Call)]
+    made = names.makers(code, model)
     stack = argument(made[0], 0, "layers") if len(made) == 1 and last_name(made[0]) == "Sequential" else None
     return stack if isinstance(stack, cst.List) else None

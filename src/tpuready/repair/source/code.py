@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, wraps
 from typing import Any, TypeVar
 
@@ -32,6 +32,11 @@ def need(value: Node | None) -> Node:
     if value is None:
         raise Unfit
     return value
+
+
+def first_of(nodes: Iterable[Node | None]) -> Node:
+    """Return the first node that there is, if the rewrite cannot do without one."""
+    return need(next(filter(None, nodes), None))
 
 
 class _Index(cst.CSTVisitor):
@@ -194,6 +199,11 @@ class SourceCode:
             return (end.line, end.column) != mark, len(self.walk(node))
 
         return sorted(found, key=distance)
+
+    def calls_at(self, locations: Iterable[Location], *words: str) -> list[cst.Call]:
+        """Return the calls on some lines, or only those whose last word is one of these."""
+        found = (call for location in locations for call in self.at(location, cst.Call))
+        return [call for call in found if not words or last_name(call) in words]
 
     def span(self, node: cst.CSTNode, parentheses: bool = False) -> tuple[int, int]:
         """Return a node's offsets in the user's text."""

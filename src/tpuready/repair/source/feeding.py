@@ -22,10 +22,9 @@ def feed_of(finding: Finding) -> Feed | None:
 
 def consumer(code: SourceCode, finding: Finding) -> cst.Call | None:
     """Return the call that hands the data to the cores: one of Keras's loops, or the strategy's distribution."""
-    takers = (*flow.FITS, *flow.EVALUATIONS, "experimental_distribute_dataset")
     feed = feed_of(finding)
     for place in (*reversed(feed.stack if feed else ()), *places(finding)):
-        if found := [call for call in code.at(place, cst.Call) if last_name(call) in takers]:
+        if found := code.calls_at([place], *flow.LOOPS, "experimental_distribute_dataset"):
             return min(found, key=lambda call: last_name(call) in flow.FITS and not flow.is_fit(code, call))
     return None
 

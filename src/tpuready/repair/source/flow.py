@@ -10,8 +10,9 @@ EVALUATIONS = (
     *("evaluate", "evaluate_generator", "test_on_batch"),
     *("predict", "predict_generator", "predict_on_batch"),
 )
+LOOPS = (*FITS, *EVALUATIONS)
 _KERAS_ONLY = ("epochs", "steps_per_epoch", "validation_data", "validation_split")
-_ENDS = (*FITS, *EVALUATIONS, "len", "print", "cardinality")
+_ENDS = (*LOOPS, "len", "print", "cardinality")
 
 _Carried = tuple[cst.CSTNode, int | None]
 """An expression, and the place of the value in it if the expression is a tuple."""
@@ -99,8 +100,7 @@ def is_update(node: cst.CSTNode) -> bool:
 @remembered
 def trains(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether running a node may train a model."""
-    found = (part for part in names.reach(code, node) if type(part) is cst.Call)
-    return any(is_update(call) or is_fit(code, call) for call in found)
+    return any(is_update(call) or is_fit(code, call) for call in names.calls_reached(code, node))
 
 
 def is_fit(code: SourceCode, call: cst.Call) -> bool:
@@ -130,6 +130,13 @@ def evaluates(code: SourceCode, data: cst.CSTNode) -> bool:
 def _loop_or_function(code: SourceCode, node: cst.CSTNode) -> cst.CSTNode:
     kinds = cst.For | cst.While | cst.FunctionDef
     return next((each for each in code.ancestors(node) if isinstance(each, kinds)), code.module)
+
+
+def whole_use(code: SourceCode, node: cst.CSTNode) -> cst.CSTNode:
+    """Return an expression with the attributes, indices and calls that follow it."""
+    while isinstance(parent := code.parent(node), cst.Attribute | cst.Subscript | cst.Call):
+        node = parent
+    return node
 
 
 def loops_around(code: SourceCode, node: cst.CSTNode) -> list[cst.For | cst.While]:

@@ -11,8 +11,8 @@ from tpuready.repair.source.draft import Draft
 
 def averaging(code: SourceCode, calls: Iterable[cst.Call]) -> list[cst.Call]:
     """Return the expressions that make the averaging loss objects among what some calls call."""
-    found = (made for call in calls for made in names.origins(code, call.func))
-    return list(dict.fromkeys(each for each in found if isinstance(each, cst.Call) and _averages(code, each)))
+    found = (made for call in calls for made in names.makers(code, call.func))
+    return list(dict.fromkeys(each for each in found if _averages(code, each)))
 
 
 def average_by_hand(draft: Draft, objects: Iterable[cst.Call], over_all_cores: bool) -> None:

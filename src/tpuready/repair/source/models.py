@@ -24,7 +24,7 @@ def makes_variables(code: SourceCode, call: cst.Call) -> bool:
 
 def is_built(code: SourceCode, node: cst.CSTNode) -> bool:
     """Say whether an expression is a layer, a model, an optimizer or a metric."""
-    return any(isinstance(each, cst.Call) and makes_variables(code, each) for each in names.origins(code, node))
+    return any(makes_variables(code, each) for each in names.makers(code, node))
 
 
 def is_model(code: SourceCode, node: cst.CSTNode) -> bool:
@@ -45,7 +45,7 @@ def _is_unbound(code: SourceCode, node: cst.CSTNode) -> bool:
 def last_layers(code: SourceCode, model: cst.CSTNode) -> list[cst.Call]:
     """Return the calls that make the layers whose width a model's outputs have, as far as the text shows."""
     found: list[cst.Call] = []
-    for made in (each for each in names.origins(code, model) if isinstance(each, cst.Call)):
+    for made in names.makers(code, model):
         if classes := names.classes(code, made.func):
             methods = (each for owner in classes for each in code.all(cst.FunctionDef, owner))
             forward = (each for each in methods if each.name.value == "call")

@@ -214,6 +214,11 @@ def origins(code: SourceCode, node: cst.CSTNode) -> list[cst.CSTNode]:
     return ends
 
 
+def makers(code: SourceCode, node: cst.CSTNode) -> list[cst.Call]:
+    """Return the calls among a value's origins."""
+    return [each for each in origins(code, node) if isinstance(each, cst.Call)]
+
+
 def constant(code: SourceCode, node: cst.CSTNode | None, depth: int = 0) -> Any:
     """Return the number or tuple that an expression always is on the TPU, or None."""
     if node is None or depth > 12:
@@ -248,12 +253,17 @@ def reach(code: SourceCode, node: cst.CSTNode) -> Iterator[cst.CSTNode]:
                 roots += [function for function in functions(code, part) if function not in roots]
 
 
+def calls_reached(code: SourceCode, node: cst.CSTNode) -> list[cst.Call]:
+    """Return the calls that running a node may make."""
+    return [part for part in reach(code, node) if type(part) is cst.Call]
+
+
 def chain(code: SourceCode, node: cst.CSTNode | None) -> list[cst.Call]:
     """Return the calls that make a value such as a data set, from the last one back through each one's object."""
     waiting, found = [node] if node else [], []
     for each in waiting:
-        for call in origins(code, each):
-            if isinstance(call, cst.Call) and call not in found:
+        for call in makers(code, each):
+            if call not in found:
                 found.append(call)
                 passes_on = last_name(call) in ("experimental_distribute_dataset", "iter", "tqdm", "enumerate")
                 source = argument(call, 0, "dataset") if passes_on else receiver(call)

@@ -42,6 +42,11 @@ def keep_arguments(draft: Draft, use: cst.BaseExpression, old: str) -> None:
         return
     if not isinstance(call, cst.Call) or call.func is not use or any(each.star == "*" for each in call.args):
         raise Unfit  # its arguments cannot be seen
+    pass_arguments(draft, call, signature)
+
+
+def pass_arguments(draft: Draft, call: cst.Call, signature: signatures.Signature) -> None:
+    """Rename, name or drop a call's arguments, as the change of its function's signature asks."""
     for position, given in enumerate(call.args):
         if given.star:
             continue

@@ -144,19 +144,14 @@ def bound(code: SourceCode, statement: Statement) -> set[str]:
 def words(code: SourceCode, node: cst.CSTNode) -> set[str]:
     """Return the variables that a node mentions, itself or through the program's functions."""
     found = (part for part in names.reach(code, node) if type(part) is cst.Name and code.is_variable(part))
-    outer = (
-        name
-        for name in found
-        if isinstance(name, cst.Name) and (code.holds(node, name) or _is_shared(code, name, node))
-    )
-    return {name.value for name in outer}
+    return {name.value for name in found if code.holds(node, name) or _is_shared(code, name, node)}
 
 
 def _is_shared(code: SourceCode, name: cst.Name, node: cst.CSTNode) -> bool:
     return bool(set(names.definitions(code, name.value, name)) & set(names.definitions(code, name.value, node)))
 
 
-def above_scopes(code: SourceCode, node: cst.CSTNode) -> cst.SimpleStatementLine | cst.BaseCompoundStatement:
+def above_scopes(code: SourceCode, node: cst.CSTNode) -> Statement:
     """Return the outermost scope around a node, or else the node's own statement."""
     own, *outer = code.statements(node)
     return next(filter(is_scope, reversed(outer)), own)

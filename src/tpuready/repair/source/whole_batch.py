@@ -112,9 +112,9 @@ def _taken_clipping(draft: Draft, updates: list[cst.Call]) -> tuple[str, str]:
 def synchronize(draft: Draft, lines: Iterable[Location]) -> None:
     """Let the BatchNorm layers that some lines make take their statistics over all cores."""
     code = draft.code
-    made = (call for line in lines for call in code.at(line, cst.Call))
-    for call in dict.fromkeys(each for each in made if names.api(code, each) == "keras.layers.BatchNormalization"):
-        draft.set_argument(call, None, "synchronized", "True")
+    for call in dict.fromkeys(code.calls_at(lines)):
+        if names.api(code, call) == "keras.layers.BatchNormalization":
+            draft.set_argument(call, None, "synchronized", "True")
 
 
 def seed_each_core(draft: Draft, models: Iterable[str], strategy_name: str, before: Statement) -> None:

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tpuready.rehearsal.data import generate, protobuf, sizes
+from tpuready import protobuf
+from tpuready.rehearsal.data import generate, sizes
 from tpuready.rehearsal.session import Session
 
 MARKERS = [protobuf.example({"tpuready-made-up": variant}) for variant in range(generate.VARIANTS)]

@@ -7,10 +7,11 @@ import os
 import pickle
 from typing import Any
 
+from tpuready import protobuf
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.rehearsal import failures
-from tpuready.rehearsal.data import columns, files, generate, needs, places, protobuf, resolve, schema, sizes
+from tpuready.rehearsal.data import columns, files, generate, needs, places, resolve, schema, sizes
 from tpuready.rehearsal.data.readers import feature_specs, tf_data
 from tpuready.rehearsal.session import Session
 

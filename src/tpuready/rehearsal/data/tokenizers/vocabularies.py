@@ -7,7 +7,8 @@ import struct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from tpuready.rehearsal.data import generate, protobuf, schema, sizes
+from tpuready import protobuf
+from tpuready.rehearsal.data import generate, schema, sizes
 from tpuready.rehearsal.session import Session
 
 _COMMON_WORDS = 2000
