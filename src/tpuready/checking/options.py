@@ -54,7 +54,7 @@ class Options:
         str | int | None, Flag("Stop if the program writes more. Default: half the free disk.", "SIZE")
     ] = None
     timeout: Annotated[float, Flag("Stop each rehearsal, and report what was found by then.", "SECONDS")] = 900.0
-    cache: Annotated[bool, Flag("Neither read nor store the compiler's answers.")] = True
+    cache: Annotated[bool, Flag("Neither read nor store the compiler's answers and passed self-tests.")] = True
 
     def __post_init__(self) -> None:
         tpus.find(self.tpu)
