@@ -19,9 +19,6 @@ class Budget:
     seconds: float = 90
     """A backstop for very slow work. What was looked at then depends on the machine, so the check is inconclusive."""
 
-    def times(self, factor: int) -> "Budget":
-        return Budget(self.items * factor, self.size * factor, self.seconds * factor)
-
 
 KNOWN_DATA = Budget(items=500, size=64 * _MIB)
 """For a look at the values of batches whose number and last one are known without it."""

@@ -32,6 +32,8 @@ class StepCounts(Part):
         self.work = 0
         self.work_left_out = 0
         self.fed_bytes = 0
+        self.assignments = 0
+        """How often Python has set a variable, as it does to reset a metric. The next step should then run."""
         self.counts: Counter[Caller] = Counter()
         """The steps on the TPU, with those that turns which were left out would have run."""
         self.unknown: set[Caller] = set()

@@ -14,7 +14,8 @@ from tpuready.rehearsal.steps.call import StepCall
 from tpuready.rehearsal.steps.recompiles import Recompiles
 
 FIRST_CALLS = 4
-_FLOPS_OF_THE_FIRST_RUNS = 40e9
+_MOST_FLOPS = 40e9
+"""For the runs that are wanted although the budget is spent."""
 _FOR_RARE_BRANCHES = 4
 
 
@@ -24,7 +25,8 @@ class Runs:
     def __init__(self, session: Session, name: str) -> None:
         self._session, self._name = session, name
         self._budget = WorkBudget(session, _FOR_RARE_BRANCHES)
-        self._runs, self._flops = 0, 0.0
+        self._counts = session.part(StepCounts)
+        self._runs, self._flops, self._assignments = 0, 0.0, 0
         self._batches = BatchHistory()
         self._has_said = False
         self.met_unusual_batch = False
@@ -37,7 +39,10 @@ class Runs:
 
     def has_room(self) -> bool:
         """Say whether an ordinary batch is still to get a real run, and note it if not."""
-        if not self._budget.is_spent() or (self._runs < FIRST_CALLS and self._flops < _FLOPS_OF_THE_FIRST_RUNS):
+        if not self._budget.is_spent():
+            return True
+        is_wanted = self._runs < FIRST_CALLS or self._assignments != self._counts.assignments
+        if is_wanted and self._flops < _MOST_FLOPS:
             return True
         if not self._has_said:
             self._has_said = True
@@ -48,6 +53,7 @@ class Runs:
     def spend(self, flops: float, work: int) -> None:
         self._runs += 1
         self._flops += flops
+        self._assignments = self._counts.assignments
         self._budget.spent += flops / budgets.FLOPS_OF_WORK + work
 
 

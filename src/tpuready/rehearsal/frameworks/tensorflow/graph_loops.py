@@ -39,8 +39,7 @@ class _TurnCounter:
 
     def __init__(self, session: Session, place: Location | None) -> None:
         self._session, self._counts, self._place = session, session.part(StepCounts), place
-        budget = budgets.GRAPH_LOOP.times(budgets.SECOND_REHEARSAL if session.job.runs_longer else 1)
-        self._allowance = budgets.Allowance(session, budget, f"the loop at {place}")
+        self._allowance = budgets.Allowance(session, budgets.GRAPH_LOOP, f"the loop at {place}")
         self._clock, self._fed_bytes = 0.0, 0
         self._counted = self._counts.counts.copy()
 
@@ -54,7 +53,9 @@ class _TurnCounter:
         self._allowance.spend(fed, seconds)
         if not self._allowance.is_spent():
             return turn
-        self._session.emit_once(Gap(GapCode.CUT, f"the loop at {self._place} was cut short", "skipped", could_run=True))
+        self._session.emit_once(
+            Gap(GapCode.CUT, f"the loop at {self._place} was cut short", "skipped", could_run=False)
+        )
         self._counts.project(self._counted, turn, None)
         message = f"the loop at {self._place} did not reach its end in the turns allowed"
         self._session.missed_last_batch(message, self._place)

@@ -18,8 +18,13 @@ _WORK_OF_A_GRAPH = 10
 
 
 def install(session: Session) -> None:
-    """Hear of every update, and count a call of a graph that holds one as a step."""
+    """Hear of every update and assignment, and count a call of a graph that holds one as a step."""
     session.part(Updates).listeners.append(functools.partial(_on_update, session))
+
+    @session.patcher.around(*internals.ASSIGN)
+    def _(assign: Any, *args: Any, **kwargs: Any) -> Any:
+        session.part(StepCounts).assignments += tf.executing_eagerly()
+        return assign(*args, **kwargs)
 
     @session.patcher.around(*internals.CALL_GRAPH)
     def _(call: Any, function: Any, *args: Any, **kwargs: Any) -> Any:

@@ -132,6 +132,7 @@ def set_attribute(op: Any, name: str, text: str) -> None:
 TO_NUMPY = ops._EagerTensorBase, "_numpy"
 EXECUTE_EAGERLY = pywrap_tfe, "TFE_Py_FastPathExecute"
 MAKE_HANDLE = gen_resource_variable_ops, "var_handle_op"
+ASSIGN = gen_resource_variable_ops, "assign_variable_op"
 RANDOM_OPERATIONS = (gen_random_ops, gen_stateless_random_ops, gen_stateless_random_ops_v2)
 
 
