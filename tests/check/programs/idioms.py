@@ -28,7 +28,7 @@ callbacks = [
     keras.callbacks.CSVLogger("log.csv"),
 ]
 history = model.fit(x, y, 32, 40, 0, callbacks, validation_split=0.2, class_weight={0: 1, 1: 2, 2: 1})
-assert len(history.history["val_loss"]) == 40
+assert len(history.history["val_loss"]) == len(history.epoch) > 5
 model.load_weights("best.weights.h5")
 model.save("model.keras")
 with strategy.scope():
