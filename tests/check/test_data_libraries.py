@@ -121,9 +121,13 @@ assert checkpoints.latest_checkpoint("runs") is None and not os.path.exists("run
 with contextlib.nullcontext():
     assert start == 0 and open("texts/a.txt").read() and open("texts/b.txt").read()
 assert pickle.loads(pickle.dumps(os.path.exists))("texts")
+try:
+    open("words/a.txt")
+except FileNotFoundError:
+    raise SystemExit("fetch the words first")
 """
     report = check_cells([program + STEP], tpu="v5e-1")
-    assert (report.verdict, [item.code for item in report.unchecked].count("stand-in")) == ("ready", 2)
+    assert (report.verdict, [item.code for item in report.unchecked].count("stand-in")) == ("ready", 3)
 
 
 def test_the_hub_tokenizers_and_grain_work_without_a_network(tmp_path, monkeypatch):

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from check.marked import check_cells, expected, found, stops, with_compiler
+from check.test_data_libraries import STEP
 
 import tpuready
 
@@ -71,3 +72,9 @@ def test_a_removed_name_is_known_in_a_module_that_is_found_through_the_search_pa
     Path("train.py").write_text("import sys\nsys.path.append('library')\nimport trees\ntrees.doubled([1])\n")
     (finding,) = tpuready.check("train.py").findings
     assert (finding.code, Path(finding.location.path).name, finding.location.line) == ("removed-api", "trees.py", 3)
+
+
+def test_an_import_that_the_program_can_do_without_is_no_error():
+    program = "try:\n    from jax import tree_map\nexcept ImportError:\n    from jax.tree import map as tree_map\n"
+    report = check_cells([program + STEP], tpu="v5e-1")
+    assert report.verdict == "ready"

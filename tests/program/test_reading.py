@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tpuready.program import Sources, from_cells, load, reading, siblings, syntax_errors
-from tpuready.program.names import uses
+from tpuready.program.names import Names, names_in
 from tpuready.program.reading import with_sources
 from tpuready.program.writing import rendered
 from tpuready.records.errors import UsageError
@@ -162,14 +162,14 @@ def test_names_are_found_after_a_deep_expression(deep):
     limit = sys.getrecursionlimit()
     program = from_cells("n.ipynb", [f"import os\n{deep}\nos.gone"])
     assert syntax_errors(program) == []
-    assert "os.gone" in [use.name for use in uses(program, lambda _: None)[0]]
+    assert "os.gone" in [use.name for use in names_in(program).uses]
     assert sys.getrecursionlimit() == limit
 
 
 def test_what_is_too_deep_for_python_is_an_error_and_no_crash():
     program = from_cells("n.ipynb", ["x = 1" + " + 1" * 200_000])
     assert [finding.code for finding in syntax_errors(program)] == ["program-error"]
-    assert uses(program, lambda _: None) == ([], set())
+    assert names_in(program) == Names([], set(), [])
 
 
 def test_sources_give_the_line_as_written(tmp_path):

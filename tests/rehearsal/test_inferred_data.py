@@ -108,7 +108,8 @@ def test_every_size_that_is_chosen_is_another_in_a_second_rehearsal(new_session)
 
 def test_every_known_set_has_values_for_each_library_that_serves_it(new_session):
     session, rows = new_session(), schema.facts()["sets"]
-    named = [(library, row[library][0]) for row in rows for library in ("keras", "tfds", "hub") if library in row]
+    named = [(library, row[library][0]) for row in rows for library in ("tfds", "hub") if library in row]
+    named += [("keras", name) for row in rows for name in row.get("files", ())]
     for library, name in named:
         for field in schema.find(library, name).fields:
             assert field.kind in (*schema.facts()["columns"], "corpus", "box")

@@ -48,6 +48,8 @@ def run(new_session, rehearse, monkeypatch):
         raised = None
         try:
             rehearse(source, session, read=read, find=find, os=os, contextlib=contextlib)
+        except SystemExit as stop:
+            raised = outcome.missed_before(session, stop)
         except Exception as error:
             raised = failures.describe(session, error)
         made = sorted(os.path.relpath(path) for path in session.part(resolve.Outside).made_up_files)
@@ -127,6 +129,11 @@ except OSError as error:
     assert run(source) == (None, ["data/a/train.txt", "data/b/test.txt"], 1)
 
 
+@pytest.mark.parametrize("status", ["", "1", "'no data'"])
+def test_a_file_whose_handler_ends_the_program_is_made_up_in_a_repeat(run, status):
+    assert run(f"try: read('input.txt')\nexcept OSError: raise SystemExit({status})") == (None, ["input.txt"], 1)
+
+
 def test_a_fault_in_the_handler_of_a_miss_is_not_hidden(run):
     raised, made, repeats = run("try: read('state.txt')\nexcept OSError:\n    1 / 0")
     assert (raised.types[0], raised.missed, made, repeats) == ("ZeroDivisionError", None, [], 0)
@@ -143,6 +150,7 @@ def test_an_empty_listing_is_filled_if_the_program_fails(run):
         ("read('sounds/a.wav')", "sounds/a.wav"),
         ("read('corpus/englsh/plays.txt')", "corpus/englsh/plays.txt"),
         ("if not os.path.isdir('sounds'):\n    raise ValueError('fetch them first')", "sounds"),
+        ("try: read('sounds/a.wav')\nexcept OSError: raise SystemExit(1)", "sounds/a.wav"),
         ("len(os.path.isdir('sounds'))", None),
         ("os.path.isdir('sounds')\n\n\n\n\nassert 1 > 2", None),
     ],

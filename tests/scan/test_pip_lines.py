@@ -1,7 +1,7 @@
 import pytest
 
 from tpuready.program import from_cells
-from tpuready.scan.pip_lines import install_findings, installs
+from tpuready.scan.pip_lines import install_findings, requirements
 
 
 def notebook(*cells):
@@ -27,7 +27,7 @@ def notebook(*cells):
     ],
 )
 def test_installs(cell, expected):
-    assert installs(notebook(cell)) == expected
+    assert {name: str(each.requirement.specifier) for name, each in requirements(notebook(cell)).items()} == expected
 
 
 @pytest.mark.parametrize(

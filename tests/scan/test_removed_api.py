@@ -165,8 +165,23 @@ def test_the_scan_agrees_with_the_installed_packages():
         ("def f():\n  tf.log(x)\ndef g():\n  f()\nstop()\nif __name__ == '__main__':\n  g()", 5, "error"),
         ("def f():\n  stop()\n  if flag:\n    tf.log(x)\nf()", 2, "warning"),
         ("class Net:\n  def call(self):\n    tf.log(x)\nstop()\nNet()", 4, "error"),
+        ("class Net:\n  def export(self):\n    tf.log(x)\nstop()\nNet()", 4, "warning"),
+        ("class Net:\n  def export(self):\n    tf.log(x)\nstop()\nNet().export()", 4, "error"),
+        ("stop()\nwhile flag:\n  tf.log(x)", 1, "warning"),
+        ("stop()\nwhile True:\n  tf.log(x)", 1, "error"),
+        ("stop()\nfor x in rows:\n  tf.log(x)", 1, "error"),
+        ("stop()\nfor x in rows:\n  if flag: continue\n  tf.log(x)", 1, "warning"),
+        ("stop()\nmatch flag:\n  case 1:\n    tf.log(x)", 1, "warning"),
+        ("def f():\n  if flag: return\n  tf.log(x)\nstop()\nf()", 4, "warning"),
+        ("def f():\n  if flag: return\n  stop()\n  tf.log(x)\nf()", 3, "error"),
     ],
 )
 def test_after_a_stop_only_a_line_that_is_sure_to_be_reached_is_an_error(code, stop, severity):
     findings = found(TF, code, entered=lambda lines: lines.start.line <= stop <= lines.last)
     assert [(finding.severity, finding.goes_wrong) for finding in findings] == [(severity, False)]
+
+
+@pytest.mark.parametrize(("code", "severity"), [("import old", "error"), ("if flag:\n  import old", "warning")])
+def test_a_module_is_sure_to_run_only_if_its_import_is(code, severity):
+    programs = [from_cells("n.ipynb", [code]), from_cells("old.py", [f"{TF}\ntf.log(x)"])]
+    assert [finding.severity for finding in scan(programs, entered=lambda lines: False)] == [severity]

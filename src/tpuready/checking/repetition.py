@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tpuready.checking.options import Options
-from tpuready.checking.standby import SpareUnfit, Standby
+from tpuready.checking.standby import Standby
 from tpuready.guard.launch import Policy
 from tpuready.guard.limits.watch import Excess, Watch
 from tpuready.records.observations import Ended
@@ -12,7 +12,6 @@ from tpuready.rehearsal.job import Job
 
 class Repetition:
     def __init__(self, job: Job, options: Options, standby: Standby | None = None) -> None:
-        """With a standby its spare is used, and the observations begin anew if that proves unfit."""
         self._standby = standby or Standby()
         self._job = job
         self._options = options
@@ -22,13 +21,7 @@ class Repetition:
         """How the process died, if it did so before the program's end."""
 
     def observations(self, policy: Policy, deadline: float) -> Iterator[object]:
-        """Yield what is seen up to the program's end. Raises TimeoutError at the deadline."""
-        try:
-            yield from self._observations(policy, deadline)
-        except SpareUnfit:
-            yield from self._observations(policy, deadline)
-
-    def _observations(self, policy: Policy, deadline: float) -> Iterator[object]:
+        """Yield what is seen up to the program's end. Raises TimeoutError at the deadline, and SpareUnfit."""
         with self._standby.child(self._job, policy, deadline) as taken:
             child, limits = taken.child, (self._options.memory_bytes, self._options.scratch_bytes)
 

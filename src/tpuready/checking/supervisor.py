@@ -100,10 +100,9 @@ class Supervisor:
         """Return all that is known by now; steps that the compiler has not answered for stay so."""
         if not all(future.done() for future in self._futures):
             self._compiler.stop()
-        answers = {number: future.result() for number, (_, future) in self._asked.items()}
-        if blind_spot and answers:
+        if blind_spot and self._asked:
             self._seen.append(Gap(GapCode.CLOSED_COMPILER, blind_spot))
-        return Evidence(self._job.program.path, self._job.tpu, self._seen, answers, self._ways_out)
+        return self._evidence_so_far()
 
     def _rehearse_once(self, policy: Policy) -> None:
         with self._standby.child(self._job, policy, self._deadline) as taken:
@@ -160,25 +159,23 @@ class Supervisor:
 
     def _rehearse_anew(self, policy: Policy, *known: object) -> None:
         """Rehearse, and repeat that for as long as the program stops for want of data that can be made up."""
-        self._rehearse_from_start(policy, known)
-        for _ in range(MOST_REPEATS):
-            job = self._job.with_needs(self._seen)
-            if job is None or conclusion.has_error(self._evidence_so_far()):
-                return
-            self._job = job
-            self._listener.progress("rehearsing again, with the data that the program asked for")
-            self._rehearse_from_start(policy, known)
-
-    def _rehearse_from_start(self, policy: Policy, known: tuple[object, ...]) -> None:
+        repeats = 0
         while True:
             self._seen = [*self._earlier, *known]
             self._asked, self._ways_out, self._position, self._ended = {}, {}, None, False
-            with contextlib.suppress(SpareUnfit):  # the next child is a new one
-                return self._rehearse_once(policy)
+            try:
+                self._rehearse_once(policy)
+            except SpareUnfit:  # the next child is a new one
+                continue
+            job = self._job.with_needs(self._seen)
+            if job is None or repeats == MOST_REPEATS or conclusion.has_error(self._evidence_so_far()):
+                return
+            self._job, repeats = job, repeats + 1
+            self._listener.progress("rehearsing again, with the data that the program asked for")
 
     def _evidence_so_far(self) -> Evidence:
         answers = {number: future.result() for number, (_, future) in self._asked.items()}
-        return Evidence(self._job.program.path, self._job.tpu, self._seen, answers)
+        return Evidence(self._job.program.path, self._job.tpu, self._seen, answers, self._ways_out)
 
     def _rehearse_other_host(self, policy: Policy, first_seconds: float) -> None:
         """Only a program that each host of a pod runs for itself leaves an itinerary."""

@@ -1,10 +1,12 @@
 """Every use of an imported name, with aliases resolved and the guards around it."""
 
 import ast
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tpuready.program.model import Cell, Program
 from tpuready.program.syntax import character_column, deep_trees, parse
@@ -15,6 +17,8 @@ _Bindings = dict[str, str | None]  # None: bound, but not to anything that was i
 _Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _MOST_LINKS = 32  # dots and calls in one name; to follow every part of a longer chain takes quadratic time
 _PROBE = re.compile(r"version|hasattr\(|getattr\(|dir\(|\b(is_?)?(tf|keras)_?[123]\b", re.IGNORECASE)
+# The methods that Python, Keras or Flax call for an object that is in use.
+_IMPLICIT = re.compile(r"__(init|call|len|getitem|iter)__|build|call|setup|train_step|update_state|on_\w+_(begin|end)")
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Block:
     lines: Span
     outer: "Block | None"
     names: tuple[str, ...] = ()
-    """For a function: its name, and that of its class."""
+    """For a function: its name, and that of its class if to use the class is to call it."""
 
 
 @dataclass(frozen=True)
@@ -51,25 +55,26 @@ class Use:
     """What the first word of the expression stands for; None in an import statement."""
 
 
-def uses(program: Program, exists: Callable[[str], bool | None]) -> tuple[list[Use], set[str]]:
-    """Return the uses, and the names that the program defines or patches itself; `exists` resolves `import *`."""
-    walker = _walked(program, exists)
-    return walker.uses, walker.supplied
+@dataclass(frozen=True)
+class Names:
+    """What one file does with names."""
+
+    uses: list[Use]
+    supplied: set[str]
+    """Those that it defines or patches itself."""
+    mentions: list[tuple[str, Block | None]]
+    """Each name, attribute or module that it reads, with the block in which it does."""
 
 
-def mentions(program: Program) -> list[tuple[str, Block | None]]:
-    """Return each name or attribute that the program reads, with the block in which it does."""
-    return _walked(program, lambda name: None).mentions
-
-
-def _walked(program: Program, exists: Callable[[str], bool | None]) -> "_Walker":
+def names_in(program: Program, exists: Callable[[str], bool | None] = lambda name: None) -> Names:
+    """Walk a program. `exists` resolves `import *`."""
     walker = _Walker(program, exists)
     for cell in program.cells:
         walker.cell, walker.guards = cell, Guards(frozenset(["BaseException"] if cell.may_raise else []))
         if tree := parse(cell.python):
-            walker.walk(tree)
+            walker.walk(tree.body)
     walker.functions()
-    return walker
+    return Names(walker.uses, walker.supplied, walker.mentions)
 
 
 class _Walker(ast.NodeVisitor):
@@ -88,9 +93,9 @@ class _Walker(ast.NodeVisitor):
         self.classes: list[str] = []
         self.lines = {cell.number: (cell.python.split("\n"), cell.source.split("\n")) for cell in program.cells}
 
-    def walk(self, node: ast.AST) -> None:
+    def walk(self, nodes: Sequence[ast.stmt | ast.expr]) -> None:
         with deep_trees():
-            self.visit(node)
+            self.branch(self.bindings, nodes)
 
     def functions(self) -> None:
         """Visit function bodies last: they may run at any time, so they trust only names that never change."""
@@ -98,8 +103,7 @@ class _Walker(ast.NodeVisitor):
         for function, self.cell, early, self.guards in deferred:
             self.bindings = _merged([early, final])
             self.bindings.update({node.arg: None for node in ast.walk(function.args) if isinstance(node, ast.arg)})
-            for statement in function.body if isinstance(function.body, list) else [function.body]:
-                self.walk(statement)
+            self.walk(function.body if isinstance(function.body, list) else [function.body])
             self.functions()
 
     def resolve(self, node: ast.AST, links: int = _MOST_LINKS) -> str | None:
@@ -124,6 +128,8 @@ class _Walker(ast.NodeVisitor):
         end = character_column(python, node.end_col_offset or 0) if row == node.end_lineno else len(python)
         shift = len(source) - len(python)
         columns = (start + shift, end + shift) if source.endswith(python[start:]) else (None, None)
+        if isinstance(node, ast.alias | ast.ImportFrom):
+            self.mentions += [(part, self.guards.block) for part in name.split(".")]
         self.uses.append(Use(name, Location(self.path, row, self.cell.number, *columns), self.guards, **details))
 
     @contextmanager
@@ -145,10 +151,13 @@ class _Walker(ast.NodeVisitor):
         self.guards = outer
         return bindings
 
-    def branch(self, start: _Bindings, nodes: Sequence[ast.AST]) -> _Bindings:
-        self.bindings = dict(start)
-        for node in nodes:
+    def branch(self, start: _Bindings, nodes: Sequence[Any]) -> _Bindings:
+        self.bindings, outer = dict(start), self.guards
+        for node, following in itertools.zip_longest(nodes, nodes[1:]):
             self.visit(node)
+            if following and _may_leave(node):
+                self.guards = replace(self.guards, block=self.block(following, nodes[-1]))
+        self.guards = outer
         return self.bindings
 
     def visit_Import(self, node: ast.Import) -> None:
@@ -216,7 +225,8 @@ class _Walker(ast.NodeVisitor):
             self.visit(default)
         block = self.guards.block
         if not isinstance(node, ast.Lambda):
-            block = self.block(node.body[0], node.body[-1], node.name, *self.classes[-1:])
+            owner = self.classes[-1:] if _IMPLICIT.fullmatch(node.name) else []
+            block = self.block(node.body[0], node.body[-1], node.name, *owner)
             self.bindings[node.name] = None
             self.supplied.add(node.name)
         self.deferred.append(
@@ -252,6 +262,21 @@ class _Walker(ast.NodeVisitor):
 
     visit_IfExp = visit_If
 
+    def visit_For(self, node: ast.For | ast.While) -> None:
+        """A loop over nothing is a fault of its own, so the body of a `for` counts as sure to run."""
+        for part in (node.iter, node.target) if isinstance(node, ast.For) else (node.test,):
+            self.visit(part)
+        self.arm(self.bindings, node.body, is_sure=isinstance(node, ast.For) or ast.unparse(node.test) == "True")
+        self.arm(self.bindings, node.orelse)
+
+    visit_While = visit_For
+
+    def visit_Match(self, node: ast.Match) -> None:
+        self.visit(node.subject)
+        self.arm(self.bindings, [case.guard for case in node.cases if case.guard])
+        start = self.bindings
+        self.bindings = _merged([start, *(self.arm(start, case.body) for case in node.cases)])
+
     def visit_BoolOp(self, node: ast.BoolOp) -> None:
         self.visit(node.values[0])
         with self.guarded(conditional=bool(_PROBE.search(ast.unparse(node.values[0])))):
@@ -260,7 +285,7 @@ class _Walker(ast.NodeVisitor):
     def visit_With(self, node: ast.With) -> None:
         calls = [item.context_expr for item in node.items if self.resolve(item.context_expr) == "contextlib.suppress()"]
         with self.guarded([ast.unparse(kind) for call in calls if isinstance(call, ast.Call) for kind in call.args]):
-            self.generic_visit(node)
+            self.branch(self.bindings, [*node.items, *node.body])
 
     def visit_Try(self, node: ast.Try) -> None:
         start = self.bindings
@@ -271,6 +296,12 @@ class _Walker(ast.NodeVisitor):
             # A handler or `else` runs only if the `try` went one way, which a scan cannot know.
             ends = [self.branch(tried, node.orelse), *(self.branch(tried, handler.body) for handler in node.handlers)]
         self.branch(_merged(ends), node.finalbody)
+
+
+def _may_leave(node: ast.AST) -> bool:
+    """Say whether a statement can skip those after it, as `if done: return` does."""
+    arms = filter(None, (node.body, node.orelse)) if isinstance(node, ast.If) else ()
+    return any(isinstance(arm[-1], ast.Return | ast.Continue | ast.Break) or _may_leave(arm[-1]) for arm in arms)
 
 
 def _caught(handler: ast.ExceptHandler) -> list[str]:

@@ -176,10 +176,10 @@ def _was_given_data(session: Session, entries: list[TracebackType]) -> bool:
     if (entry := next(called, None)) is None:
         return True
     values = entry.tb_frame.f_locals
-    return not all(_is_setting(values.get(name)) for name in _parameters(entry.tb_frame.f_code))
+    return not all(_is_setting(values.get(name)) for name in parameters(entry.tb_frame.f_code))
 
 
-def _parameters(code: CodeType) -> tuple[str, ...]:
+def parameters(code: CodeType) -> tuple[str, ...]:
     """An object that is only being made holds nothing yet."""
     count = code.co_argcount + code.co_kwonlyargcount
     count += bool(code.co_flags & inspect.CO_VARARGS) + bool(code.co_flags & inspect.CO_VARKEYWORDS)

@@ -193,13 +193,3 @@ def module_of(frame: FrameType) -> str:
 
 def _without_repeats(locations: Iterator[Location | None]) -> Stack:
     return tuple(location for location, _ in itertools.groupby(filter(None, locations)))
-
-
-def is_caught(tree: ast.Module, line: int, exceptions: set[str | None]) -> bool:
-    """Say whether a line is in a `try` that names one of some exceptions. None stands for a bare `except`."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Try) and node.body[0].lineno <= line <= (node.body[-1].end_lineno or 0):
-            for kind in (handler.type for handler in node.handlers):
-                if exceptions & ({getattr(part, "id", "") for part in ast.walk(kind)} if kind else {None}):
-                    return True
-    return False

@@ -17,6 +17,12 @@ def catcher(code: UserCode, kind: type[BaseException]) -> Location | None:
     return None
 
 
+def may_catch(frame: FrameType) -> bool:
+    """Say whether a frame is inside a `try` or a `with`, whatever that catches."""
+    table = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
+    return any(entry.start <= frame.f_lasti < entry.end for entry in table)
+
+
 def _clause(frame: FrameType, kind: type[BaseException]) -> int | None:
     """Follow the table outwards. A handler's own code is covered by the entry of the block around it."""
     bytecode, offset = dis.Bytecode(frame.f_code), frame.f_lasti

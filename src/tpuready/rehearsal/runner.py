@@ -29,6 +29,7 @@ from tpuready.records.observations import Ended, Position
 from tpuready.records.progress import Completed
 from tpuready.rehearsal import failures, handlers
 from tpuready.rehearsal.branches import Branches
+from tpuready.rehearsal.data import outcome
 from tpuready.rehearsal.frames import SourceFile
 from tpuready.rehearsal.instrument import OwnModules, compiled, users_own
 from tpuready.rehearsal.session import Part, Session
@@ -98,7 +99,8 @@ class Runner:
             elif self._import_package():
                 _finish(self._run_cell(self._program.cells[0]))
         except SystemExit as stop:
-            if not (hidden := failures.behind_exit(self._session, stop)):
+            hidden = failures.behind_exit(self._session, stop) or outcome.missed_before(self._session, stop)
+            if not hidden:
                 return Ended(None if stop.code in (None, 0) else str(stop.code), self._session.code.stack_of(stop))
             self._session.emit(hidden)
         finally:
@@ -178,7 +180,8 @@ class Runner:
         vars(self._module).update({key: value for key, value in vars(builtins).items() if key.startswith("__tpuready")})
         for line, statements in itertools.groupby(tree.body, lambda statement: statement.lineno):
             place, is_complete = Location(self._program.path, line, cell.number), True
-            self._begin(place)
+            self._session.emit(Position(place))
+            self._session.hooks.statement_begins(place)
             for statement in statements:
                 try:
                     code = self._compile(statement, name)
@@ -201,12 +204,6 @@ class Runner:
                         return
             if is_complete:
                 self._session.emit(Completed(place))
-
-    def _begin(self, place: Location) -> None:
-        self._session.emit(Position(place))
-        for prepare in self._session.hooks.statement_begins:
-            with contextlib.suppress(OSError):  # the program then finds that the file is missing
-                prepare(place)
 
     def _compile(self, statement: ast.stmt, name: str) -> types.CodeType:
         if isinstance(statement, ast.Expr):

@@ -1,12 +1,10 @@
 """`version-mismatch` for a program that needs what Colab's or Kaggle's TPU machines do not have."""
 
-import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from tpuready.program import Program
-from tpuready.program.names import Use, uses
-from tpuready.program.syntax import parse
+from tpuready.program.names import Block, Use, names_in
 from tpuready.records.codes import Code
 from tpuready.records.findings import Finding
 from tpuready.records.location import Location
@@ -102,14 +100,15 @@ def _order(place: Location) -> tuple[int, int]:
 
 def _tensorflow_imports(programs: Sequence[Program], not_taken: Sequence[Span]) -> Iterator[tuple[Location, bool]]:
     """Yield each import that would stop the program, and whether it is sure to run."""
-    for program in programs:
-        found, _ = uses(program, lambda name: None)
-        for use in filter(_is_unguarded_import, found):
+    walks = [names_in(program) for program in programs]
+    mentioned = {name for walk in walks for name, _ in walk.mentions}
+    for walk in walks:
+        for use in filter(_is_unguarded_import, walk.uses):
             if any(arm.holds(use.location) for arm in not_taken):
                 continue
-            function = _function_around(program, use.location)
-            if function is None or _is_mentioned(function, programs):
-                yield use.location, function is None and program is programs[0]
+            function = _function_around(use.guards.block)
+            if not function or not mentioned.isdisjoint(function):
+                yield use.location, not function and walk is walks[0]
 
 
 def _is_unguarded_import(use: Use) -> bool:
@@ -117,15 +116,6 @@ def _is_unguarded_import(use: Use) -> bool:
     return is_import and not use.guards.conditional and not use.guards.caught & _CATCHES_IMPORTS
 
 
-def _function_around(program: Program, place: Location) -> str | None:
-    tree = parse(next(cell.python for cell in program.cells if cell.number == place.cell))
-    for node in ast.walk(tree) if tree else ():
-        if isinstance(node, ast.FunctionDef) and node.lineno <= place.line <= (node.end_lineno or 0):
-            return node.name
-    return None
-
-
-def _is_mentioned(function: str, programs: Sequence[Program]) -> bool:
-    """Say whether a function may be called: its name stands somewhere besides its definition."""
-    mention = re.compile(rf"(?<!def )\b{re.escape(function)}\b")
-    return function.startswith("__") or any(mention.search(cell.python) for each in programs for cell in each.cells)
+def _function_around(block: Block | None) -> tuple[str, ...]:
+    """Return the names by which the innermost function around some lines can be called."""
+    return (block.names or _function_around(block.outer)) if block else ()

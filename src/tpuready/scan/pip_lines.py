@@ -35,11 +35,6 @@ class Install:
     upgrades: bool
 
 
-def installs(program: Program) -> Mapping[str, str]:
-    """Map each package that the program's pip lines leave installed to its specifier, which may be empty."""
-    return {name: str(install.requirement.specifier) for name, install in requirements(program).items()}
-
-
 def install_findings(program: Program) -> list[Finding]:
     """Return the conflicts among the packages that the program installs; only a proven one is an error."""
     asked = {name: install for name, install in requirements(program).items() if name in PACKAGES}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tpuready.program import Program
-from tpuready.program.names import uses
+from tpuready.program.names import names_in
 
 NOT_REHEARSED = "this is a PyTorch program, which is not rehearsed; tpuready checks Keras, TensorFlow and JAX programs"
 
@@ -16,7 +16,7 @@ _KERAS_ON_TORCH = re.compile(r"^[^#\n]*KERAS_BACKEND\W{1,10}torch\b", re.MULTILI
 
 def is_pytorch(programs: Sequence[Program]) -> bool:
     """Say whether a program trains with PyTorch. One that only loads its data with it does not."""
-    found = [use for program in programs for use in uses(program, lambda name: None)[0]]
+    found = [use for program in programs for use in names_in(program).uses]
     modules = {use.name.partition(".")[0] for use in found}
     required = {use.name.partition(".")[0] for use in found if not use.guards.caught and not use.guards.conditional}
     if modules & _PYTORCH and not any(map(_REHEARSED.match, modules)):

@@ -3,10 +3,12 @@
 import functools
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
+from pathlib import PurePath
 
 from tpuready.program import Program
-from tpuready.program.names import Block, Use, mentions, uses
+from tpuready.program.names import Block, Names, Use, names_in
 from tpuready.records.codes import Code, RemovedName
 from tpuready.records.findings import Finding
 from tpuready.records.location import Location
@@ -29,21 +31,22 @@ def scan(
 
     `ran` says whether the rehearsal reached a line, if it knows, and `entered` whether it stopped within some lines.
     """
-    called = functools.cache(lambda: _surely_called(programs, entered))
-    walks = [uses(program, exports.exists) for program in programs]
-    supplied = {name for _, names in walks for name in names}
-    roots = {use.name.partition(".")[0] for found, _ in walks for use in found}
+    walks = [names_in(program, exports.exists) for program in programs]
+    called = functools.cache(lambda: _surely_called(programs, walks, entered))
+    supplied = {name for walk in walks for name in walk.supplied}
+    roots = {use.name.partition(".")[0] for walk in walks for use in walk.uses}
     legacy = (
         legacy_keras
         or os.environ.get("TF_USE_LEGACY_KERAS") in ("1", "true", "True")
         or any(_ASKS_FOR_KERAS_2.search(cell.python) for program in programs for cell in program.cells)
     )
     findings: list[Finding] = []
-    for found, _ in walks:
+    for program, walk in zip(programs, walks, strict=True):
         by_line: dict[Location, Finding] = {}
-        for use in sorted(found, key=lambda use: (use.location.cell or 0, use.location.line, use.location.column or 0)):
+        for use in sorted(walk.uses, key=_order):
             if gone := _judge(use, legacy, roots, supplied):
-                finding = _finding(use, gone, ran(use.location), _is_sure(use.guards.block, called(), entered))
+                is_sure = _is_sure(use.guards.block, _file(program, programs), called(), entered)
+                finding = _finding(use, gone, ran(use.location), is_sure)
                 first = by_line.setdefault(use.location, finding)
                 if finding.severity == "error" and first.severity != "error":
                     by_line[use.location] = finding
@@ -51,19 +54,33 @@ def scan(
     return findings
 
 
-def _surely_called(programs: Sequence[Program], entered: Callable[[Span], bool]) -> set[str]:
+def _order(use: Use) -> tuple[int, int, int]:
+    return use.location.cell or 0, use.location.line, use.location.column or 0
+
+
+def _file(program: Program, programs: Sequence[Program]) -> Block | None:
+    """Return the block around all of a module, which runs only if the program imports it."""
+    if program is programs[0]:
+        return None
+    path = PurePath(program.path)
+    name = path.parent.name if path.stem == "__init__" else path.stem
+    return Block(Span(Location(program.path, 1), sys.maxsize), None, (name,))
+
+
+def _surely_called(programs: Sequence[Program], walks: Sequence[Names], entered: Callable[[Span], bool]) -> set[str]:
     """Return the names that are read in code which is sure to run."""
-    found = {mention for program in programs for mention in mentions(program)}
+    files = (_file(program, programs) for program in programs)
+    found = {(name, block, file) for file, walk in zip(files, walks, strict=True) for name, block in walk.mentions}
     called: set[str] = set()
-    while more := {name for name, block in found if name not in called and _is_sure(block, called, entered)}:
+    while more := {name for name, at, file in found if name not in called and _is_sure(at, file, called, entered)}:
         called |= more
     return called
 
 
-def _is_sure(block: Block | None, called: set[str], entered: Callable[[Span], bool]) -> bool:
-    if block is None or entered(block.lines):
-        return True
-    return not called.isdisjoint(block.names) and _is_sure(block.outer, called, entered)
+def _is_sure(block: Block | None, file: Block | None, called: set[str], entered: Callable[[Span], bool]) -> bool:
+    if block is None:
+        return file is None or _is_sure(file, None, called, entered)
+    return entered(block.lines) or (not called.isdisjoint(block.names) and _is_sure(block.outer, file, called, entered))
 
 
 def _judge(use: Use, legacy: bool, roots: set[str], supplied: set[str]) -> Gone | None:

@@ -51,6 +51,7 @@ photos = tf.data.Dataset.list_files("gs://photos/*/*.jpg").map(lambda name: tf.i
 assert next(iter(photos)).shape[-1] == 3
 
 # %% Keras's data sets
+assert keras.datasets.boston_housing.load_data()[0][0].shape[1] == 13  # Keras knows the real file's hash
 (digits, labels), (_, held_out) = keras.datasets.fashion_mnist.load_data()
 assert (digits.shape, digits.dtype, set(labels), len(held_out)) == ((60_000, 28, 28), "uint8", set(range(10)), 10_000)
 

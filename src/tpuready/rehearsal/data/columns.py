@@ -77,6 +77,17 @@ def guess(session: Session, *usual: str) -> tuple[Field, ...]:
     return tuple(sorted(found, key=lambda field: field.kind in ("label", "id", "number")))
 
 
+def spare(session: Session) -> list[Field]:
+    """Return the columns for a program that takes all that remain. Zeros and ones serve as features and as labels."""
+    names = (f"feature_{number}" for number in range(1, sizes.choose(session, "features")))
+    return [Field(name, "flag") for name in (SPARE, *names)]
+
+
+def as_text(field: Field) -> Field:
+    """Return a field as a file of text can hold it: in place of a picture, the name of its file."""
+    return Field(field.name, "file") if field.kind == "image" else field
+
+
 def splits(session: Session) -> list[str]:
     """Return the splits that the program has picked by name."""
     return list(filter(_SPLIT.fullmatch, needs.known(session, "column")))

@@ -53,10 +53,10 @@ def find(session: Session, path: str, dtype: object = None) -> Recipe | None:
     from tpuready.rehearsal.data import generate, known_files  # NumPy is not imported before the program needs it
     from tpuready.rehearsal.data.tokenizers import model_files
 
-    if known := schema.facts()["files"].get(name):
-        what = f"{known['title']} was replaced by made-up data of its shapes"
-        deviation = known.get("deviation", "values")
-        return Recipe(lambda: known_files.make(session, known), what, deviation, known.get("true_length", False))
+    if known := schema.known_file(name):
+        what, dataset = f"{known['title']} was replaced by made-up data of its shapes", schema.find("keras", name)
+        deviation, has_true_length = known.get("deviation", "values"), bool(dataset and dataset.has_fixed_shapes)
+        return Recipe(lambda: known_files.make(session, name, known), what, deviation, has_true_length)
     if encoding := IMAGE_FORMATS.get(suffix):
         number = sum(name.encode(errors="replace"))
         return Recipe(lambda: generate.picture(session, number, encoding=encoding), "pictures were made up")
@@ -89,20 +89,13 @@ def _tokens(session: Session, suffix: str, dtype: object) -> bytes:
     return file.getvalue() if suffix == ".npy" else tokens.tobytes()
 
 
-def spare_columns(session: Session) -> list[schema.Field]:
-    """Return the columns for a program that takes all that remain. Zeros and ones serve as features and as labels."""
-    names = (f"feature_{number}" for number in range(1, sizes.choose(session, "features")))
-    return [schema.Field(name, "flag") for name in (columns.SPARE, *names)]
-
-
 def _table(session: Session, suffix: str, has_header: bool) -> bytes:
     """Make a table for a reader other than pandas: `csv`, `json` a line at a time, or NumPy."""
     from tpuready.rehearsal.data import generate
 
     found = columns.guess(session, "text") if suffix == ".jsonl" else columns.learnt(session, "flag") * has_header
-    fields = [schema.Field(field.name, "file") if field.kind == "image" else field for field in found]
-    fields += spare_columns(session) if suffix != ".jsonl" else []
-    rows = generate.records(session, tuple(fields), sizes.rows(session, ROWS))
+    fields = (*map(columns.as_text, found), *(columns.spare(session) if suffix != ".jsonl" else ()))
+    rows = generate.records(session, fields, sizes.rows(session, ROWS))
     if suffix == ".jsonl":
         return "".join(f"{json.dumps(row)}\n" for row in rows).encode()
     writer = csv.writer(text := io.StringIO(), delimiter="," if suffix == ".csv" else "\t", lineterminator="\n")

@@ -15,57 +15,57 @@ from tpuready.rehearsal.data import generate, schema, sizes
 from tpuready.rehearsal.session import Session
 
 
-def make(session: Session, row: dict[str, Any]) -> bytes:
+def make(session: Session, name: str, row: dict[str, Any]) -> bytes:
     """Return the content of the file that a row describes."""
-    match row["format"]:
-        case "npz":
-            arrays = {name: _array(session, row, *source.split("/")) for name, source in row["arrays"].items()}
-            np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
-            return file.getvalue()
-        case "idx":
-            values = _array(session, row, *row["array"].split("/"))
-            header = struct.pack(f">{values.ndim + 1}I", 0x800 + values.ndim, *values.shape)
-            return gzip.compress(header + values.tobytes(), compresslevel=0)
-        case "pickles":
-            batches = {count: _batch(session, row, count) for count in set(row["members"].values())}
-            return packed({name: batches[count] for name, count in row["members"].items()}, is_zip=False)
-        case "words":
-            return json.dumps({word: number for number, word in enumerate(generate.words(row["count"]), 1)}).encode()
-        case "classes":
-            return json.dumps({number: [f"n{number:08}", f"class_{number}"] for number in range(row["count"])}).encode()
+    if "words" in row:
+        return json.dumps({word: number for number, word in enumerate(generate.words(row["words"]), 1)}).encode()
+    if "classes" in row:
+        return json.dumps({number: [f"n{number:08}", f"class_{number}"] for number in range(row["classes"])}).encode()
+    dataset = schema.find("keras", name)
+    if dataset and "npz" in row:
+        arrays = {key: _array(session, dataset, source, row) for key, source in row["npz"].items()}
+        np.savez(file := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+        return file.getvalue()
+    if dataset and "idx" in row:
+        values = _array(session, dataset, row["idx"], row)
+        header = struct.pack(f">{values.ndim + 1}I", 0x800 + values.ndim, *values.shape)
+        return gzip.compress(header + values.tobytes(), compresslevel=0)
+    members = _batches(session, dataset, row["pickles"]) if dataset else _members(session, row)
+    return packed({f"{row['folder']}/{path}": data for path, data in members.items()}, name.endswith(".zip"))
+
+
+def _members(session: Session, row: dict[str, Any]) -> dict[str, bytes]:
     count = sizes.rows(session, row["count"], batches=0)
     lines = generate.sentences(session, count)
-    if row["format"] == "pairs":
-        return packed({row["member"]: "".join(f"{line}\t{line}\n" for line in lines).encode()}, row["zip"])
+    if "pairs" in row:
+        return {row["pairs"]: "".join(f"{line}\t{line}\n" for line in lines).encode()}
     contents = [line.encode() for line in lines]
     if row["suffix"] == ".jpg":
         contents = generate.values(session, schema.Field("", "image"), count)
-    members = {f"{folder}/{n}{row['suffix']}": each for folder in row["folders"] for n, each in enumerate(contents)}
-    return packed(members, row["zip"])
+    return {f"{folder}/{n}{row['suffix']}": each for folder in row["folders"] for n, each in enumerate(contents)}
 
 
-def _dataset(row: dict[str, Any]) -> schema.Dataset:
-    dataset = schema.find("keras", row["set"])
-    assert dataset
-    return dataset
-
-
-def _array(session: Session, row: dict[str, Any], split: str, name: str) -> np.ndarray:
-    dataset = _dataset(row)
+def _array(session: Session, dataset: schema.Dataset, source: str, row: dict[str, Any]) -> np.ndarray:
+    split, name = source.split("/")
     field, count = next(each for each in dataset.fields if each.name == name), dataset.splits[split]
     if field.kind in ("text", "document"):
-        return _sequences(session, count, row["longest"], row["vocabulary"])
+        return _sequences(session, count, **row["texts"])
     values = generate.array(session, field, count)
     if field.kind == "label":
-        return values.astype(row["label_type"])
+        return values.astype(field.dtype)
     return values[..., 0] if field.kind == "image" and values.shape[-1] == 1 else values
 
 
-def _batch(session: Session, row: dict[str, Any], count: int) -> bytes:
-    image, *labels = _dataset(row).fields
-    planes = generate.array(session, image, count).transpose(0, 3, 1, 2).reshape(count, -1)
-    batch = {field.name.encode(): generate.values(session, field, count) for field in labels}
-    return pickle.dumps({b"data": planes, **batch}, protocol=4)
+def _batches(session: Session, dataset: schema.Dataset, names: dict[str, list[str]]) -> dict[str, bytes]:
+    """Deal the examples of each split to its pickles."""
+    image, *labels = dataset.fields
+    members: dict[str, bytes] = {}
+    for split, files in names.items():
+        count = dataset.splits[split] // len(files)
+        planes = generate.array(session, image, count).transpose(0, 3, 1, 2).reshape(count, -1)
+        batch = {field.name.encode(): generate.values(session, field, count) for field in labels}
+        members |= dict.fromkeys(files, pickle.dumps({b"data": planes, **batch}, protocol=4))
+    return members
 
 
 def _sequences(session: Session, count: int, longest: int, vocabulary: int) -> np.ndarray:

@@ -63,6 +63,14 @@ def _describe(session: Session, error: BaseException, raised: Raised) -> Raised:
     return raised
 
 
+def missed_before(session: Session, stop: SystemExit) -> Raised | None:
+    """Learn from the exception whose handler has ended the program. Return it if the exit is for a missing path."""
+    if not isinstance(stop.__context__, Exception) or (resolve.has_trained(session) and not stop.code):
+        return None
+    raised = failures.describe(session, stop.__context__)
+    return raised if raised.missed else None
+
+
 def _follows(stack: Stack, place: Location, lines: int = 0) -> bool:
     """Say whether a stack ends at a line, or at most some lines after it."""
     ends = [end for end in stack[-1:] if (end.path, end.cell) == (place.path, place.cell)]

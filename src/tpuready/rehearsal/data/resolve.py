@@ -1,17 +1,16 @@
 """The one decision about a path that the program reads: it is real, mapped, made up or missing."""
 
 import difflib
-import dis
 import enum
 import itertools
 import os
 from dataclasses import dataclass
 from glob import has_magic, iglob  # by name, so that it is not the patched one
 from pathlib import Path
-from types import FrameType
 
 from tpuready.guard import inside
 from tpuready.records.observations import Stack
+from tpuready.rehearsal import failures, handlers
 from tpuready.rehearsal.data import needs, places, schema
 from tpuready.rehearsal.data.places import Outside
 from tpuready.rehearsal.loops.counts import StepCounts
@@ -139,13 +138,8 @@ def _is_needed(session: Session, path: str, optional: bool) -> bool:
     is_in_needed_folder = any(places.is_under(key(path), folder) for folder in needs.known(session, "folder"))
     if is_in_needed_folder and key(path) not in needs.known(session, "optional"):
         return True
-    return not optional and not any(may_catch(each.frame) for each in session.code.callers() if each.owner == "user")
-
-
-def may_catch(frame: FrameType) -> bool:
-    """Say whether a frame is inside a `try` or a `with`."""
-    handlers = dis.Bytecode(frame.f_code).exception_entries  # type: ignore[attr-defined]
-    return any(handler.start <= frame.f_lasti < handler.end for handler in handlers)
+    own = (each.frame for each in session.code.callers() if each.owner == "user")
+    return not optional and not any(map(handlers.may_catch, own))
 
 
 def _misspelling(session: Session, path: str) -> str | None:
@@ -176,14 +170,9 @@ def is_asked_by_program(session: Session, path: str) -> bool:
     called = None
     for caller in session.code.callers():
         if caller.owner == "user":
-            return called is None or _holds([called.f_locals.get(name) for name in _parameters(called)], path)
+            return called is None or _holds([*map(called.f_locals.get, failures.parameters(called.f_code))], path)
         called = caller.frame
     return False
-
-
-def _parameters(frame: FrameType) -> tuple[str, ...]:
-    code = frame.f_code
-    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + (code.co_flags & 0b1100).bit_count()]
 
 
 def _holds(value: object, path: str, depth: int = 3) -> bool:

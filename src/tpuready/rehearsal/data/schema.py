@@ -46,13 +46,20 @@ def facts(file: str = "datasets") -> dict[str, Any]:
 
 
 def find(library: Library, name: str) -> Dataset | None:
-    """Return the set that a library knows by a name."""
+    """Return the set that a library knows by a name. Keras knows one by the name of its file."""
     for row in facts()["sets"]:
-        if name in row.get(library, ()):
+        if name in row.get("files" if library == "keras" else library, ()):
             fields = (_field(library, key, entry) for key, entry in row["fields"].items())
-            return Dataset(
-                tuple(filter(None, fields)), row.get(f"{library}_splits", row["splits"]), row.get("unlabelled")
-            )
+            splits = row.get(f"{library}_splits", row["splits"])
+            return Dataset(tuple(filter(None, fields)), splits, row.get("unlabelled"))
+    return None
+
+
+def known_file(name: str) -> dict[str, Any] | None:
+    """Return the row of a file that programs download, with the `title` of the set that it holds, or else its name."""
+    for holder in (facts(), *facts()["sets"]):
+        if row := holder.get("files", {}).get(name):
+            return {"title": holder.get("title", name), **row}
     return None
 
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 import libcst as cst
 
 from tpuready.catalogue import signatures
-from tpuready.program.names import uses
+from tpuready.program.names import names_in
 from tpuready.records.codes import RemovedName
 from tpuready.records.location import Location
 from tpuready.repair.source.code import SourceCode, Unfit
@@ -27,7 +27,7 @@ def keywords(code: SourceCode, place: Location, facts: RemovedName) -> list[cst.
 
 
 def _used(code: SourceCode, place: Location, kind: type[Node], name: str, keyword: str | None) -> list[Node]:
-    found, _ = uses(code.program, exports.exists)
+    found = names_in(code.program, exports.exists).uses
     marks = [use.location for use in found if (use.location, use.name, use.keyword) == (place, name, keyword)]
     start, nodes = code.offsets[code.row(place)], code.at(place, kind)
     if keyword:

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tpuready.guard.view.tensorflow_io import FILE_SYSTEM, PATHS
@@ -105,11 +106,28 @@ def _localised(session: Session, writes: bool, value: Any) -> Any:
     if is_being_exported():
         return value
     if writes and session.part(places.Outside).uses_bucket:
-        [found] = tf.numpy_function(lambda paths: [_localised(session, True, paths)], [value], [tf.string])
-        return tf.ensure_shape(found, value.shape)
+        return map_strings(functools.partial(_localised, session, True), value)
     for source, folder in places.routes(session):
         value = _with_prefix(tf, value, source, folder)
     return value
+
+
+def map_strings(change: Callable[..., bytes], strings: Any, *settings: Any, stateful: bool = True) -> Any:
+    """Replace each string of a tensor by `change(string, *settings)`, at once or when its graph runs."""
+    import numpy as np
+    import tensorflow as tf
+
+    def change_all(given: Any, *values: Any) -> Any:
+        given, plain = np.asarray(given, object), [np.asarray(value, object).item() for value in values]
+        return np.array([change(each, *plain) for each in given.flat], object).reshape(given.shape)
+
+    if (strings := tf.convert_to_tensor(strings)).dtype != tf.string:
+        return strings
+    if tf.executing_eagerly():
+        return tf.constant(change_all(strings.numpy(), *map(tf.get_static_value, settings)), tf.string)
+    changed = tf.numpy_function(change_all, [strings, *settings], tf.string, stateful=stateful)
+    changed.set_shape(strings.shape)
+    return changed
 
 
 def _with_prefix(tf: Any, paths: Any, old: str, new: str) -> Any:

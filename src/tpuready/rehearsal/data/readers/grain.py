@@ -11,7 +11,7 @@ from tpuready import protobuf
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.rehearsal import failures
-from tpuready.rehearsal.data import columns, files, generate, needs, places, resolve, schema, sizes
+from tpuready.rehearsal.data import columns, files, generate, needs, places, resolve, sizes
 from tpuready.rehearsal.data.readers import feature_specs, tf_data
 from tpuready.rehearsal.session import Session
 
@@ -93,6 +93,6 @@ def _records(session: Session, count: int) -> list[bytes]:
         return [(f"'{line} " * width)[:width].encode() for line in generate.sentences(session, count)]
     fields = columns.guess(session, "text")
     if "json" in chosen:
-        fields = tuple(schema.Field(field.name, "file") if field.kind == "image" else field for field in fields)
+        fields = tuple(map(columns.as_text, fields))
         return [json.dumps(row).encode() for row in generate.records(session, fields, count)]
     return list(map(pickle.dumps if "pickle" in chosen else protobuf.example, generate.records(session, fields, count)))

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import glob
-import inspect
 import os
 import urllib.parse
 from pathlib import Path
@@ -11,20 +10,10 @@ from typing import Any
 
 from tpuready.importhooks import after_import
 from tpuready.rehearsal.data import files, places, resolve
-from tpuready.rehearsal.failures import Unavailable, chain
-from tpuready.rehearsal.session import Part, Session
+from tpuready.rehearsal.failures import Unavailable
+from tpuready.rehearsal.session import Session
 
 _NO_WEIGHTS = b"made-up pretrained weights"
-
-
-class _Downloads(Part):
-    """The URLs that could not be fetched."""
-
-    failed: tuple[str, ...] = ()
-
-
-class _NotFetched(Exception):
-    """Keras would turn an OSError into an exception of its own."""
 
 
 class _Restored:
@@ -35,7 +24,7 @@ class _Restored:
 
 
 def install(session: Session) -> None:
-    """Patch each Keras as it loads, before its other modules import `get_file` by name."""
+    """Patch each Keras as it loads."""
     for module in ("keras.src.utils.file_utils", "tf_keras.src.utils.data_utils"):
         after_import(module, functools.partial(_patch_get_file, session))
     for package in ("keras", "tf_keras"):
@@ -43,34 +32,24 @@ def install(session: Session) -> None:
 
 
 def _patch_get_file(session: Session, module: Any) -> None:
-    if not session.patcher.expect(module, "urlretrieve", optional=True):
-        return
-    session.patcher.around(module, "urlretrieve")(functools.partial(_retrieve, session))
+    served: set[str] = set()
 
-    @session.patcher.around(module, "get_file")
-    def _(get_file: Any, *args: Any, **kwargs: Any) -> Any:
-        given = inspect.signature(get_file).bind(*args, **kwargs).arguments
-        url = str(given.get("origin"))
-        if url not in session.part(_Downloads).failed and not ("://" in url and places.map_of(session, url)):
-            try:
-                return get_file(**given)
-            except Exception as error:
-                if not any(isinstance(link, _NotFetched) for link in chain(error)):
-                    raise
-            session.part(_Downloads).failed += (url,)
-        return get_file(**{**given, "file_hash": None, "md5_hash": None})
-
-
-def _retrieve(session: Session, retrieve: Any, url: str, target: str, *args: Any, **kwargs: Any) -> Any:
-    parts = urllib.parse.urlsplit(url)
-    if url in session.part(_Downloads).failed or (parts.scheme and places.map_of(session, url)):
+    @session.patcher.around(module, "urlretrieve", optional=True)
+    def _(retrieve: Any, url: str, target: str, *args: Any, **kwargs: Any) -> Any:
+        scheme = urllib.parse.urlsplit(url).scheme
+        if not (scheme and places.map_of(session, url)):
+            if scheme not in ("http", "https", "ftp"):
+                return retrieve(url, target, *args, **kwargs)
+            if session.job.allow_network:
+                with contextlib.suppress(OSError):
+                    return retrieve(url, target, *args, **kwargs)
+        served.add(os.fspath(target))
         return _serve(session, url, target)
-    if parts.scheme not in ("http", "https", "ftp"):
-        return retrieve(url, target, *args, **kwargs)
-    if session.job.allow_network:
-        with contextlib.suppress(OSError):
-            return retrieve(url, target, *args, **kwargs)
-    raise _NotFetched(url)
+
+    @session.patcher.around(module, "validate_file", optional=True)
+    def _(validate: Any, fpath: Any, *args: Any, **kwargs: Any) -> bool:
+        """Neither a sample nor a made-up file has the real one's hash."""
+        return os.fspath(fpath) in served or validate(fpath, *args, **kwargs)
 
 
 def _serve(session: Session, url: str, target: str) -> None:

@@ -15,6 +15,7 @@ from tpuready.guard.patching import before_builtins
 from tpuready.guard.view.tensorflow_io import FILE_SYSTEM
 from tpuready.importhooks import after_import
 from tpuready.records.observations import Deviation
+from tpuready.rehearsal import handlers
 from tpuready.rehearsal.data import files, needs, places, resolve, sizes
 from tpuready.rehearsal.data.places import Outside
 from tpuready.rehearsal.data.readers import buckets, names
@@ -111,7 +112,7 @@ def _before_listing(session: Session, path: Any = None, is_plain: bool = False) 
         return
     # A library may allow for a missing folder, as `os.walk` does, or one that looks for the latest checkpoint.
     inside = itertools.takewhile(lambda each: each.owner != "user", session.code.callers())
-    optional = any(resolve.may_catch(each.frame) for each in inside)
+    optional = any(handlers.may_catch(each.frame) for each in inside)
     if not resolve.is_made_up(session, folder, silent=caller.module == "os", optional=optional):
         return
     with contextlib.suppress(OSError):  # the program then finds that the folder is missing

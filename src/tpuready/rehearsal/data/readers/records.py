@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops import parsing_ops
 
@@ -92,19 +91,7 @@ def _swapped(session: Session, serialized: Any, make: Callable[[int], bytes]) ->
     def example(variant: int, version: int) -> bytes:
         return make(variant)
 
-    def swap(records: Any) -> np.ndarray:
-        records = np.asarray(records, object)
-        swapped = [
-            example(_VARIANT[each], session.part(flows.Pipelines).version) if each in _VARIANT else each
-            for each in records.flat
-        ]
-        return np.array(swapped, object).reshape(records.shape)
+    def swap(record: bytes) -> bytes:
+        return example(_VARIANT[record], session.part(flows.Pipelines).version) if record in _VARIANT else record
 
-    serialized = tf.convert_to_tensor(serialized)
-    if serialized.dtype != tf.string:
-        return serialized
-    if tf.executing_eagerly():
-        return tf.constant(swap(serialized.numpy()), tf.string)
-    swapped = tf.numpy_function(swap, [serialized], tf.string, stateful=False)
-    swapped.set_shape(serialized.shape)
-    return swapped
+    return buckets.map_strings(swap, serialized, stateful=False)

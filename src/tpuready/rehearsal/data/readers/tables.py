@@ -81,7 +81,7 @@ class Tables(Part):
         fields = [field for field in self._fields.values() if field.kind != "label" or not is_unlabelled]
         if not is_unlabelled and all(field.kind != "label" for field in fields):
             fields.insert(0, columns.named(self._session, _LABEL, "flag"))
-        fields += files.spare_columns(self._session)
+        fields += columns.spare(self._session)
         for key in ("columns", "usecols", "names"):
             fields = [self._field(column) for column in _names(options.get(key))] or fields
         kept = {key: options[key] for key in _KEPT_OPTIONS if key in options}
@@ -100,7 +100,7 @@ class Tables(Part):
 
     @functools.cache  # noqa: B019
     def _values(self, field: Field) -> list[Any]:
-        return generate.values(self._session, Field(field.name, "file") if field.kind == "image" else field, self._rows)
+        return generate.values(self._session, columns.as_text(field), self._rows)
 
     def _at(self, field: Field, index: Any) -> list[Any]:
         """Return the values for some rows, so that a part of a table agrees with the whole."""

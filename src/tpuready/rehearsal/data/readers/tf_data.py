@@ -9,12 +9,11 @@ import gzip
 import os
 import posixpath
 import sys
-import tempfile
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from tpuready.guard import inside
 from tpuready.importhooks import after_import
 from tpuready.records.failures import Raised
 from tpuready.records.observations import Deviation
@@ -87,24 +86,13 @@ def follow_pipelines(session: Session) -> None:
 
 
 def _replaced(session: Session, paths: Any, made_up: Callable[..., str | None], *settings: Any) -> Any:
-    """Return the paths, each as `made_up(path, *settings)` has it, if that gives one."""
-    import numpy as np
-    import tensorflow as tf
+    """Return the paths, each as `made_up(session, path, *settings)` has it, if that gives one."""
 
-    def choose(given: Any, *values: Any) -> Any:
-        given, plain = np.asarray(given, object), [np.asarray(value, object).item() for value in values]
-        chosen = [made_up(path, *plain) or path for path in map(os.fsdecode, given.flat)]
-        return np.array([os.fsencode(path) for path in chosen], object).reshape(given.shape)
+    def choose(path: bytes, *values: Any) -> bytes:
+        return os.fsencode(made_up(session, os.fsdecode(path), *values) or path)
 
     follow_pipelines(session)
-    paths = tf.convert_to_tensor(os.fspath(paths) if isinstance(paths, os.PathLike) else paths)
-    if paths.dtype != tf.string:
-        return paths
-    if tf.executing_eagerly():
-        return tf.constant(choose(paths.numpy(), *map(tf.get_static_value, settings)), tf.string)
-    chosen = tf.numpy_function(choose, [paths, *settings], tf.string)
-    chosen.set_shape(paths.shape)
-    return chosen
+    return buckets.map_strings(choose, os.fspath(paths) if isinstance(paths, os.PathLike) else paths, *settings)
 
 
 def _patch_datasets(session: Session, ops: Any) -> None:
@@ -117,21 +105,20 @@ def _patch_datasets(session: Session, ops: Any) -> None:
     @session.patcher.around(ops, "text_line_dataset")
     def _(read: Any, filenames: Any, *args: Any, **kwargs: Any) -> Any:
         if _wanted(session, filenames):
-            filenames = _replaced(session, filenames, functools.partial(_file_for, session))
+            filenames = _replaced(session, filenames, _file_for)
         return read(filenames, *args, **kwargs)
 
     @session.patcher.around(ops, "tf_record_dataset")
     def _(read: Any, filenames: Any, compression_type: Any, *args: Any, **kwargs: Any) -> Any:
         if _wanted(session, filenames):
-            filenames = _replaced(session, filenames, functools.partial(_records_for, session), compression_type)
+            filenames = _replaced(session, filenames, _records_for, compression_type)
         return read(filenames, compression_type, *args, **kwargs)
 
     @session.patcher.around(ops, "fixed_length_record_dataset_v2")
     def _(read: Any, filenames: Any, *args: Any, **kwargs: Any) -> Any:
         if _wanted(session, filenames) and len(args) >= 5:
             header, record, footer, _, compression = args[:5]
-            made_up = functools.partial(_fixed_records_for, session)
-            filenames = _replaced(session, filenames, made_up, header, record, footer, compression)
+            filenames = _replaced(session, filenames, _fixed_records_for, header, record, footer, compression)
         return read(filenames, *args, **kwargs)
 
 
@@ -144,7 +131,7 @@ def _patch_read_file(session: Session, ops: Any) -> None:
         from tpuready.rehearsal.data.readers.feature_specs import FeatureSpec
 
         spec = FeatureSpec("image", "string")
-        content = read(_replaced(session, filename, functools.partial(_picture_for, session, spec)), name)
+        content = read(_replaced(session, filename, functools.partial(_picture_for, spec)), name)
         flows.begin(content, spec)
         return content
 
@@ -167,10 +154,10 @@ def _file_for(session: Session, path: str) -> None:
     files.supply(session, path)
 
 
-def _new_file(session: Session, data: bytes) -> str:
-    with tempfile.NamedTemporaryFile(dir=session.part(Outside).scratch, delete=False) as file:
-        file.write(data)
-    return inside.original(file.name)
+@functools.cache
+def _file_with(session: Session, data: bytes) -> str:
+    Path(path := places.writable(session, "made-up")).write_bytes(data)
+    return path
 
 
 def _records_for(session: Session, path: str, compression: bytes) -> str | None:
@@ -185,7 +172,7 @@ def _record_file(session: Session, count: int, compression: bytes) -> str:
 
     from tpuready.rehearsal.data.readers.feature_specs import MARKERS
 
-    with tf.io.TFRecordWriter(path := _new_file(session, b""), compression.decode()) as writer:
+    with tf.io.TFRecordWriter(path := places.writable(session, "made-up.tfrec"), compression.decode()) as writer:
         for number in range(count):
             writer.write(MARKERS[number % len(MARKERS)])
     return path
@@ -207,10 +194,10 @@ def _fixed_file(session: Session, header: int, record: int, footer: int, compres
     rows = generate.random(session).integers(0, 64, (count, record), "uint8")
     rows[:, :8] = 0
     rows[1::2, 0] = 1
-    return _new_file(session, _COMPRESS.get(compression, bytes)(bytes(header) + rows.tobytes() + bytes(footer)))
+    return _file_with(session, _COMPRESS.get(compression, bytes)(bytes(header) + rows.tobytes() + bytes(footer)))
 
 
-def _picture_for(session: Session, spec: Any, path: str) -> str | None:
+def _picture_for(spec: Any, session: Session, path: str) -> str | None:
     from tpuready.rehearsal.data.readers import feature_specs
 
     if not spec.is_picture and not names.is_image(path):
@@ -220,9 +207,4 @@ def _picture_for(session: Session, spec: Any, path: str) -> str | None:
     if not is_listed and not _is_made_up(session, "the images", path):
         return None
     sizes.note_path(session, posixpath.dirname(path))
-    return _picture_file(session, feature_specs.encoded(session, spec, zlib.crc32(os.fsencode(path)) % 8))
-
-
-@functools.cache
-def _picture_file(session: Session, data: bytes) -> str:
-    return _new_file(session, data)
+    return _file_with(session, feature_specs.encoded(session, spec, zlib.crc32(os.fsencode(path)) % 8))

@@ -2,15 +2,13 @@
 
 import itertools
 import os
-import posixpath
 import re
-import urllib.parse
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tpuready.masking import urls
 from tpuready.program.magics import split_words
+from tpuready.rehearsal.data import files
 
 _URL = re.compile(r"https?://")
 _VARIABLE = re.compile(r"\$(\w+)|\$?\{(\w+)\}")
@@ -64,7 +62,7 @@ def _effects(tool: str, words: list[str]) -> Iterator[Effect]:
         keeps_name = tool == "wget" or any(re.fullmatch(r"-[a-zA-Z]*O[a-zA-Z]*|--remote-name", each) for each in words)
         path = value_of(_OUTPUT_FLAGS[tool] + "|>" * (tool == "curl"))
         for url in filter(_URL.match, words):
-            name = posixpath.basename(urllib.parse.urlsplit(urls.public(url)).path)
+            name = files.name_in(url)
             if path != "-" and (path or (keeps_name and name)):
                 yield Effect("file", path or os.path.join(value_of("-P|--directory-prefix") or "", name), url)
     elif tool == "unzip":
@@ -75,9 +73,7 @@ def _effects(tool: str, words: list[str]) -> Iterator[Effect]:
         yield from (Effect("folder", word) for word in plain)
     elif tool == "git" and plain[:1] == ["clone"] and (url := next(filter(_URL.match, plain), "")):
         named = plain[plain.index(url) + 1 :]
-        yield Effect(
-            "fill", named[0] if named else posixpath.basename(urls.public(url).rstrip("/")).removesuffix(".git")
-        )
+        yield Effect("fill", named[0] if named else files.name_in(url.rstrip("/")).removesuffix(".git"))
     elif tool in ("gsutil", "gcloud") and {"cp", "rsync"} & set(plain) and "://" not in plain[-1]:
         yield Effect("fill", plain[-1])
     elif tool == "gdown":

@@ -7,12 +7,12 @@ import importlib.machinery
 import sys
 from collections.abc import Sequence
 from types import ModuleType
-from typing import Any, NoReturn
+from typing import Any
 
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
-from tpuready.rehearsal import frames
-from tpuready.rehearsal.data import needs, resolve
+from tpuready.rehearsal import frames, handlers
+from tpuready.rehearsal.data import needs
 from tpuready.rehearsal.data.services import inert
 from tpuready.rehearsal.failures import Unavailable
 from tpuready.rehearsal.frames import Caller
@@ -34,31 +34,23 @@ _LOGGERS = ("clu.metric_writers.tf.", "clu.metric_writers.summary_writer", "flax
 _IMPORTING = ("importlib", "_frozen_importlib", "_frozen_importlib_external")
 
 
-def lacks(owner: str, name: str, advice: str) -> NoReturn:
-    """Raise an AttributeError that is not held against the program."""
-    raise AttributeError(name) from Unavailable(f"the substitute for {owner} has no `{name}`; {advice}")
-
-
 def nothing(*args: Any, **kwargs: Any) -> None:
     return None
 
 
 class Partial:
-    """An object that has only the commonly used part of the real one."""
+    """An object that has only the commonly used part of the real one. To use another is not the program's fault."""
 
-    library = advice = ""
-
-    def __getattr__(self, name: str) -> Any:
-        lacks(f"{self.library}'s {type(self).__name__}", name, self.advice)
-
-
-class Substitute(ModuleType):
-    """A module that has only part of the real one."""
-
+    library = ""
     advice = "put that part behind a test, or leave it out for the check"
 
     def __getattr__(self, name: str) -> Any:
-        lacks(self.__name__, name, self.advice)
+        owner = vars(self).get("__name__") or f"{self.library}'s {type(self).__name__}"
+        raise AttributeError(name) from Unavailable(f"the substitute for {owner} has no `{name}`; {self.advice}")
+
+
+class Substitute(Partial, ModuleType):
+    """A module that has only part of the real one."""
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -92,7 +84,7 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name in _SUPPLIED and name != "tensorboard" and _SUPPLIED[name][1] in (None, self._session.job.tpu.platform):
             return True
         # Inside a `try`, the program may only be asking where it is running or what is installed.
-        if resolve.may_catch(importer.frame) and name not in needs.known(self._session, "module"):
+        if handlers.may_catch(importer.frame) and name not in needs.known(self._session, "module"):
             self._withheld.add(name)
             return False
         return True

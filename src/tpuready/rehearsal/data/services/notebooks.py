@@ -25,10 +25,17 @@ def fill(session: Session, module: ModuleType) -> None:
     session.gap(
         GapCode.MADE_UP, f"{module.__name__} was replaced by a substitute that signs in to nothing and fetches nothing"
     )
-    if module.__name__ == "google.colab":
-        _fill_colab(session, module)
-    else:
-        vars(module).update(_members(session, module.__name__))
+    match module.__name__:
+        case "google.colab":
+            _fill_colab(session, module)
+        case "gdown":
+            _fill_gdown(session, module)
+        case "kagglehub":
+            vars(module).update({name: _downloader(session, name) for name in _KINDS}, login=nothing)
+        case "kaggle_datasets":
+            vars(module).update(KaggleDatasets=KaggleDatasets)
+        case "kaggle_secrets":
+            vars(module).update(UserSecretsClient=UserSecretsClient)
 
 
 def _secret(*args: Any, **kwargs: Any) -> str:
@@ -133,17 +140,10 @@ def _folder_from_drive(
     return []
 
 
-def _members(session: Session, name: str) -> dict[str, Any]:
-    members: dict[str, dict[str, Any]] = {
-        "kaggle_datasets": {"KaggleDatasets": KaggleDatasets},
-        "kaggle_secrets": {"UserSecretsClient": UserSecretsClient},
-        "kagglehub": {"login": nothing, **{each: _downloader(session, each) for each in _KINDS}},
-        "gdown": {
-            "download": functools.partial(_from_drive, session),
-            "download_folder": functools.partial(_folder_from_drive, session),
-        },
-    }
-    return members[name]
+def _fill_gdown(session: Session, module: ModuleType) -> None:
+    vars(module).update(
+        download=functools.partial(_from_drive, session), download_folder=functools.partial(_folder_from_drive, session)
+    )
 
 
 def install(session: Session) -> None:
@@ -164,4 +164,4 @@ def install(session: Session) -> None:
         for package in _LOGINS:
             after_import(package, skip_logins)
         after_import("kagglehub", patch_kagglehub)
-        after_import("gdown", lambda module: vars(module).update(_members(session, "gdown")))
+        after_import("gdown", functools.partial(_fill_gdown, session))

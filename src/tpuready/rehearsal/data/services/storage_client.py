@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from tpuready.rehearsal.data import files, places, resolve
+from tpuready.rehearsal.data.readers import listings
 from tpuready.rehearsal.data.services.modules import Partial
 from tpuready.rehearsal.failures import Unavailable
 from tpuready.rehearsal.session import Session
-
-_SHARDS = 4
 
 
 class _Partial(Partial):
@@ -45,7 +44,7 @@ class Blob(_Partial):
 
     @property
     def size(self) -> int | None:
-        return self._local.stat().st_size if self.exists() else None
+        return self._source().stat().st_size if self.exists() else None
 
     def exists(self, *args: Any, **options: Any) -> bool:
         return self._local.is_file()
@@ -112,8 +111,8 @@ class Bucket(_Partial):
         self, max_results: int | None = None, prefix: str | None = None, delimiter: str | None = None, **options: Any
     ) -> Listing:
         prefix = prefix or ""
-        if not self._names(prefix):
-            self._make_up(prefix)
+        if not self._names(prefix):  # shards of tokens, if the program has failed without any
+            listings.offer(self.session, f"{self.blob(prefix)._url.rstrip('/')}/shard_*.npy")
         found = Listing()
         found.prefixes = set()
         for name in self._names(prefix):
@@ -130,15 +129,6 @@ class Bucket(_Partial):
         paths = (Path(parent, name) for parent, _, names in levels for name in names)
         found = (above + path.relative_to(folder).as_posix() for path in paths)
         return sorted(name for name in found if name.startswith(prefix))
-
-    def _make_up(self, prefix: str) -> None:
-        """Fill an empty folder with shards of tokens, if the program has failed without any."""
-        pattern = f"{self.blob(prefix)._url.rstrip('/')}/shard_*.npy"
-        if resolve.is_made_up(self.session, pattern, silent=True, optional=True):
-            for path in (pattern.replace("*", f"{number:05}") for number in range(_SHARDS)):
-                recipe = files.find(self.session, path)
-                assert recipe
-                files.write(self.session, recipe, places.local(self.session, path), places.remedy(path))
 
 
 class Client(_Partial):

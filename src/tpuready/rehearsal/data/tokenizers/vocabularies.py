@@ -32,10 +32,11 @@ class Vocabulary:
 
 def find(name: str) -> Vocabulary | None:
     """Return the vocabulary of the model that a name or a path mentions."""
-    for row in map(dict, schema.facts("vocabularies")["models"]):
-        if re.search(row.pop("pattern"), name.lower()):
-            special = {role: tuple(token) for role, token in row.pop("special").items()}
-            return Vocabulary(special=special, **row)
+    for family in map(dict, schema.facts("vocabularies")["families"]):
+        for pattern, model in family.pop("models").items():
+            if re.search(pattern, name.lower()):
+                special = {role: tuple(token) for role, token in (family["special"] | model.get("special", {})).items()}
+                return Vocabulary(**family | model | {"special": special})
     return None
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from tpuready.catalogue import removed_jax
 from tpuready.records.location import Location
-from tpuready.rehearsal import failures, frames
+from tpuready.rehearsal import failures, frames, handlers
 from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.session import Part, Session
 
@@ -37,8 +37,9 @@ class Outdated(Part):
         """
         session = self._session
         stack = session.code.stack()
-        expected = {None, *(kind.__name__ for kind in type(error).__mro__)}
-        if not stack or any(frames.is_caught(session.code.tree_at(each), each.line, expected) for each in stack):
+        # In `from jax import name`, Python turns an AttributeError into an ImportError.
+        kinds = (type(error), ImportError) if isinstance(error, AttributeError) else (type(error),)
+        if not stack or any(handlers.catcher(session.code, kind) for kind in kinds):
             return False
         place = stack[0] if once else stack[-1]
         if place not in self._reported:
