@@ -88,7 +88,7 @@ def watch(rounds, program):
         timed.process.stdout.readline()
         for number in range(rounds):
             timed.lap()
-            while time.sleep(2) or timed.lap().cpu > 0.1:  # the user edits for as long as the spare imports
+            while time.sleep(2) or timed.lap().cpu > 0.1:  # the user edits for as long as the warm child imports
                 pass
             cold.append(check("train.py", "--tpu", "v3-8"))
             timed.lap()

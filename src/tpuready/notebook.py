@@ -50,7 +50,7 @@ def as_run(history: Sequence[str], identities: Mapping[int, str]) -> Program:
 
 
 class _Keeper:
-    """Holds the compiler and a spare child between two checks. A kernel may idle for days, so not for ever."""
+    """Holds the compiler and a warm child between two checks. A kernel may idle for days, so not for ever."""
 
     def __init__(self) -> None:
         self._standby = Standby(NextCheck.LATER)

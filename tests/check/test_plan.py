@@ -8,18 +8,18 @@ from pathlib import Path
 import pytest
 
 from tpuready.checking import Options, planning
+from tpuready.performance.planning import outlook, recommendation
 from tpuready.program import from_cells, load
 from tpuready.records import tpus
 from tpuready.records.codes import Code
 from tpuready.records.errors import UsageError
+from tpuready.records.evidence import Evidence, Scanned
 from tpuready.records.findings import Finding, Report, Unchecked
 from tpuready.records.gaps import GapCode
 from tpuready.records.location import Location
 from tpuready.records.plans import Outlook, Plan, PlanRow
 from tpuready.records.progress import KindRead
 from tpuready.report import plan as forms
-from tpuready.rules.evidence import Evidence, Scanned
-from tpuready.rules.planning import outlook, recommendation
 
 TPUREADY = str(Path(sys.executable).with_name("tpuready"))
 PROGRAM = """\
@@ -89,7 +89,7 @@ def test_tpus_share_a_rehearsal_unless_the_program_tells_them_apart(monkeypatch,
     monkeypatch.setattr(planning.run, "gather", gather)
     names = ["v3-8", "v5e-1", "v5e-8", "v6e-8", "v6e-1", "v4-16", "kaggle"]
     plan = planning.plan(from_cells("a.ipynb", ["pass"]), names, Options())
-    assert (plan.rehearsals, [each.tpu for each in plan.outlooks]) == (rehearsals, names)
+    assert (plan.rehearsals, [each.tpu for each in planning.outlooks]) == (rehearsals, names)
 
 
 @pytest.mark.slow

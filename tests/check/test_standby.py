@@ -1,4 +1,4 @@
-"""A check in a spare child gives the report of a cold one, or the spare is not used."""
+"""A check in a warm child gives the report of a cold one, or the warm child is not used."""
 
 import contextlib
 import os
@@ -64,7 +64,7 @@ def value_of(standby, lines, expression):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_spare_sees_the_files_as_they_are_now(standby, monkeypatch, kind):
+def test_a_warm_child_sees_the_files_as_they_are_now(standby, monkeypatch, kind):
     monkeypatch.setenv("TPUREADY_GUARD", kind)
     monkeypatch.setenv("TPUREADY_UNSAFE_GUARD", "1")
     lines = "import os, frame, model\nopen('log', 'a').write('x')"
@@ -80,7 +80,7 @@ def test_a_spare_sees_the_files_as_they_are_now(standby, monkeypatch, kind):
     assert not Path("log").exists()
 
 
-def test_a_spare_serves_a_notebook_whose_framework_imports_ipython_too(standby, installed):
+def test_a_warm_child_serves_a_notebook_whose_framework_imports_ipython_too(standby, installed):
     (installed / "frame/extra.py").write_text("import IPython.display, traitlets\nSHELL = IPython.get_ipython()")
     Path("inner").mkdir()
     Path("train.ipynb").touch()
@@ -108,7 +108,7 @@ seen += [sys.modules['frame.extra'] is extra is frame.extra, frame.MODE, frame._
     assert standby.was_warm, standby.why_cold
 
 
-def test_a_spare_is_not_used_after_other_settings(standby):
+def test_a_warm_child_is_not_used_after_other_settings(standby):
     lines = "import settings\nimport frame"
     for mode, is_warm in (("a", False), ("b", False), ("b", True)):
         save("settings.py", f"import os\nos.environ['FRAME' + '_MODE'] = {mode!r}")
@@ -126,14 +126,14 @@ def test_a_spare_is_not_used_after_other_settings(standby):
         ("colorsys.py", "hasattr(frame.colorsys, 'NAME')"),
     ],
 )
-def test_a_spare_is_not_used_if_a_module_of_the_users_shadows_one(standby, file, expression):
+def test_a_warm_child_is_not_used_if_a_module_of_the_users_shadows_one(standby, file, expression):
     assert value_of(standby, "import frame", expression) == "False"
     save(file, "NAME = 'own'")
     assert value_of(standby, "import frame", expression) == "True"
     assert f"another {file.removesuffix('.py')}" in standby.why_cold
 
 
-def test_a_spare_is_not_used_after_other_imports_or_packages(standby, installed):
+def test_a_warm_child_is_not_used_after_other_imports_or_packages(standby, installed):
     assert value_of(standby, "import frame", "frame.PLUGIN") == "False"
     assert value_of(standby, "import sys, frame_base", "'frame' in sys.modules") == "False"
     assert "imports have changed" in standby.why_cold
@@ -143,13 +143,13 @@ def test_a_spare_is_not_used_after_other_imports_or_packages(standby, installed)
     assert "installed packages" in standby.why_cold
 
 
-def test_an_import_that_a_spare_cannot_make_is_left_to_the_program(standby):
+def test_an_import_that_a_warm_child_cannot_make_is_left_to_the_program(standby):
     lines = "import frame\ntry:\n    import frame_broken\nexcept ImportError:\n    pass"
     warmth = [(value_of(standby, lines, "frame.MODE"), standby.was_warm)[1] for _ in range(3)]
     assert warmth == [False, False, True]
 
 
-def test_a_killed_spare_is_replaced(standby):
+def test_a_killed_warm_child_is_replaced(standby):
     value_of(standby, "import frame", "1")
     for child in psutil.Process().children():
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -158,7 +158,7 @@ def test_a_killed_spare_is_replaced(standby):
     assert not standby.was_warm
 
 
-def test_a_spare_that_outlasts_the_time_limit_is_not_used_again(standby, installed):
+def test_a_warm_child_that_outlasts_the_time_limit_is_not_used_again(standby, installed):
     save("train.py", "import frame")
     check_program(load("train.py"), OPTIONS, standby=standby)
     (installed / "frame_base.py").write_text("import time; time.sleep(600)")
@@ -169,7 +169,7 @@ def test_a_spare_that_outlasts_the_time_limit_is_not_used_again(standby, install
     assert value_of(standby, "import frame", "1") == "1"
 
 
-def test_a_spare_can_start_beside_the_first_check():
+def test_a_warm_child_can_start_beside_the_first_check():
     with Standby(NextCheck.AT_ONCE) as standby:
         for is_warm in (False, True, True):
             save("train.py", "import frame\nimport frame.extra")

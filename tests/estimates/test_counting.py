@@ -8,7 +8,7 @@ from jax import lax
 from tpuready.compiler.xla import passes
 from tpuready.estimates import counting, graph, hlo, step
 from tpuready.estimates.chips import CHIPS
-from tpuready.rehearsal.frameworks.jax import equations
+from tpuready.rehearsal.frameworks.jax.tracing import equations
 from tpuready.rehearsal.steps.cost import Cost
 
 pytestmark = pytest.mark.slow

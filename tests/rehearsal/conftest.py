@@ -3,10 +3,11 @@ import ast
 import pytest
 
 from tpuready.program import from_cells
+from tpuready.program.outline import Outline
 from tpuready.records import tpus
-from tpuready.rehearsal import instrument
 from tpuready.rehearsal.frames import SourceFile
 from tpuready.rehearsal.job import Job
+from tpuready.rehearsal.loops import instrument
 from tpuready.rehearsal.session import Session
 
 
@@ -29,7 +30,7 @@ def rehearse(new_session):
 
     def run(source, session=None, **names):
         session, tree = session or new_session(), ast.parse(source)
-        session.code.sources["train.py"] = SourceFile("train.py", None, tree)
+        session.code.sources["train.py"] = SourceFile("train.py", None, Outline(tree))
         exec(compile(instrument.users_own(session, tree, "train.py", None), "train.py", "exec"), names)
         return names, session.seen
 

@@ -6,10 +6,10 @@ import os
 import pytest
 
 import tpuready
+from tpuready.records.evidence import Evidence
 from tpuready.records.observations import Connected, Ended, TrainedOnHost
 from tpuready.rehearsal import addresses, failures, handlers
-from tpuready.rules import setup
-from tpuready.rules.evidence import Evidence
+from tpuready.rules.distribution import setup
 
 
 @pytest.fixture

@@ -5,8 +5,10 @@ import threading
 
 import pytest
 
-from tpuready.rehearsal import failures, instrument
+from tpuready.program.outline import Outline
+from tpuready.rehearsal import failures
 from tpuready.rehearsal.frames import SourceFile
+from tpuready.rehearsal.loops import instrument
 from tpuready.rehearsal.loops.counts import StepCounts
 
 LIBRARY = """
@@ -38,7 +40,7 @@ def run(new_session, monkeypatch):
         monkeypatch.setattr(threading.Thread, "start", threading.Thread.start)
         failures.install(session)
         exec(compile(LIBRARY, "library.py", "exec"), library)
-        session.code.sources["train.py"] = SourceFile("train.py", None, tree)
+        session.code.sources["train.py"] = SourceFile("train.py", None, Outline(tree))
         code = compile(instrument.users_own(session, tree, "train.py", None), "train.py", "exec")
         with pytest.raises((Exception, SystemExit)) as caught:
             exec(code, {**library, "__name__": "__main__", "step": session.part(StepCounts).stepped})

@@ -1,14 +1,14 @@
-"""The pages that hollow arrays share, and the limit from which weights are hollow."""
+"""The pages that abstract arrays share, and the limit from which weights are abstract."""
 
 import numpy as np
 
-from tpuready.rehearsal.hollow.pages import Pages
-from tpuready.rehearsal.hollow.weights import Weights
+from tpuready.rehearsal.abstract_arrays.pages import Pages
+from tpuready.rehearsal.abstract_arrays.weights import Weights
 
 MIB = 2**20
 
 
-def test_a_hollow_array_and_its_views_are_known_by_their_address(new_session):
+def test_a_abstract_array_and_its_views_are_known_by_their_address(new_session):
     pages = new_session().part(Pages)
     small, huge = (pages.zeros((rows, 2**16), np.dtype("float32")) for rows in (4, 2**14))
     assert all(map(pages.hold, (small, huge, huge[5:, ::2].T)))

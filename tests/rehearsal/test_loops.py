@@ -11,9 +11,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tpuready.records.observations import Gap, NotCalled, NotTaken, Unreached
-from tpuready.rehearsal import instrument
-from tpuready.rehearsal.branches import Branches
-from tpuready.rehearsal.loops import budgets
+from tpuready.rehearsal.loops import budgets, instrument
+from tpuready.rehearsal.loops.branches import Branches
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.loops.runtime import Loops
 

@@ -6,12 +6,12 @@ from tpuready.checking.scanning import scanned
 from tpuready.program import from_cells
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer, Module
+from tpuready.records.evidence import Evidence
 from tpuready.records.failures import Raised
 from tpuready.records.location import Location
 from tpuready.records.observations import Connected, Ended, Feed, Gap, Leaf, Lowered, StepInfo
 from tpuready.records.tensors import TensorInfo
 from tpuready.rules.conclusion import conclude
-from tpuready.rules.evidence import Evidence
 
 
 def at(line):

@@ -17,12 +17,12 @@ from tpuready.explain.pasted import diagnose
 from tpuready.records import observations as seen
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer, Refusal, RefusalKind
+from tpuready.records.evidence import Evidence
 from tpuready.records.failures import FailedBefore
 from tpuready.records.findings import Finding
 from tpuready.records.tensors import TensorInfo
-from tpuready.rules import setup
 from tpuready.rules.discovery import all_rules
-from tpuready.rules.evidence import Evidence
+from tpuready.rules.distribution import setup
 
 TENSORFLOW = re.compile(r"\btf[._]|TensorFlow|[sS]trategy|compute_average_loss|boolean_mask|dataset\.map")
 OPERATION = seen.Operation("Op", LAYER)

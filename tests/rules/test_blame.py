@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from rules.records import CUT, FIT, MADE_UP, at, outcome, raised, report_on
 
 from tpuready.records import tpus
+from tpuready.records.evidence import Evidence
 from tpuready.records.failures import FailedBefore, Missed
 from tpuready.records.observations import Gap, Span, Unreached
 from tpuready.rules import blame, exceptions
-from tpuready.rules.evidence import Evidence
 
 SKIPPED = Gap("numerics", "the step is too large", "skipped")
 VALUES = Gap("stand-in", "the tokens are made up", "values", "pass --map data=DIR")

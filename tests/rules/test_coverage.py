@@ -1,10 +1,10 @@
 from rules.records import at, raised
 
 from tpuready.records import tpus
+from tpuready.records.evidence import Evidence
 from tpuready.records.location import Location
 from tpuready.records.observations import Ended, NotCalled, NotTaken
 from tpuready.rules.coverage import never_ran
-from tpuready.rules.evidence import Evidence
 
 
 def said(*observations):

@@ -8,12 +8,12 @@ import pytest
 from rules.records import MADE_UP, STEP, at, outcome, raised, report_on
 
 from tpuready.records import tpus
-from tpuready.records.hosts import Itinerary, Loop, Meeting, OtherHost, OwnRows, SharedValue, Statement, Turn
+from tpuready.records.hosts import Collective, CollectiveTrace, Loop, OtherHost, OwnRows, SharedValue, Statement, Turn
 from tpuready.records.start_up import TooLate
 
 READY = ("ready",)
-TRAIN, SAVE = Meeting("step", "step", (at(11),)), Meeting("checkpoint", "save", (at(13),))
-GATHER = Meeting("collective", "process_allgather", (at(8),))
+TRAIN, SAVE = Collective("step", "step", (at(11),)), Collective("checkpoint", "save", (at(13),))
+GATHER = Collective("collective", "process_allgather", (at(8),))
 
 
 def diverges(line):
@@ -31,7 +31,7 @@ def loop(length, *events, extra=None, line=10, **fields):
 
 def compared(first, other, *seen, failed=False, **fields):
     own, theirs = Statement(at(1), tuple(first)), Statement(at(1), tuple(other), failed)
-    return outcome(*seen, Itinerary(0, (own,)), OtherHost(Itinerary(3, (theirs,)), **fields), tpu="v5e-16")
+    return outcome(*seen, CollectiveTrace(0, (own,)), OtherHost(CollectiveTrace(3, (theirs,)), **fields), tpu="v5e-16")
 
 
 def test_a_call_of_one_host_is_reported_at_its_own_line_whichever_host_makes_it():
@@ -87,7 +87,7 @@ def test_nothing_is_concluded_from_what_a_host_did_not_get_to():
     assert compared([GATHER, loop(50, TRAIN), SAVE], [GATHER, loop(2, TRAIN)], failed=True, raised=(missing,)) == READY
 
 
-def test_equal_itineraries_never_differ_and_one_more_call_always_does():
+def test_equal_collective_traces_never_differ_and_one_more_call_always_does():
     for seed in range(200):
         rng = random.Random(seed)
 

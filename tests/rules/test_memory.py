@@ -10,9 +10,9 @@ from tpuready.compiler.xla.backend import OpenXla
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer
 from tpuready.records.estimates import Estimate, Tensor
+from tpuready.records.evidence import WaysOut
 from tpuready.records.observations import Operation
 from tpuready.report.data import to_json
-from tpuready.rules.evidence import WaysOut
 
 GIB = 2**30
 OPERATIONS = (Operation("MatMul", LAYER, "Dense", names=("op1", "op2")), Operation("mul", at(12), names=("op3",)))

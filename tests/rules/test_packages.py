@@ -1,6 +1,6 @@
 import pytest
 
-from tpuready.rules import packages
+from tpuready.catalogue import packages
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ from rules.records import FEED, FIT, LAYER, MADE_UP, STEP, at, lowered, outcome,
 
 from tpuready.compiler.libtpu.messages import understood
 from tpuready.records.compiling import Answer, Refusal
+from tpuready.records.evidence import WaysOut
 from tpuready.records.observations import Leaf, MovedToHost, Operation, Refused
 from tpuready.records.tensors import TensorInfo
-from tpuready.rules.evidence import WaysOut
 
 RESIZE = Operation("ResizeBilinear", LAYER, "UpSampling2D", names=("op3", "ResizeBilinear"))
 DYNAMIC = understood('CustomCall "ResizeBilinear" is not supported to have a dynamic dimension')

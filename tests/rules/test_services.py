@@ -6,10 +6,10 @@ from rules.records import COMPILED, at, lowered, outcome, raised, report_on
 from tpuready.checking.scanning import scanned
 from tpuready.program import from_cells
 from tpuready.records import tpus
+from tpuready.records.evidence import Evidence
 from tpuready.records.location import Location
 from tpuready.records.observations import Ended, NotTaken, RetiredAddress
 from tpuready.rules.conclusion import conclude
-from tpuready.rules.evidence import Evidence
 from tpuready.scan import notebook_services
 
 

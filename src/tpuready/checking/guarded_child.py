@@ -1,4 +1,4 @@
-"""A child inside its guard, which is given its program at once or, as a spare, after its imports."""
+"""A child inside its guard, which is given its program at once or, as a warm child, after its imports."""
 
 import contextlib
 import os
@@ -8,25 +8,25 @@ from dataclasses import replace
 from tpuready import keras_settings
 from tpuready.checking.child import Child, environment
 from tpuready.guard.launch import Guard, Policy
-from tpuready.records.spares import Handover, Import, Unfit
+from tpuready.records.warm_children import Handover, Import, Unfit
 from tpuready.rehearsal.job import Job
 
 
 class GuardedChild:
     """Serves one rehearsal. Closing it ends its processes and removes its files."""
 
-    def __init__(self, job: Job, policy: Policy, is_spare: bool = False) -> None:
+    def __init__(self, job: Job, policy: Policy, is_warm: bool = False) -> None:
         self._job, self._policy = job, policy
-        self._surroundings = _surroundings() if is_spare else None
+        self._surroundings = _surroundings() if is_warm else None
         self.imports: list[Import] = []
         """Those that it was told to make ahead."""
         with contextlib.ExitStack() as stack:
-            self.guard = stack.enter_context(Guard(policy, waits=is_spare))
+            self.guard = stack.enter_context(Guard(policy, waits=is_warm))
             process = self.guard.start("tpuready.rehearsal", environment(job))
             self.pid, self.child = process.pid, Child(process)
             stack.callback(self.child.hang_up)
             self._cleanup = stack.pop_all()
-        if is_spare:
+        if is_warm:
             self.child.send(replace(job, is_provisional=True))
 
     def preload(self, order: Import) -> None:
@@ -34,12 +34,12 @@ class GuardedChild:
         self.child.send(order)
 
     def suits(self, job: Job, policy: Policy) -> bool:
-        """Say whether a spare was started as the child for this job would be."""
-        same = replace(self._job.for_spare(), program=job.program)
-        return (same, self._policy, self._surroundings) == (job.for_spare(), policy, _surroundings())
+        """Say whether a warm child was started as the child for this job would be."""
+        same = replace(self._job.for_warm_child(), program=job.program)
+        return (same, self._policy, self._surroundings) == (job.for_warm_child(), policy, _surroundings())
 
     def hand_over(self, deadline: float) -> Unfit | None:
-        """Wait for a spare's imports, and show it the files as they are now. Return why it cannot be used, if so."""
+        """Wait for a warm child's imports, and show it the files as they are now. Say why it is unfit, if so."""
         self.child.send(Handover(os.path.realpath(self._policy.folder)))
         reply = self.child.receive(deadline)
         if isinstance(reply, Unfit):

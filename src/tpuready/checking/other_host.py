@@ -9,7 +9,7 @@ from tpuready.checking.repetition import Repetition
 from tpuready.guard.launch import Policy
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
-from tpuready.records.hosts import Itinerary, OtherHost, OwnRows, SharedValue
+from tpuready.records.hosts import CollectiveTrace, OtherHost, OwnRows, SharedValue
 from tpuready.records.observations import Gap, Position
 from tpuready.rehearsal.job import Job
 
@@ -20,7 +20,7 @@ _SPARE_SECONDS = 30
 class OtherHostRehearsal:
     """The last host has the most reason to differ from the first: where shards are uneven, it gets a short one."""
 
-    def __init__(self, job: Job, first: Itinerary, options: Options, listener: Listener) -> None:
+    def __init__(self, job: Job, first: CollectiveTrace, options: Options, listener: Listener) -> None:
         self._host = job.tpu.hosts - 1
         self._repetition = Repetition(replace(job, host=self._host, first_host=first, shapes=False), options)
         self._listener = listener
@@ -43,11 +43,11 @@ class OtherHostRehearsal:
             return self._gap(f"took far longer than host 0, and was stopped {where}")
         if excess := self._repetition.excess:
             return self._gap(f"was stopped {where}, as {excess.problem}; {excess.remedy}", fatal=True)
-        itinerary = next((seen for seen in observed if isinstance(seen, Itinerary)), None)
-        if itinerary is None:
+        collective_trace = next((seen for seen in observed if isinstance(seen, CollectiveTrace)), None)
+        if collective_trace is None:
             return self._gap(f"{self._repetition.death or 'ended early'} {where}")
         return OtherHost(
-            itinerary,
+            collective_trace,
             tuple(seen for seen in observed if isinstance(seen, OwnRows)),
             tuple(seen for seen in observed if isinstance(seen, SharedValue)),
             tuple(seen for seen in observed if isinstance(seen, Raised)),

@@ -13,18 +13,18 @@ from tpuready.checking.options import Options
 from tpuready.checking.standby import NextCheck, Standby
 from tpuready.checking.supervisor import Lower
 from tpuready.masking import masked
+from tpuready.performance import planning, step_time
 from tpuready.program import Program
 from tpuready.records import tpus
 from tpuready.records.compiling import Answer
 from tpuready.records.errors import UsageError
+from tpuready.records.evidence import Evidence
 from tpuready.records.observations import Lowered
 from tpuready.records.plans import Outlook, Plan, PlanRow
 from tpuready.records.progress import KindRead
 from tpuready.records.time_words import COUNTED_WITHOUT_THE_DATA
 from tpuready.records.tpus import Tpu
-from tpuready.rules import pace, planning
 from tpuready.rules.conclusion import conclude
-from tpuready.rules.evidence import Evidence
 
 MOST_TPUS = 16
 _MOST_DOUBLINGS = 3
@@ -105,7 +105,7 @@ class _Survey:
                 self._answers[tpu][step.number] = ask(step.module, tpu)
         for tpu in self.tpus:
             self.rows[tpu] = [planning.own_row(self.evidence_for(tpu, first), main)]
-        if pace.is_data_length_unknown(first) and any(rows[0].run_seconds for rows in self.rows.values()):
+        if step_time.is_data_length_unknown(first) and any(rows[0].run_seconds for rows in self.rows.values()):
             self.notes.append(COUNTED_WITHOUT_THE_DATA)
         lower = functools.cache(lower)
         searches = [self._other_batches(self.evidence_for(tpu, first), main, lower, ask) for tpu in self.tpus]

@@ -5,6 +5,7 @@ import importlib.util
 from dataclasses import replace
 from pathlib import Path
 
+from tpuready.catalogue import packages
 from tpuready.checking import scanning, self_tests
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
@@ -15,15 +16,14 @@ from tpuready.guard.launch import Policy
 from tpuready.masking import masked
 from tpuready.program import Program, learn_secrets, modules_at, siblings
 from tpuready.records import tpus
+from tpuready.records.evidence import Evidence, Scanned
 from tpuready.records.failures import Raised
 from tpuready.records.findings import Report
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import SelfTested
 from tpuready.records.trials import AsRepaired
 from tpuready.rehearsal.job import Job
-from tpuready.rules import packages
 from tpuready.rules.conclusion import conclude
-from tpuready.rules.evidence import Evidence, Scanned
 from tpuready.scan.pytorch import is_pytorch
 
 

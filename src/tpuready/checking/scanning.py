@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from tpuready.program import Program, syntax_errors
+from tpuready.records.evidence import Evidence, Scanned
 from tpuready.records.findings import Unchecked
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Connected, NotTaken
 from tpuready.records.progress import OwnMagic
-from tpuready.rules.evidence import Evidence, Scanned
 from tpuready.scan import notebook_services, pip_lines, pytorch, removed_api
 
 

@@ -1,4 +1,4 @@
-"""What stays warm between checks: the compiler, and a spare child that has made the program's imports."""
+"""What stays warm between checks: the compiler, and a warm child that has made the program's imports."""
 
 import contextlib
 import enum
@@ -13,8 +13,8 @@ from tpuready.compiler.service import Compiler
 from tpuready.guard.launch import Policy
 from tpuready.guard.limits.full_disk import DiskFull
 from tpuready.records.errors import UsageError
-from tpuready.records.spares import Import, OwnFiles, Unfit
 from tpuready.records.tpus import Tpu
+from tpuready.records.warm_children import Import, OwnFiles, Unfit
 from tpuready.rehearsal.job import Job
 
 
@@ -23,13 +23,13 @@ class NextCheck(enum.Enum):
 
     NEVER = enum.auto()
     LATER = enum.auto()
-    """The spare starts when a check is over, so that it takes no CPU from that one."""
+    """The warm child starts when a check is over, so that it takes no CPU from that one."""
     AT_ONCE = enum.auto()
-    """The spare starts beside a check."""
+    """The warm child starts beside a check."""
 
 
-class SpareUnfit(Exception):
-    """The spare cannot serve this program. What it has observed is void, and the next child is a new one."""
+class UnfitChild(Exception):
+    """The warm child cannot serve this program. What it has observed is void, and the next child is a new one."""
 
 
 class Standby(contextlib.AbstractContextManager["Standby"]):
@@ -40,13 +40,13 @@ class Standby(contextlib.AbstractContextManager["Standby"]):
         self.next_tpu: Tpu | None = None
         """The next check's TPU, if that is another."""
         self.why_cold: str | None = None
-        """Why the latest child was not a spare, although there had been one."""
+        """Why the latest child was not a warm child, although there had been one."""
         self.was_warm = False
         self.own_files: tuple[str, ...] = ()
         """The user's files that the latest program has loaded."""
         self._compiler: Compiler | None = None
         self._compiler_key: object = None
-        self._spare: GuardedChild | None = None
+        self._warm_child: GuardedChild | None = None
         self._latest: tuple[Job, Policy] | None = None
         self._imports = _Imports()
         self._is_starting_over = False
@@ -62,10 +62,10 @@ class Standby(contextlib.AbstractContextManager["Standby"]):
 
     def close(self) -> None:
         """End the processes. A later check starts new ones."""
-        spare, self._spare = self._spare, None
+        warm_child, self._warm_child = self._warm_child, None
         try:
-            if spare:
-                spare.close()  # no thread can be started while Python exits
+            if warm_child:
+                warm_child.close()  # no thread can be started while Python exits
         finally:
             self._drop_compiler()
             while self._closing:
@@ -86,9 +86,9 @@ class Standby(contextlib.AbstractContextManager["Standby"]):
 
     @contextlib.contextmanager
     def child(self, job: Job, policy: Policy, deadline: float) -> Iterator[GuardedChild]:
-        """Give a child that waits for its job: the spare if that suits, and else a new one."""
-        self._latest = job.for_spare(), policy
-        taken = self._take_spare(job, policy, deadline) or GuardedChild(job, policy)
+        """Give a child that waits for its job: the warm child if that suits, and else a new one."""
+        self._latest = job.for_warm_child(), policy
+        taken = self._take_warm_child(job, policy, deadline) or GuardedChild(job, policy)
         try:
             self._imports.begin()
             if self.next_check == NextCheck.AT_ONCE:
@@ -108,55 +108,55 @@ class Standby(contextlib.AbstractContextManager["Standby"]):
                 self.prepare()
         if isinstance(seen, Unfit):
             self._refused(taken, seen)
-            self._drop_spare()
+            self._drop_warm_child()
             self._is_starting_over = True
-            raise SpareUnfit
+            raise UnfitChild
         return seen
 
     def prepare(self) -> None:
-        """Have a spare make the imports that are known by now."""
+        """Have a warm child make the imports that are known by now."""
         wanted = self._imports.wanted()
-        if self._spare and self._spare.imports != wanted[: len(self._spare.imports)]:
-            self._drop_spare()
+        if self._warm_child and self._warm_child.imports != wanted[: len(self._warm_child.imports)]:
+            self._drop_warm_child()
         if not wanted or self._latest is None:
             return
-        if self._spare is None:
+        if self._warm_child is None:
             job, policy = self._latest
             try:
-                self._spare = GuardedChild(replace(job, tpu=self.next_tpu or job.tpu), policy, is_spare=True)
+                self._warm_child = GuardedChild(replace(job, tpu=self.next_tpu or job.tpu), policy, is_warm=True)
             except (DiskFull, UsageError):  # the next check meets the same obstacle, and reports it
                 return
-        for order in wanted[len(self._spare.imports) :]:
-            self._spare.preload(order)
+        for order in wanted[len(self._warm_child.imports) :]:
+            self._warm_child.preload(order)
 
-    def _take_spare(self, job: Job, policy: Policy, deadline: float) -> GuardedChild | None:
+    def _take_warm_child(self, job: Job, policy: Policy, deadline: float) -> GuardedChild | None:
         if not self._is_starting_over:
             self.why_cold = None
         self.was_warm = self._is_starting_over = False
-        spare, self._spare = self._spare, None
-        if spare is None:
+        warm_child, self._warm_child = self._warm_child, None
+        if warm_child is None:
             return None
         try:
-            if not spare.suits(job, policy):
+            if not warm_child.suits(job, policy):
                 self.why_cold = "the settings or the installed packages have changed"
-            elif unfit := spare.hand_over(deadline):
-                self._refused(spare, unfit)
+            elif unfit := warm_child.hand_over(deadline):
+                self._refused(warm_child, unfit)
             else:
                 self.was_warm = True
         finally:
             if not self.was_warm:  # also after Ctrl-C, or at the time limit
-                spare.close()
-        return spare if self.was_warm else None
+                warm_child.close()
+        return warm_child if self.was_warm else None
 
-    def _refused(self, spare: GuardedChild, unfit: Unfit) -> None:
+    def _refused(self, warm_child: GuardedChild, unfit: Unfit) -> None:
         self.was_warm, self.why_cold = False, unfit.reason
-        if unfit.number < len(spare.imports):
-            self._imports.doubt(spare.imports[: unfit.number + 1])
+        if unfit.number < len(warm_child.imports):
+            self._imports.doubt(warm_child.imports[: unfit.number + 1])
 
-    def _drop_spare(self) -> None:
-        spare, self._spare = self._spare, None
-        if spare:
-            self._retire(spare)
+    def _drop_warm_child(self) -> None:
+        warm_child, self._warm_child = self._warm_child, None
+        if warm_child:
+            self._retire(warm_child)
 
     def _retire(self, child: GuardedChild) -> None:
         """Freeing a child's memory and files takes a while, for which neither a report nor the next check waits."""
@@ -181,7 +181,7 @@ class _Imports:
         self.made: list[Import] = []
         self._doubted: list[Import] = []
         self._unusable: list[list[Import]] = []
-        """Lists whose last import a spare cannot make for this program."""
+        """Lists whose last import a warm child cannot make for this program."""
 
     def begin(self) -> None:
         self.made = []
@@ -195,7 +195,7 @@ class _Imports:
             self._expected, self._doubted = [*self.made], self._doubted_still()
 
     def doubt(self, imports: list[Import]) -> None:
-        """Note that a spare failed at the last of these. If a new child makes the same, no spare will do better."""
+        """Note that a warm child failed at the last of these. If a new child makes the same, none will do better."""
         self._doubted, self._expected = imports, []
 
     def wanted(self) -> list[Import]:

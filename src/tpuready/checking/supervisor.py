@@ -14,21 +14,22 @@ from tpuready.checking.guarded_child import GuardedChild
 from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.other_host import OtherHostRehearsal
-from tpuready.checking.standby import SpareUnfit, Standby
+from tpuready.checking.standby import Standby, UnfitChild
 from tpuready.compiler.service import Compiler
 from tpuready.guard.launch import Policy
 from tpuready.guard.limits.full_disk import DiskFull
 from tpuready.guard.limits.watch import Excess, Watch
 from tpuready.program import siblings
 from tpuready.records.compiling import Answer, Module, Resize, Resized
+from tpuready.records.evidence import Evidence, WaysOut
 from tpuready.records.gaps import GapCode
-from tpuready.records.hosts import Itinerary
+from tpuready.records.hosts import CollectiveTrace
 from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Gap, Lowered, Position, TrainedOnHost
 from tpuready.records.tpus import Tpu
 from tpuready.rehearsal.job import MOST_REPEATS, Job
-from tpuready.rules import conclusion, exceptions, setup
-from tpuready.rules.evidence import Evidence, WaysOut
+from tpuready.rules import conclusion, exceptions
+from tpuready.rules.distribution import setup
 
 _MOST_NAMES = 5
 
@@ -165,7 +166,7 @@ class Supervisor:
             self._asked, self._ways_out, self._position, self._ended = {}, {}, None, False
             try:
                 self._rehearse_once(policy)
-            except SpareUnfit:  # the next child is a new one
+            except UnfitChild:  # the next child is a new one
                 continue
             job = self._job.with_needs(self._seen)
             if job is None or repeats == MOST_REPEATS or conclusion.has_error(self._evidence_so_far()):
@@ -178,8 +179,8 @@ class Supervisor:
         return Evidence(self._job.program.path, self._job.tpu, self._seen, answers, self._ways_out)
 
     def _rehearse_other_host(self, policy: Policy, first_seconds: float) -> None:
-        """Only a program that each host of a pod runs for itself leaves an itinerary."""
-        if first := next((seen for seen in self._seen if isinstance(seen, Itinerary)), None):
+        """Only a program that each host of a pod runs for itself leaves a collective trace."""
+        if first := next((seen for seen in self._seen if isinstance(seen, CollectiveTrace)), None):
             other = OtherHostRehearsal(self._job, first, self._options, self._listener)
             self._seen.append(other.run(policy, first_seconds, self._deadline))
             self._check_limits()

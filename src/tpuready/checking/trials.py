@@ -7,7 +7,7 @@ from tpuready.checking.listener import Listener
 from tpuready.checking.options import Options
 from tpuready.checking.repetition import Repetition
 from tpuready.checking.run import check_program, gather, prepared
-from tpuready.checking.standby import SpareUnfit, Standby
+from tpuready.checking.standby import Standby, UnfitChild
 from tpuready.guard.launch import Policy
 from tpuready.program import Program
 from tpuready.records import tpus
@@ -46,7 +46,7 @@ class Rehearsals:
         try:
             for seen in repetition.observations(policy, time.monotonic() + self._options.timeout):
                 observed.append(seen)
-        except SpareUnfit:  # what it has observed is void, and the next child is a new one
+        except UnfitChild:  # what it has observed is void, and the next child is a new one
             return self._observe(job, policy)
         except TimeoutError:
             observed.append(NotTried("the original ran into the time limit; raise --timeout"))

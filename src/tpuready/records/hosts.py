@@ -9,12 +9,12 @@ from tpuready.records.location import Location
 from tpuready.records.observations import Stack, StepInfo
 from tpuready.records.tensors import Shape
 
-MeetingKind = Literal["step", "computation", "collective", "barrier", "checkpoint"]
+CollectiveKind = Literal["step", "computation", "collective", "barrier", "checkpoint"]
 
 
 @dataclass(frozen=True)
 class Value:
-    """One array among the results of a meeting."""
+    """One array among the results of a collective."""
 
     position: int
     shape: tuple[int, ...]
@@ -23,10 +23,10 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Collective:
     """A call in which a host waits for all the others."""
 
-    kind: MeetingKind
+    kind: CollectiveKind
     name: str
     stack: Stack
     shapes: tuple[Shape, ...] = ()
@@ -45,15 +45,15 @@ class Meeting:
 
 @dataclass(frozen=True)
 class Turn:
-    """A turn of a loop that had meetings, with the number that it has in the real run."""
+    """A turn of a loop that had collectives, with the number that it has in the real run."""
 
     number: int
-    events: tuple["Meeting | Loop", ...]
+    events: tuple["Collective | Loop", ...]
 
 
 @dataclass(frozen=True)
 class Loop:
-    """One entry into a loop that had meetings."""
+    """One entry into a loop that had collectives."""
 
     place: Location | None
     turns: tuple[Turn, ...]
@@ -72,12 +72,12 @@ class Loop:
         return turn < self.reached and not any(start <= turn < stop for start, stop in self.skipped)
 
 
-Event = Meeting | Loop
+Event = Collective | Loop
 
 
 @dataclass(frozen=True)
 class Statement:
-    """The meetings during one statement at the program's top level."""
+    """The collectives during one statement at the program's top level."""
 
     place: Location
     events: tuple[Event, ...]
@@ -85,7 +85,7 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class Itinerary:
+class CollectiveTrace:
     """All that one host's rehearsal did together with the other hosts."""
 
     host: int
@@ -114,7 +114,7 @@ class SharedValue:
 class OtherHost:
     """The rehearsal of the pod's last host, which follows that of the first."""
 
-    itinerary: Itinerary
+    collective_trace: CollectiveTrace
     rows: tuple[OwnRows, ...] = ()
     values: tuple[SharedValue, ...] = ()
     raised: tuple[Raised, ...] = ()
@@ -130,11 +130,11 @@ class PythonInPipeline:
     """Where the data set is handed to the strategy."""
 
 
-def meetings(events: tuple[Event, ...]) -> Iterator[Meeting]:
-    """Yield the meetings among some events and inside their loops, in their order."""
+def collectives(events: tuple[Event, ...]) -> Iterator[Collective]:
+    """Yield the collectives among some events and inside their loops, in their order."""
     for event in events:
-        if isinstance(event, Meeting):
+        if isinstance(event, Collective):
             yield event
         else:
             for turn in event.turns:
-                yield from meetings(turn.events)
+                yield from collectives(turn.events)

@@ -10,12 +10,12 @@ from typing import Any
 
 from tpuready.guard import inside
 from tpuready.records.observations import Position
-from tpuready.records.spares import Handover
+from tpuready.records.warm_children import Handover
 from tpuready.rehearsal import addresses, data, failures, frameworks
 from tpuready.rehearsal.channel import Channel
 from tpuready.rehearsal.frameworks import self_tests
 from tpuready.rehearsal.preloading.recording import Recorder
-from tpuready.rehearsal.preloading.spare import Spare
+from tpuready.rehearsal.preloading.warm_child import WarmChild
 from tpuready.rehearsal.runner import Main, Runner
 from tpuready.rehearsal.session import Session
 from tpuready.rehearsal.steps.pipeline import Pipeline
@@ -66,17 +66,17 @@ def _report_position(session: Session) -> None:
 
 def _stand_by(session: Session, channel: Channel) -> None:
     """Make the imports that the parent orders, and then wait for the real job."""
-    spare = session.part(Spare)
+    warm_child = session.part(WarmChild)
     session.part(Main)
     sys.argv = [session.job.program.path, *session.job.arguments]
     for request in channel.requests():
         if isinstance(request, Handover):
-            spare.hide()
+            warm_child.hide()
             session.emit(request)
             session.job = channel.job()
             os.chdir(inside.resolve(request.folder))
             return
-        spare.preload(request)
+        warm_child.preload(request)
     os._exit(0)
 
 
@@ -89,12 +89,12 @@ def main() -> None:
     install(session)
     session.hooks.environment_written.add(channel.announce)
     session.part(Recorder).install()
-    if is_spare := session.job.is_provisional:
+    if is_warm := session.job.is_provisional:
         _stand_by(session, channel)
     threading.Thread(target=_report_position, args=(session,), daemon=True).start()
     runner = Runner(session)
-    if is_spare:
-        session.part(Spare).check_places()
+    if is_warm:
+        session.part(WarmChild).check_places()
     ended = runner.run()
     if not channel.is_in_fork:
         for work in session.hooks.program_ended:

@@ -57,7 +57,7 @@ class Channel:
             self._fail(f"it could not read its own job: {error}")
 
     def requests(self) -> Iterator[Any]:
-        """Yield what the parent asks of a spare before its job, or of any child after the program's end."""
+        """Yield what the parent asks of a warm child before its job, or of any child after the program's end."""
         return map(_decode, self._requests)
 
     def emit(self, observation: object) -> None:

@@ -78,7 +78,7 @@ def describe(session: Session, error: BaseException) -> Raised:
         own_file=bool(session.part(StepCounts).steps) and _is_in_the_working_folder(getattr(error, "filename", None)),
         name=name,
         holder=_holder(error.obj) if isinstance(error, AttributeError) and name else None,
-        assigned=name is None or any(name in source.assigned for source in list(code.sources.values())),
+        assigned=name is None or any(name in source.outline.assigned for source in list(code.sources.values())),
         in_namespace=isinstance(error, ModuleNotFoundError) and _is_shared((name or "").rpartition(".")[0]),
         given_data=_was_given_data(session, entries),
         loop=next(filter(None, map(code.loop_around, reversed(stack))), None),

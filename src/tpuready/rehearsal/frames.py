@@ -1,6 +1,5 @@
 """Telling the user's frames from the frameworks', and turning them into locations."""
 
-import ast
 import functools
 import gc
 import itertools
@@ -14,6 +13,7 @@ from types import CodeType, FrameType, TracebackType
 from typing import NamedTuple
 
 from tpuready.catalogue import frameworks
+from tpuready.program.outline import Outline
 from tpuready.records.location import Location
 from tpuready.records.observations import Owner, Span, Stack
 
@@ -37,27 +37,7 @@ class SourceFile:
 
     path: str
     cell: int | None
-    tree: ast.Module
-
-    @functools.cached_property
-    def assigned(self) -> frozenset[str]:
-        """The names and attributes that it gives a value."""
-        stored = (node for node in ast.walk(self.tree) if isinstance(getattr(node, "ctx", None), ast.Store))
-        return frozenset(getattr(node, "id", None) or getattr(node, "attr", "") for node in stored)
-
-    def assignments(self, variable: str) -> list[Location]:
-        """Return the lines that give a variable a value."""
-        stored = (node for node in _names_in(self.tree, ast.Store) if node.id == variable)
-        return [Location(self.path, node.lineno, self.cell) for node in stored]
-
-    def names_read(self, lines: set[int]) -> list[str]:
-        """Return the variables in the expressions that begin on some lines."""
-        begun = (node for node in ast.walk(self.tree) if isinstance(node, ast.expr) and node.lineno in lines)
-        return list(dict.fromkeys(name.id for node in begun for name in _names_in(node, ast.Load)))
-
-
-def _names_in(tree: ast.AST, use: type) -> Iterator[ast.Name]:
-    return (node for node in ast.walk(tree) if isinstance(node, ast.Name) and isinstance(node.ctx, use))
+    outline: Outline
 
 
 class UserCode:
@@ -66,7 +46,7 @@ class UserCode:
     def __init__(self) -> None:
         self.sources: dict[str, SourceFile] = {}
         """By the file name that their code objects carry."""
-        self.cells: list[ast.Module] = []
+        self.cells: list[Outline] = []
         """The program's cells, also those that have not been reached."""
         self.generated: dict[str, dict[int, tuple[str, int]]] = {}
         """For code that a framework wrote from the user's: the original file name and line of each line."""
@@ -145,14 +125,9 @@ class UserCode:
 
     def loop_around(self, place: Location) -> Span | None:
         """Return the innermost loop that holds a line."""
-        loops = (node for node in ast.walk(self.tree_at(place)) if isinstance(node, ast.For | ast.While | ast.ListComp))
-        spans = (Span(Location(place.path, node.lineno, place.cell), node.end_lineno or 0) for node in loops)
-        return max((span for span in spans if span.holds(place)), key=lambda span: span.start.line, default=None)
-
-    def tree_at(self, location: Location) -> ast.Module:
-        """Return the syntax tree of the file or cell that holds a location."""
-        place = (location.path, location.cell)
-        return next(source.tree for source in self.sources.values() if (source.path, source.cell) == place)
+        source = next(each for each in self.sources.values() if (each.path, each.cell) == (place.path, place.cell))
+        lines = source.outline.loop_around(place.line)
+        return Span(Location(place.path, lines[0], place.cell), lines[1]) if lines else None
 
 
 def outwards(frame: FrameType | None) -> Iterator[FrameType]:

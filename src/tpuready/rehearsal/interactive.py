@@ -56,7 +56,7 @@ class Shell(InteractiveShell):
         self.builtin_trap.auto_builtins = {"get_ipython": self.get_ipython}
 
     def serving(self, loader: Loader) -> Self:
-        """Begin the program. A spare child makes its shell before it is in the program's folder."""
+        """Begin the program. A warm child makes its shell before it is in the program's folder."""
         if not hasattr(self, "_loader"):
             self._loader = loader
             self.history_manager.dir_hist[:] = [type(self.history_manager.dir_hist[0])(os.getcwd())]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from tpuready.program import Program
-from tpuready.records.hosts import Itinerary
+from tpuready.records.hosts import CollectiveTrace
 from tpuready.records.needs import Need
 from tpuready.records.tpus import Tpu
 from tpuready.records.trials import Role
@@ -29,7 +29,7 @@ class Job:
     """The newest version of StableHLO that the compiler reads, if that is not jaxlib's own."""
     host: int = 0
     """Which of a pod's hosts the program takes itself for."""
-    first_host: Itinerary | None = None
+    first_host: CollectiveTrace | None = None
     """What the first host did, if this is the rehearsal of another."""
     is_second: bool = False
     """It is to settle a failure. So whatever it leaves out or makes up is chosen otherwise."""
@@ -44,9 +44,9 @@ class Job:
     self_tested: tuple[str, ...] = ()
     """The keys of the self-tests that were passed before."""
     is_provisional: bool = False
-    """The child is a spare. Imports follow, and then a job that `for_spare` does not tell from this one."""
+    """The child is a warm child. Imports follow, and then a job that `for_warm_child` does not tell from this one."""
 
-    def for_spare(self) -> "Job":
+    def for_warm_child(self) -> "Job":
         """Return the job without what a child learns only after its imports."""
         return replace(
             self, is_second=False, runs_longer=False, supplies_addresses=False, needs=(), role=None, self_tested=()

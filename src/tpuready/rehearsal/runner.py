@@ -21,6 +21,7 @@ from typing import Any
 from tpuready.guard import inside
 from tpuready.program import Cell
 from tpuready.program.neighbours import try_load
+from tpuready.program.outline import Outline
 from tpuready.program.syntax import deep_trees, parse, parse_file, refusal
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
@@ -28,24 +29,24 @@ from tpuready.records.location import Location
 from tpuready.records.observations import Ended, Position
 from tpuready.records.progress import Completed
 from tpuready.rehearsal import failures, handlers
-from tpuready.rehearsal.branches import Branches
 from tpuready.rehearsal.data import outcome
 from tpuready.rehearsal.frames import SourceFile
-from tpuready.rehearsal.instrument import OwnModules, compiled, users_own
+from tpuready.rehearsal.loops.branches import Branches
+from tpuready.rehearsal.loops.instrument import OwnModules, compiled, users_own
 from tpuready.rehearsal.session import Part, Session
 
 _SET_UP_METHODS = {"add", "compile", "build", "adapt", "append", "extend", "update"}
 
 
 class Main(Part):
-    """The program's `__main__`. A spare child makes it early, since packages such as dill keep the one they find."""
+    """The program's `__main__`. A warm child makes it early, since packages such as dill keep the one they find."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._own = sys.modules["__main__"]  # its globals would be cleared if nothing held it
         self.module = sys.modules["__main__"] = types.ModuleType("__main__")
         self._shell: Any = None
-        if session.job.program.is_notebook:  # a spare must import IPython before the imports that it hides
+        if session.job.program.is_notebook:  # a warm child must import IPython before the imports that it hides
             self.shell()
 
     def shell(self) -> Any:
@@ -74,7 +75,7 @@ class Runner:
         self._texts: dict[str, str] = {}
         session.patcher.around(linecache, "updatecache")(self._read_source)
         self._flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if program.is_notebook else 0
-        session.code.cells.extend(tree for cell in program.cells if (tree := parse(cell.python)))
+        session.code.cells.extend(Outline(tree) for cell in program.cells if (tree := parse(cell.python)))
         self._folder = folder = Path(inside.resolve(os.path.abspath(program.import_folder)))
         OwnModules(session, {folder: program.import_folder, Path.cwd(): ""}).install()
         sys.argv = [program.path, *session.job.arguments]
@@ -151,7 +152,7 @@ class Runner:
         tree = parse_file(cell.python, name)
         self._texts[name] = cell.python
         linecache.updatecache(name)
-        self._session.code.sources[name] = SourceFile(path, cell.number, tree)
+        self._session.code.sources[name] = SourceFile(path, cell.number, Outline(tree))
         return name, users_own(self._session, tree, path, cell.number)
 
     def run_file(self, file: str, names: dict[str, Any]) -> None:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from tpuready.catalogue import packages
+from tpuready.records.evidence import Evidence
 from tpuready.records.failures import FailedBefore, Raised
 from tpuready.records.findings import Finding
 from tpuready.records.gaps import GapCode, internal_failure
 from tpuready.records.observations import Deviation, Gap, Unreached
-from tpuready.rules import packages
 from tpuready.rules.discovery import rule
-from tpuready.rules.evidence import Evidence
 from tpuready.rules.wording import gist, summary
 
 # The exceptions of Python, requests, httpx, the Hugging Face Hub, Google's clients and Kaggle's.

@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from tpuready.performance import input_rate, step_time
 from tpuready.records.codes import RemovedName
 from tpuready.records.compiling import Answer
+from tpuready.records.evidence import Evidence, Scanned
 from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Report, Step, Unchecked, Verdict
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, Lowered, Refused, Stages
 from tpuready.records.progress import Completed
 from tpuready.records.units import counted
-from tpuready.rules import input_rate, memory, pace
+from tpuready.rules.compile import memory
 from tpuready.rules.discovery import all_rules
-from tpuready.rules.evidence import Evidence, Scanned
 
 _ORDER = ("error", "warning", "note")
 _MOST_OF_A_KIND = 4
@@ -51,9 +52,9 @@ def conclude(evidence: Evidence, scanned: Scanned, compiler: str | None) -> Repo
         return Report(verdict, evidence.tpu.name, compiler, errors, (), tuple(_unchecked([misfit])), reason=reason)
     results = judge(_without_explained(evidence, scanned.findings))
     findings = _distinct([*scanned.findings, *(result for result in results if isinstance(result, Finding))])
-    gaps = [*(result for result in results if isinstance(result, Gap)), *evidence.of(Gap), *pace.gaps(evidence)]
-    paces = pace.paces(evidence)
-    steps = tuple(dict.fromkeys(_steps(evidence, paces)))
+    gaps = [*(result for result in results if isinstance(result, Gap)), *evidence.of(Gap), *step_time.gaps(evidence)]
+    step_times = step_time.step_times(evidence)
+    steps = tuple(dict.fromkeys(_steps(evidence, step_times)))
     verdict, reason = _verdict(findings, gaps, steps)
     if reason and not any(gap.fatal for gap in gaps):
         gaps.append(Gap(GapCode.NO_STEP, reason, fatal=True))
@@ -67,8 +68,8 @@ def conclude(evidence: Evidence, scanned: Scanned, compiler: str | None) -> Repo
         tuple(stage for seen in evidence.of(Stages) for stage in seen.stages),
         reason,
         finished=evidence.finished(),
-        run=pace.run_time(evidence, paces),
-        input_costs=tuple(input_rate.input_costs(evidence, paces)),
+        run=step_time.run_time(evidence, step_times),
+        input_costs=tuple(input_rate.input_costs(evidence, step_times)),
         completed=tuple(seen.location for seen in evidence.of(Completed)),
     )
 
@@ -110,14 +111,14 @@ def _distinct(findings: list[Finding]) -> tuple[Finding, ...]:
     )
 
 
-def _steps(evidence: Evidence, paces: Mapping[int, pace.Pace]) -> Iterator[Step]:
+def _steps(evidence: Evidence, step_times: Mapping[int, step_time.StepTime]) -> Iterator[Step]:
     capacity = evidence.tpu.capacity_bytes
     for seen in evidence.observations:
         if isinstance(seen, Refused):
             yield Step(seen.step.name, seen.step.inputs, False, None, capacity)
         elif isinstance(seen, Lowered):
             step = _step(seen, evidence.answers[seen.number], capacity)
-            yield pace.timed(step, paces[seen.number]) if seen.number in paces else step
+            yield step_time.timed(step, step_times[seen.number]) if seen.number in step_times else step
 
 
 def _step(lowered: Lowered, answer: Answer, capacity: int) -> Step:

@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from tpuready.records.evidence import Evidence
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap, NotCalled, NotTaken, Span
 from tpuready.records.units import counted
 from tpuready.rules.discovery import rule
-from tpuready.rules.evidence import Evidence
 
 _MOST_SOURCES = 8
 _MOST_RANGES = 12

@@ -6,9 +6,9 @@ import pkgutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from tpuready.records.evidence import Evidence
 from tpuready.records.findings import Finding
 from tpuready.records.observations import Gap
-from tpuready.rules.evidence import Evidence
 
 Judge = Callable[[Evidence], Iterable[Finding | Gap]]
 _LAST = 100
@@ -31,6 +31,7 @@ def rule(rank: int = _LAST) -> Callable[[Judge], Rule]:
 def all_rules() -> tuple[Rule, ...]:
     """Return the rules by rank, then by file, then in the order of their file."""
     package = importlib.import_module("tpuready.rules")
-    names = (f"{package.__name__}.{module.name}" for module in pkgutil.iter_modules(package.__path__))
+    found = (module.name for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."))
+    names = sorted(found, key=lambda name: name.rpartition(".")[2])
     members = (member for name in names for member in vars(importlib.import_module(name)).values())
     return tuple(sorted((member for member in members if isinstance(member, Rule)), key=lambda each: each.rank))

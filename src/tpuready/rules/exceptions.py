@@ -6,14 +6,16 @@ from dataclasses import replace
 
 from tpuready.catalogue import messages
 from tpuready.records.codes import Code, Facts, WrongSuffix
+from tpuready.records.evidence import Evidence
 from tpuready.records.failures import Raised
 from tpuready.records.findings import Finding, Related
 from tpuready.records.observations import Gap, Lowered, UnscopedVariable
 from tpuready.records.units import shape_text
-from tpuready.rules import blame, donation, inputs, jax_arrays, mismatch, placement, shardings
+from tpuready.rules import blame
+from tpuready.rules.batches import inputs, jax_arrays, mismatch
 from tpuready.rules.blame import Known, SecondRehearsal
 from tpuready.rules.discovery import rule
-from tpuready.rules.evidence import Evidence
+from tpuready.rules.distribution import donation, placement, shardings
 from tpuready.rules.wording import gist, notes, recognised, summary
 
 _OWNERS = (("was not created in the distribution", "model"), ("[Mm]etric", "metric"), ("ptimizer|Mixing", "optimizer"))

@@ -7,10 +7,10 @@ from tpuready.records.start_up import TooLate
 
 
 def rehearsals(step):
-    save = hosts.Meeting("checkpoint", "save", (LAYER,))
-    first = hosts.Itinerary(0, (hosts.Statement(FIT, (save,)),))
+    save = hosts.Collective("checkpoint", "save", (LAYER,))
+    first = hosts.CollectiveTrace(0, (hosts.Statement(FIT, (save,)),))
     rows, failure = hosts.OwnRows(step, "same"), raised("NameError", "name 'log' is not defined")
-    other = hosts.OtherHost(hosts.Itinerary(1, ()), (rows,), (hosts.SharedValue((SOURCE,), "b"),), (failure,))
+    other = hosts.OtherHost(hosts.CollectiveTrace(1, ()), (rows,), (hosts.SharedValue((SOURCE,), "b"),), (failure,))
     yield [first, rows, hosts.SharedValue((SOURCE,), "a"), other], COMPILED
     yield [hosts.PythonInPipeline("generator", SOURCE, (FIT,))], COMPILED
     yield [TooLate("variable", "XLA_FLAGS", (FIT,), (SOURCE,))], COMPILED

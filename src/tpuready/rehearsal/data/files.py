@@ -51,7 +51,6 @@ def find(session: Session, path: str, dtype: object = None) -> Recipe | None:
     if not (suffix or dtype):
         return None
     from tpuready.rehearsal.data import generate, known_files  # NumPy is not imported before the program needs it
-    from tpuready.rehearsal.data.tokenizers import model_files
 
     if known := schema.known_file(name):
         what, dataset = f"{known['title']} was replaced by made-up data of its shapes", schema.find("keras", name)
@@ -68,7 +67,7 @@ def find(session: Session, path: str, dtype: object = None) -> Recipe | None:
             lambda: f"{generate.values(session, corpus, 1)[0]}\n".encode(), f"{name} was replaced by made-up text"
         )
     if _TOKENIZER.search(name):
-        return model_files.sentencepiece(session, path)
+        return sentencepiece(session, path)
     # After training, an array is more likely a result than an input.
     is_input = not resolve.has_trained(session) or "://" in path or resolve.is_input(session, path)
     is_beside_input = os.path.dirname(os.path.abspath(path)) in session.part(Outside).made_up_folders
@@ -87,6 +86,16 @@ def _tokens(session: Session, suffix: str, dtype: object) -> bytes:
     tokens = generate.random(session).integers(0, highest + 1, sizes.rows(session, _TOKENS)).astype(dtype)  # type: ignore[call-overload]
     np.save(file := io.BytesIO(), tokens)
     return file.getvalue() if suffix == ".npy" else tokens.tobytes()
+
+
+def sentencepiece(session: Session, path: str) -> Recipe:
+    """Return the recipe of the model file at a path."""
+    from tpuready.rehearsal.data.tokenizers import vocabularies
+
+    def make() -> bytes:
+        return vocabularies.sentencepiece_model(vocabularies.find(path) or vocabularies.guess(session))
+
+    return Recipe(make, f"{os.path.basename(path)} was replaced by a made-up vocabulary")
 
 
 def _table(session: Session, suffix: str, has_header: bool) -> bytes:

@@ -4,15 +4,15 @@ import sys
 from typing import Any
 
 from tpuready import keras_settings
-from tpuready.records.spares import Import
-from tpuready.rehearsal.frameworks.jax.environment import Environment
+from tpuready.records.warm_children import Import
+from tpuready.rehearsal.frameworks.jax.devices.environment import Environment
 from tpuready.rehearsal.session import Part, Session
 
 _PLATFORM_VARIABLES = ("JAX_PLATFORMS", "JAX_PLATFORM_NAME")
 
 
 class ImportState(Part):
-    """Tells a spare child when an import cannot be made ahead of the program."""
+    """Tells a warm child when an import cannot be made ahead of the program."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)

@@ -3,7 +3,6 @@
 An adapter's `self_test` has `setting`, which is None unless the program has used the framework, and `checks`.
 """
 
-import ast
 import hashlib
 import importlib
 import os
@@ -14,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 
 from tpuready.catalogue import frameworks
+from tpuready.program.outline import Outline
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Ended, Gap, SelfTested
@@ -59,7 +59,7 @@ def _problem(session: Session, test: ModuleType, package: str) -> str | None:
         (send if is_the_end else seen.append)(observation)
 
     # The test's lines pass for the user's. A new thread is outside the program's meshes, scopes and strategies.
-    session.code.sources[str(test.__file__)] = SourceFile("self_test.py", None, ast.Module([], []))
+    session.code.sources[str(test.__file__)] = SourceFile("self_test.py", None, Outline())
     with session.diverted(take) as send, warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(1) as thread:
         outcome = thread.submit(lambda: list(test.checks(session, sys.modules[package], seen)))
         error = outcome.exception()

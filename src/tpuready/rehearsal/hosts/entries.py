@@ -1,11 +1,11 @@
-"""The meetings of one turn, and the turns of one entry into a loop, while they are being collected.
+"""The collectives of one turn, and the turns of one entry into a loop, while they are being collected.
 
 On the second host each has a guide: the same turn or loop as the first host ran it.
 """
 
 import collections
 
-from tpuready.records.hosts import Event, Loop, Meeting, Turn
+from tpuready.records.hosts import Collective, Event, Loop, Turn
 from tpuready.rehearsal.loops.turns import WHILE, LoopRun
 
 
@@ -13,25 +13,25 @@ class Events:
     """What happens directly in one turn, or in one statement at the top level."""
 
     def __init__(self, guide: tuple[Event, ...] = ()) -> None:
-        self.items: list[Meeting | Entry] = []
+        self.items: list[Collective | Entry] = []
         self._guide = guide
         self._counts: collections.Counter[object] = collections.Counter()
 
-    def counterpart(self, meeting: Meeting) -> Meeting | None:
-        """Count a meeting, and return the first host's call that it pairs with."""
-        earlier = self._count(meeting.identity)
-        alike = [each for each in self._guide if isinstance(each, Meeting) and each.identity == meeting.identity]
+    def counterpart(self, collective: Collective) -> Collective | None:
+        """Count a collective, and return the first host's call that it pairs with."""
+        earlier = self._count(collective.identity)
+        alike = [each for each in self._guide if isinstance(each, Collective) and each.identity == collective.identity]
         return alike[earlier] if earlier < len(alike) else None
 
     def enter(self, run: LoopRun) -> "Entry":
-        """Begin a loop. It is listed only once it has had a meeting."""
+        """Begin a loop. It is listed only once it has had a collective."""
         entry = self._count(run.place)
         loops = (each for each in self._guide if isinstance(each, Loop))
         run.guide = next((loop for loop in loops if (loop.place, loop.entry) == (run.place, entry)), None)
         return Entry(run, entry)
 
     def recorded(self) -> tuple[Event, ...]:
-        return tuple(each if isinstance(each, Meeting) else each.recorded() for each in self.items)
+        return tuple(each if isinstance(each, Collective) else each.recorded() for each in self.items)
 
     def _count(self, key: object) -> int:
         self._counts[key] += 1
@@ -56,7 +56,7 @@ class Entry:
         return self._running[1]
 
     def keep_turn(self) -> bool:
-        """Note that the running turn has had a meeting, and say whether it is the loop's first such turn."""
+        """Note that the running turn has had a collective, and say whether it is the loop's first such turn."""
         is_first = not self._turns
         self._turns[self.run.number - 1] = self.events
         return is_first

@@ -1,22 +1,22 @@
-"""Writing down a host's itinerary.
+"""Writing down a host's collective trace.
 
-Loops may be cut, so meetings cannot be counted. Each is filed under the turns of the loops around it, and the second
+Loops may be cut, so collectives cannot be counted. Each is filed under the turns of the loops around it, and the second
 host runs the very turns that the first one ran.
 """
 
 from tpuready.records.failures import Raised
 from tpuready.records.gaps import GapCode
-from tpuready.records.hosts import Itinerary, Meeting, Statement
+from tpuready.records.hosts import Collective, CollectiveTrace, Statement
 from tpuready.records.location import Location
 from tpuready.rehearsal.hosts.entries import Entry, Events
 from tpuready.rehearsal.loops.turns import LoopRun
 from tpuready.rehearsal.session import Part, Session
 
-MOST_MEETINGS = 20_000
+MOST_COLLECTIVES = 20_000
 
 
 class Recorder(Part):
-    """The meetings so far, and the loops that are open."""
+    """The collectives so far, and the loops that are open."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -25,7 +25,7 @@ class Recorder(Part):
         self._statements: dict[Location, Events] = {}
         self._failed: set[Location] = set()
         self._open: list[Entry] = []
-        self._meetings = 0
+        self._collectives = 0
         self._place = Location(session.job.program.path, 0)
         self._begin(self._place)
 
@@ -37,28 +37,28 @@ class Recorder(Part):
         hooks.loop_entered.add(self._enter)
         hooks.loop_left.add(self._leave)
 
-    def counterpart(self, meeting: Meeting) -> Meeting | None:
-        """Return the first host's side of a meeting that is about to be added."""
-        return self._events.counterpart(meeting) if self._guides else None
+    def counterpart(self, collective: Collective) -> Collective | None:
+        """Return the first host's side of a collective that is about to be added."""
+        return self._events.counterpart(collective) if self._guides else None
 
-    def add(self, meeting: Meeting) -> None:
-        self._meetings += 1
-        if self._meetings > MOST_MEETINGS:
+    def add(self, collective: Collective) -> None:
+        self._collectives += 1
+        if self._collectives > MOST_COLLECTIVES:
             self._failed.add(self._place)
-            self._session.gap(GapCode.HOSTS, f"only the hosts' first {MOST_MEETINGS:,} shared calls were compared")
+            self._session.gap(GapCode.HOSTS, f"only the hosts' first {MOST_COLLECTIVES:,} shared calls were compared")
             return
         around = self._statements[self._place]
         for entry in self._open:
             if entry.keep_turn():
                 around.items.append(entry)
             around = entry.events
-        around.items.append(meeting)
+        around.items.append(collective)
 
-    def itinerary(self) -> Itinerary:
+    def collective_trace(self) -> CollectiveTrace:
         statements = (
             Statement(place, events.recorded(), place in self._failed) for place, events in self._statements.items()
         )
-        return Itinerary(self._session.job.host, tuple(statements))
+        return CollectiveTrace(self._session.job.host, tuple(statements))
 
     @property
     def _events(self) -> Events:

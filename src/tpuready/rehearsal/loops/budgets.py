@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import Gap
-from tpuready.rehearsal.branches import Branches
+from tpuready.rehearsal.loops.branches import Branches
 from tpuready.rehearsal.session import Session
 
 _MIB = 2**20

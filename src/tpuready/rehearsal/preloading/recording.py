@@ -1,4 +1,4 @@
-"""Telling the parent which installed modules the program imports, so that a spare child can import them ahead."""
+"""Telling the parent which installed modules the program imports, so that a warm child can import them ahead."""
 
 import importlib.abc
 import importlib.machinery
@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from types import ModuleType
 
-from tpuready.records.spares import Import, OwnFiles
+from tpuready.records.warm_children import Import, OwnFiles
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Part, Session
@@ -29,7 +29,7 @@ class Recorder(Part, importlib.abc.MetaPathFinder):
         self._session.hooks.environment_written.add(self.settings.__setitem__)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> None:
-        # A spare that fails at an import has to start over, which is only cheap before the first step.
+        # A warm child that fails at an import has to start over, which is only cheap before the first step.
         if name in self._recorded or not self._is_users_import() or self._session.part(StepCounts).steps:
             return
         places = places_of(importlib.machinery.PathFinder.find_spec(name, path))

@@ -3,7 +3,7 @@
 import functools
 from typing import Any, Final
 
-from tpuready.rehearsal.frameworks.jax import environment
+from tpuready.rehearsal.frameworks.jax.devices import environment
 from tpuready.rehearsal.frameworks.keras.backends import Backend, Backends
 from tpuready.rehearsal.session import Session
 
@@ -19,26 +19,22 @@ def register(session: Session) -> None:
 
 def _install(session: Session, jax: Any) -> None:
     """TensorFlow imports JAX too, so this must start no backend."""
-    from tpuready.rehearsal.frameworks.jax import (
-        devices,
-        hollow,
-        jitting,
-        kernels,
-        lowering,
-        outdated,
-        reads,
-    )
+    from tpuready.rehearsal.frameworks.jax import outdated, reads
+    from tpuready.rehearsal.frameworks.jax.abstract_arrays import operations
+    from tpuready.rehearsal.frameworks.jax.devices import cores
+    from tpuready.rehearsal.frameworks.jax.steps import jitting
+    from tpuready.rehearsal.frameworks.jax.tracing import kernels, lowering
 
-    session.part(devices.Devices).install()
+    session.part(cores.Devices).install()
     session.part(lowering.Lowerer).install()
     jitting.install(session)
-    session.part(hollow.Hollow).install()
+    session.part(operations.AbstractArrays).install()
     reads.install(session)
     outdated.install(session)
     kernels.install(session)
 
 
 def _keras_backend(session: Session) -> Backend:
-    from tpuready.rehearsal.frameworks.jax.keras_backend import JaxBackend
+    from tpuready.rehearsal.frameworks.jax.keras.backend import JaxBackend
 
     return JaxBackend(session)

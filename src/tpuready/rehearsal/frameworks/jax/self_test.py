@@ -7,12 +7,13 @@ import numpy as np
 
 from tpuready.records.observations import StepInfo
 from tpuready.rehearsal.frameworks import self_tests
-from tpuready.rehearsal.frameworks.jax import NAME, equations, internals, labels
-from tpuready.rehearsal.frameworks.jax.arguments import Invocation
-from tpuready.rehearsal.frameworks.jax.devices import Devices
-from tpuready.rehearsal.frameworks.jax.lowering import Lowerer
-from tpuready.rehearsal.frameworks.jax.sites import Sites
-from tpuready.rehearsal.frameworks.jax.traces import Origin, Traces
+from tpuready.rehearsal.frameworks.jax import NAME, internals
+from tpuready.rehearsal.frameworks.jax.devices.cores import Devices
+from tpuready.rehearsal.frameworks.jax.tracing import equations, labels
+from tpuready.rehearsal.frameworks.jax.tracing.arguments import Invocation
+from tpuready.rehearsal.frameworks.jax.tracing.lowering import Lowerer
+from tpuready.rehearsal.frameworks.jax.tracing.sites import Sites
+from tpuready.rehearsal.frameworks.jax.tracing.traces import Origin, Traces
 from tpuready.rehearsal.session import Session
 
 

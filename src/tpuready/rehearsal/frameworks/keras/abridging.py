@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tpuready.records.gaps import GapCode
 from tpuready.records.observations import DataRunsOut, Feed, Gap
 from tpuready.rehearsal import tensors
-from tpuready.rehearsal.frameworks.keras import calls
+from tpuready.rehearsal.frameworks.keras.call import Call
 from tpuready.rehearsal.frameworks.keras.epochs import WORK_OF_AN_EPOCH
 from tpuready.rehearsal.loops import budgets, sampling
 from tpuready.rehearsal.loops.input_costs import InputCosts
@@ -68,9 +68,7 @@ def batches_needed(data: Data, epochs: int) -> int | None:
     return data.steps if one_epoch else data.steps * epochs
 
 
-def abridge(
-    session: Session, call: calls.Call, data: Data, batches: Iterable[Any], split: Callable[[Any], Any]
-) -> list[Any]:
+def abridge(session: Session, call: Call, data: Data, batches: Iterable[Any], split: Callable[[Any], Any]) -> list[Any]:
     """Return the batches to run. Each is a list with a nest for every core; `split` makes one from a whole batch."""
     trains = call.method == "fit" and not call.feeds
     call.feeds += 1

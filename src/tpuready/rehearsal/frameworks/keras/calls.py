@@ -4,11 +4,10 @@ import collections
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
-from tpuready.records.observations import Feed, Stack
-from tpuready.records.tensors import Stage
+from tpuready.records.observations import Stack
+from tpuready.rehearsal.frameworks.keras.call import Call
 from tpuready.rehearsal.frameworks.keras.epochs import WORK_OF_AN_EPOCH, Epochs
 from tpuready.rehearsal.loops import budgets
 from tpuready.rehearsal.loops.counts import StepCounts
@@ -16,43 +15,6 @@ from tpuready.rehearsal.session import Part, Session
 
 _WITHOUT_CALLBACKS = 1 / 8
 """The share of the budget for a call in which nothing but the steps can fail."""
-_STEP_NAMES = {"fit": "train_step", "evaluate": "test_step", "predict": "predict_step"}
-
-
-@dataclass
-class Call:
-    """A call of Keras's own loop that is under way."""
-
-    method: str
-    model: Any
-    stack: Stack
-    epochs: int = 1
-    real_epochs: int = 1
-    """How many of them run if the call is too costly to run whole."""
-    validations: int = 1
-    room: int = 0
-    """The work that the call may take if it is to run whole."""
-    is_whole: bool = False
-    plan: dict[str, int | None] = field(default_factory=dict)
-    """How often the real call runs the step of each name, where that is known."""
-    fitting: Epochs | None = None
-    batches: int | None = None
-    """How many batches an epoch of the real call trains on."""
-    feeds: int = 0
-    rows: tuple[int, int] | None = None
-    """How many rows are fed, and how many the real call would feed."""
-    feed: Feed | None = None
-    """The latest tf.data pipeline, where the backend does not learn of it otherwise."""
-    feed_stages: tuple[Stage, ...] = ()
-
-    @property
-    def place(self) -> str:
-        """` at train.py:12`, for a message."""
-        return f" at {self.stack[-1]}" if self.stack else ""
-
-    @property
-    def step_name(self) -> str:
-        return _STEP_NAMES[self.method]
 
 
 class Calls(Part):
@@ -61,6 +23,8 @@ class Calls(Part):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._calls: list[Call] = []
+        self._fittings: dict[int, Epochs] = {}
+        """Those of the calls of `fit`, by how many calls are under way."""
         self._spent: collections.Counter[Stack] = collections.Counter()
 
     @property
@@ -77,7 +41,7 @@ class Calls(Part):
             with self._calling("fit", model) as call:
                 try:
                     given = inspect.signature(fit).bind(model, *args, **kwargs)
-                    epochs = call.fitting = Epochs(self._session, callbacks, call, given.arguments)
+                    epochs = self._fittings[len(self._calls)] = Epochs(self._session, callbacks, call, given.arguments)
                 except TypeError:  # Keras says what is wrong
                     return fit(model, *args, **kwargs)
                 call.room = self._room(call, epochs.share_of_budget)
@@ -97,12 +61,12 @@ class Calls(Part):
 
         @around(callbacks.CallbackList, "on_epoch_begin")
         def _(tell: Any, listeners: Any, epoch: int, logs: Any = None) -> None:
-            fitting = self.current and self.current.fitting
+            fitting = self._fittings.get(len(self._calls))
             tell(listeners, fitting.begins(epoch) if fitting else epoch, logs)
 
         @around(callbacks.CallbackList, "on_epoch_end")
         def _(tell: Any, listeners: Any, epoch: int, logs: Any = None) -> None:
-            if fitting := self.current and self.current.fitting:
+            if fitting := self._fittings.get(len(self._calls)):
                 fitting.ends(listeners.callbacks, epoch, logs or {}, lambda told: tell(listeners, told, logs))
             else:
                 tell(listeners, epoch, logs)
@@ -110,7 +74,7 @@ class Calls(Part):
         @around(callbacks.CallbackList, "on_train_batch_end")
         def _(tell: Any, listeners: Any, batch: int, logs: Any = None) -> None:
             tell(listeners, batch, logs)
-            if fitting := self.current and self.current.fitting:
+            if fitting := self._fittings.get(len(self._calls)):
                 fitting.latest_batch = batch, logs or {}
 
     @contextlib.contextmanager
@@ -122,6 +86,7 @@ class Calls(Part):
             with counts.planned(call.stack, call.plan):
                 yield call
         finally:
+            self._fittings.pop(len(self._calls), None)
             self._calls.pop()
             counts.work += WORK_OF_AN_EPOCH
             self._spent[call.stack] += counts.work - work

@@ -5,15 +5,13 @@ logs of one that ran.
 """
 
 from collections.abc import Callable, Container, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tpuready.rehearsal.frameworks.keras.call import Call
 from tpuready.rehearsal.loops import budgets
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.loops.runtime import Loops
 from tpuready.rehearsal.session import Session
-
-if TYPE_CHECKING:
-    from tpuready.rehearsal.frameworks.keras.calls import Call
 
 WORK_OF_AN_EPOCH = 200
 _WORK_OF_A_CALLBACK = 2
@@ -26,7 +24,7 @@ _OF_BATCHES = ("on_train_batch_begin", "on_train_batch_end", "on_batch_begin", "
 class Epochs:
     """Follows one call of `fit`, whose arguments it may change."""
 
-    def __init__(self, session: Session, kinds: Any, call: "Call", arguments: dict[str, Any]) -> None:
+    def __init__(self, session: Session, kinds: Any, call: Call, arguments: dict[str, Any]) -> None:
         self._session, self._kinds, self._call = session, kinds, call
         self._numbers = range(arguments.get("initial_epoch", 0), arguments.get("epochs", 1))
         self._frequency = arguments.get("validation_freq", 1)

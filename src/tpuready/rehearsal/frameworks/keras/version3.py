@@ -3,7 +3,7 @@
 from typing import Any
 
 from tpuready.records.gaps import GapCode
-from tpuready.rehearsal.frameworks.keras import abridging, hollow, internals
+from tpuready.rehearsal.frameworks.keras import abridging, abstract_arrays, internals
 from tpuready.rehearsal.frameworks.keras.backends import Backends
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.layers import Layers
@@ -22,7 +22,7 @@ def install(session: Session, keras: Any) -> None:
     calls, backend = session.part(Calls), load()
     calls.install(keras.Model, keras.callbacks, keras.tree.map_structure)
     session.part(Layers).install(keras.Layer)
-    hollow.install(session, keras)
+    abstract_arrays.install(session, keras)
     session.patcher.expect(keras.Layer, internals.CALL_ON_SHAPES)
     session.patcher.expect(keras.Model, internals.BUILD_ON_SHAPES)
 

@@ -17,17 +17,10 @@ def register(session: Session) -> None:
 
 
 def _install(session: Session, tf: Any) -> None:
-    from tpuready.rehearsal.frameworks.tensorflow import (
-        devices,
-        errors,
-        feeds,
-        graph_loops,
-        host,
-        iterators,
-        reads,
-        replicate,
-        sites,
-    )
+    from tpuready.rehearsal.frameworks.tensorflow import devices
+    from tpuready.rehearsal.frameworks.tensorflow.data import feeds, iterators
+    from tpuready.rehearsal.frameworks.tensorflow.steps import errors, graph_loops, host, reads, replicate
+    from tpuready.rehearsal.frameworks.tensorflow.tracing import sites
     from tpuready.rehearsal.frameworks.tensorflow.trials import original
 
     for part in (sites, devices, feeds, iterators, replicate, host, graph_loops, errors, reads, original):

@@ -11,8 +11,10 @@ from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras import abridging, updates
 from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.frameworks.keras.abridging import Data
-from tpuready.rehearsal.frameworks.keras.calls import Call
-from tpuready.rehearsal.frameworks.tensorflow import batches, feeds, hollow, internals, steps
+from tpuready.rehearsal.frameworks.keras.call import Call
+from tpuready.rehearsal.frameworks.tensorflow import abstract_arrays, internals
+from tpuready.rehearsal.frameworks.tensorflow.data import batches, feeds
+from tpuready.rehearsal.frameworks.tensorflow.steps.call import work_of_a_call
 from tpuready.rehearsal.frameworks.tensorflow.trials.effects import Metrics
 from tpuready.rehearsal.frameworks.tfdata import extent
 from tpuready.rehearsal.session import Part, Session
@@ -45,7 +47,7 @@ class Keras3(_OnTensorFlow):
         self._session.patcher.expect(keras.Model, keras_internals.BUILD_ON_A_CORE)
         self._session.part(updates.Updates).watch_keras_3(keras)
         self._session.part(Metrics).watch(keras.metrics.Metric)
-        hollow.install(self._session, keras)
+        abstract_arrays.install(self._session, keras)
         return keras_internals.TFEpochIterator
 
     def abridge(self, call: Call, data: Data, feeder: Any) -> list[Any]:
@@ -60,8 +62,8 @@ class Keras2(_OnTensorFlow):
 
         self._session.part(updates.Updates).watch_keras_2(keras)
         self._session.part(Metrics).watch(keras.metrics.Metric)
-        hollow.install(self._session, keras)
-        hollow.watch_slots(self._session, keras)
+        abstract_arrays.install(self._session, keras)
+        abstract_arrays.watch_slots(self._session, keras)
         return keras_internals.DataHandler
 
     def abridge(self, call: Call, data: Data, feeder: Any) -> list[Any]:
@@ -72,7 +74,7 @@ def _abridge(session: Session, call: Call, data: Data, feeder: Any, attribute: s
     """Replace a feeder's data set by one that has only the batches worth running, and return those."""
     dataset = getattr(feeder, attribute)
     data.feed = feeds.of(dataset)
-    data.work = 2 * steps.work_of_a_call(session.job.tpu.cores)
+    data.work = 2 * work_of_a_call(session.job.tpu.cores)
     if (whole := batches.undivided(dataset)) is not None:
         data.add(extent.of(whole))
     else:

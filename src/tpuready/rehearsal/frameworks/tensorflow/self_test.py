@@ -5,9 +5,11 @@ from typing import Any
 
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks import self_tests
-from tpuready.rehearsal.frameworks.tensorflow import internals, lowering, numerics, precision, sites, variables
-from tpuready.rehearsal.frameworks.tensorflow.recipe import CORE_NUMBER
-from tpuready.rehearsal.frameworks.tensorflow.tracing import Tracer
+from tpuready.rehearsal.frameworks.tensorflow import internals
+from tpuready.rehearsal.frameworks.tensorflow.numerics import faults, precision
+from tpuready.rehearsal.frameworks.tensorflow.tracing import lowering, sites, variables
+from tpuready.rehearsal.frameworks.tensorflow.tracing.recipe import CORE_NUMBER
+from tpuready.rehearsal.frameworks.tensorflow.tracing.traces import Tracer
 from tpuready.rehearsal.frameworks.tfdata import extent, origins
 from tpuready.rehearsal.frameworks.tfdata import internals as tfdata_internals
 from tpuready.rehearsal.session import Session
@@ -44,7 +46,7 @@ def _steps(session: Session, tf: Any) -> Iterator[tuple[str, bool]]:
 
     specs = [CORE_NUMBER, tf.TensorSpec([1], tf.int32)]
     trace = tracer.trace(step, specs, 1)
-    labelled = numerics.labelled_inputs(trace)
+    labelled = faults.labelled_inputs(trace)
     yield "a gradient", bool(trace.losses) and any(map(precision.is_gradient, trace.operations()))
     yield "labels", [at for at, _ in labelled] == [1] or internals.is_op_determinism_enabled()  # it has another loss
     yield "the lines of operations", all(sites.of(op).own and not precision.is_gradient(op) for _, op in labelled)

@@ -10,11 +10,12 @@ import numpy as np
 
 from tpuready.records.numbers import SameNoise
 from tpuready.records.observations import Operation
-from tpuready.rehearsal.frameworks.jax.numerics import dataflow, replay
-from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Node
+from tpuready.rehearsal.frameworks.jax.numerics import replay
 from tpuready.rehearsal.frameworks.jax.numerics.subject import Subject
-from tpuready.rehearsal.frameworks.jax.sites import Sites
-from tpuready.rehearsal.frameworks.jax.traces import Trace
+from tpuready.rehearsal.frameworks.jax.tracing import dataflow
+from tpuready.rehearsal.frameworks.jax.tracing.dataflow import Node
+from tpuready.rehearsal.frameworks.jax.tracing.sites import Sites
+from tpuready.rehearsal.frameworks.jax.tracing.traces import Trace
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.steps.pipeline import Pipeline
 

@@ -15,8 +15,8 @@ from tpuready.rehearsal.frameworks.jax.numerics.precision import Comparison
 from tpuready.rehearsal.frameworks.jax.numerics.scaling import Scale
 from tpuready.rehearsal.frameworks.jax.numerics.subject import Subject
 from tpuready.rehearsal.frameworks.jax.numerics.updates import Progress
-from tpuready.rehearsal.frameworks.jax.sites import Sites
-from tpuready.rehearsal.frameworks.jax.traces import Trace
+from tpuready.rehearsal.frameworks.jax.tracing.sites import Sites
+from tpuready.rehearsal.frameworks.jax.tracing.traces import Trace
 from tpuready.rehearsal.session import Part, Session
 
 

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 
 from tpuready.records.numbers import Rounded
-from tpuready.rehearsal.frameworks.jax.numerics import dataflow, replay
-from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Dataflow, Node
+from tpuready.rehearsal.frameworks.jax.numerics import replay
 from tpuready.rehearsal.frameworks.jax.numerics.replay import Edit, Replay
 from tpuready.rehearsal.frameworks.jax.numerics.subject import Subject
-from tpuready.rehearsal.frameworks.jax.sites import Site, Sites
+from tpuready.rehearsal.frameworks.jax.tracing import dataflow
+from tpuready.rehearsal.frameworks.jax.tracing.dataflow import Dataflow, Node
+from tpuready.rehearsal.frameworks.jax.tracing.sites import Site, Sites
 from tpuready.rehearsal.steps import rounding
 
 _MOST_RUNS = 3

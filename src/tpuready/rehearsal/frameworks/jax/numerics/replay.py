@@ -7,10 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from tpuready.rehearsal.frameworks.jax import equations, internals
-from tpuready.rehearsal.frameworks.jax.arguments import Invocation
-from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Path
-from tpuready.rehearsal.frameworks.jax.traces import Trace
+from tpuready.rehearsal.frameworks.jax import internals
+from tpuready.rehearsal.frameworks.jax.tracing import equations
+from tpuready.rehearsal.frameworks.jax.tracing.arguments import Invocation
+from tpuready.rehearsal.frameworks.jax.tracing.dataflow import Path
+from tpuready.rehearsal.frameworks.jax.tracing.traces import Trace
 
 _PRINTS = {"debug_callback", "debug_print"}
 _EFFECTS = {"pure_callback", "io_callback", "get", "swap", "addupdate"}

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tpuready.records.numbers import SummedMeans
-from tpuready.rehearsal.frameworks.jax.numerics import dataflow, replay
-from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Node
+from tpuready.rehearsal.frameworks.jax.numerics import replay
 from tpuready.rehearsal.frameworks.jax.numerics.replay import Edit, Replay
 from tpuready.rehearsal.frameworks.jax.numerics.subject import Subject
-from tpuready.rehearsal.frameworks.jax.sites import Sites
+from tpuready.rehearsal.frameworks.jax.tracing import dataflow
+from tpuready.rehearsal.frameworks.jax.tracing.dataflow import Node
+from tpuready.rehearsal.frameworks.jax.tracing.sites import Sites
 
 _SUMS = ("psum", "psum_invariant", "reduce_scatter")
 

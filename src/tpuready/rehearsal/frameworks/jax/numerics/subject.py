@@ -5,10 +5,10 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 from tpuready.records.observations import StepInfo
-from tpuready.rehearsal.frameworks.jax.arguments import Invocation
 from tpuready.rehearsal.frameworks.jax.numerics import replay
-from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Node
-from tpuready.rehearsal.frameworks.jax.traces import Trace, Variant
+from tpuready.rehearsal.frameworks.jax.tracing.arguments import Invocation
+from tpuready.rehearsal.frameworks.jax.tracing.dataflow import Node
+from tpuready.rehearsal.frameworks.jax.tracing.traces import Trace, Variant
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,11 @@ import numpy as np
 from jax import numpy as jnp
 
 from tpuready.records.numbers import Stalled
-from tpuready.rehearsal.frameworks.jax.numerics import dataflow, replay
-from tpuready.rehearsal.frameworks.jax.numerics.dataflow import Node
+from tpuready.rehearsal.frameworks.jax.numerics import replay
 from tpuready.rehearsal.frameworks.jax.numerics.replay import Edit, Replay
 from tpuready.rehearsal.frameworks.jax.numerics.subject import Subject
+from tpuready.rehearsal.frameworks.jax.tracing import dataflow
+from tpuready.rehearsal.frameworks.jax.tracing.dataflow import Node
 
 _LEAST_MOVING = 0.05
 """The share of a matrix of 16-bit weights that must change in a step. A wider type is stalled only if none does."""

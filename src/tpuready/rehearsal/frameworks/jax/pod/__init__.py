@@ -4,7 +4,7 @@ The process has a CPU device for every core of the pod, and JAX takes them all f
 host's, and what the other hosts would bring is filled in with copies of this host's share.
 """
 
-from tpuready.rehearsal.frameworks.jax.pod import arrays, collectives, computations, libraries, mapping
+from tpuready.rehearsal.frameworks.jax.pod import arrays, computations, libraries, mapping, multihost
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
 from tpuready.rehearsal.hosts.recorder import Recorder
 from tpuready.rehearsal.session import Session
@@ -14,7 +14,7 @@ def install(session: Session) -> None:
     """Patch JAX as it is imported. Nothing changes for the program until its back end starts on the cores."""
     session.part(Recorder).install()
     session.part(Host).install()
-    for module in (arrays, collectives, mapping, libraries):
+    for module in (arrays, multihost, mapping, libraries):
         module.install(session)
 
 
@@ -23,4 +23,4 @@ def start(session: Session) -> None:
     session.part(Host).start()
     arrays.watch_reads(session)
     computations.install(session)
-    session.hooks.program_ended.add(lambda: session.emit(session.part(Recorder).itinerary()))
+    session.hooks.program_ended.add(lambda: session.emit(session.part(Recorder).collective_trace()))

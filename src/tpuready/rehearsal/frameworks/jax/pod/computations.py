@@ -16,7 +16,7 @@ from tpuready.rehearsal import frames, tensors
 from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.frameworks.jax.pod.arrays import GlobalArrays, digest, is_key, key_of
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
-from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
+from tpuready.rehearsal.frameworks.jax.pod.recording import Collectives
 from tpuready.rehearsal.loops import budgets
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.session import Part, Session
@@ -24,8 +24,8 @@ from tpuready.rehearsal.steps.call import CannotRun, StepCall
 
 _EXCHANGES = re.compile(r" (?:all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\(")
 _COMPARED_BATCHES = 3
-_TALLY_BYTES = 256
-_WORK_OF_A_MEETING = 200
+_COUNT_BYTES = 256
+_WORK_OF_A_COLLECTIVE = 200
 
 
 class _Steps(Part):
@@ -33,34 +33,34 @@ class _Steps(Part):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._host, self._meetings = session.part(Host), session.part(Meetings)
+        self._host, self._collectives = session.part(Host), session.part(Collectives)
         self._variants: set[Hashable] = set()
-        self._tallies: dict[Hashable, bool] = {}
+        self._are_counts: dict[Hashable, bool] = {}
         self._calls: dict[Hashable, int] = {}
 
     def run(self, run: Any, call: StepCall) -> Any:
         work = functools.partial(self._skip if self._session.job.first_host else run, call)
         if call.info.cores <= self._host.cores:
-            with self._meetings.unheard():
+            with self._collectives.unrecorded():
                 return work()
-        if self._is_tally(call):
-            return self._meetings.attend("computation", call.info.name, lambda: self._tally(work, call))
-        self._session.part(StepCounts).work += _WORK_OF_A_MEETING
+        if self._is_count(call):
+            return self._collectives.take_part("computation", call.info.name, lambda: self._count(work, call))
+        self._session.part(StepCounts).work += _WORK_OF_A_COLLECTIVE
         if call.info.trains:
             with self._session.contained():
                 self._report_rows(call)
-        return self._meetings.attend("step", call.info.name, work, call.shapes, call.has_results)
+        return self._collectives.take_part("step", call.info.name, work, call.shapes, call.has_results)
 
-    def _is_tally(self, call: StepCall) -> bool:
+    def _is_count(self, call: StepCall) -> bool:
         """Say whether a step only adds up a few numbers, as the hosts do to learn whether all still have data."""
-        if call.variant not in self._tallies:
-            self._tallies[call.variant] = False
-            with contextlib.suppress(CannotRun), self._meetings.unheard():
+        if call.variant not in self._are_counts:
+            self._are_counts[call.variant] = False
+            with contextlib.suppress(CannotRun), self._collectives.unrecorded():
                 is_plain = not call.info.trains and not (cost := call.cost()).product_flops
-                self._tallies[call.variant] = is_plain and cost.total_bytes <= _TALLY_BYTES * call.info.cores
-        return self._tallies[call.variant]
+                self._are_counts[call.variant] = is_plain and cost.total_bytes <= _COUNT_BYTES * call.info.cores
+        return self._are_counts[call.variant]
 
-    def _tally(self, work: Any, call: StepCall) -> Any:
+    def _count(self, work: Any, call: StepCall) -> Any:
         """The program decides by the results, so they are computed on any number of cores."""
         if call.variant in self._variants or self._session.job.first_host:
             self._session.part(StepCounts).stepped()
@@ -111,7 +111,7 @@ def _has_different_rows(parts: list[Any]) -> bool:
 
 def install(session: Session) -> None:
     """Watch the steps, and all else that XLA runs."""
-    host, meetings = session.part(Host), session.part(Meetings)
+    host, collectives = session.part(Host), session.part(Collectives)
     session.hooks.around_step.add(session.part(_Steps).run)
     exchanging: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
@@ -131,13 +131,13 @@ def install(session: Session) -> None:
             return None
         return remember(executable, *args, **kwargs)
 
-    def attend(execute: Any, computation: Any, *args: Any) -> Any:
-        if not meetings.is_listening or not exchanges(computation) or _is_called_by_orbax():
+    def take_part(execute: Any, computation: Any, *args: Any) -> Any:
+        if not collectives.is_listening or not exchanges(computation) or _is_called_by_orbax():
             return execute(computation, *args)
         name = re.sub(r"^jit[_(]_?|\)$", "", computation.name)
-        return meetings.attend("computation", name, lambda: execute(computation, *args))
+        return collectives.take_part("computation", name, lambda: execute(computation, *args))
 
-    session.hooks.around_execution.add(attend)
+    session.hooks.around_execution.add(take_part)
 
 
 def _is_called_by_orbax() -> bool:

@@ -6,12 +6,12 @@ import sys
 from types import FrameType
 from typing import Any
 
-from tpuready.records.hosts import Meeting
+from tpuready.records.hosts import Collective
 from tpuready.records.observations import Stack
 from tpuready.rehearsal import frames
 from tpuready.rehearsal.frameworks.jax import internals
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
-from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
+from tpuready.rehearsal.frameworks.jax.pod.recording import Collectives
 from tpuready.rehearsal.hosts.recorder import Recorder
 from tpuready.rehearsal.session import Part, Session
 
@@ -36,11 +36,11 @@ class _Orbax(Part):
         return bool(should_skip(processes))
 
     def _record(self) -> None:
-        meetings = self._session.part(Meetings)
+        collectives = self._session.part(Collectives)
         inside = [frame for frame in frames.outwards(sys._getframe()) if frames.module_of(frame).startswith("orbax.")]
-        if meetings.is_listening and inside[-1] is not self._call:
+        if collectives.is_listening and inside[-1] is not self._call:
             self._call = inside[-1]
-            meetings.attend("checkpoint", f"Orbax's {self._call.f_code.co_qualname.removesuffix('.__init__')}")
+            collectives.take_part("checkpoint", f"Orbax's {self._call.f_code.co_qualname.removesuffix('.__init__')}")
 
 
 def install(session: Session) -> None:
@@ -52,4 +52,4 @@ def _record_batches(session: Session, method: str, stack: Stack, count: int | No
     """Record how many steps a call of Keras's would take on this host, where that is known."""
     distribution = importlib.import_module("keras.distribution").distribution()
     if session.part(Host).has_started and distribution is not None and frames.is_main_thread():
-        session.part(Recorder).add(Meeting("step", method, stack, batches=count))
+        session.part(Recorder).add(Collective("step", method, stack, batches=count))

@@ -13,7 +13,7 @@ from tpuready.rehearsal.failures import refuse
 from tpuready.rehearsal.frameworks.jax import NAME, internals
 from tpuready.rehearsal.frameworks.jax.pod.arrays import GlobalArrays
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
-from tpuready.rehearsal.frameworks.jax.pod.meetings import Meetings
+from tpuready.rehearsal.frameworks.jax.pod.recording import Collectives
 from tpuready.rehearsal.frameworks.keras import internals as keras_internals
 from tpuready.rehearsal.session import Part, Session
 
@@ -132,7 +132,9 @@ def install(session: Session) -> None:
         @functools.wraps(fun, updated=())
         def on_pod(*args: Any, **kwargs: Any) -> Any:
             if is_seed:
-                return session.part(Meetings).attend("collective", "initialize", lambda: mapped.call(args, kwargs))
+                return session.part(Collectives).take_part(
+                    "collective", "initialize", lambda: mapped.call(args, kwargs)
+                )
             return mapped.call(args, kwargs)
 
         vars(on_pod).update(lower=mapped.lower)

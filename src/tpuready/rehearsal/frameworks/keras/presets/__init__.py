@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tpuready.records.gaps import GapCode
+from tpuready.rehearsal.abstract_arrays.weights import Weights
 from tpuready.rehearsal.failures import Unavailable
 from tpuready.rehearsal.frameworks.keras.presets import table
-from tpuready.rehearsal.hollow.weights import Weights
 from tpuready.rehearsal.session import Session
 
 _BYTES_OF_A_WEIGHT = 4

@@ -12,8 +12,9 @@ from typing import Any
 import tensorflow as tf
 
 from tpuready.records.trials import Dataflow, Form, Mixing
-from tpuready.rehearsal.frameworks.tensorflow import internals, sites, tracing, variables
-from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe
+from tpuready.rehearsal.frameworks.tensorflow import internals
+from tpuready.rehearsal.frameworks.tensorflow.tracing import sites, traces, variables
+from tpuready.rehearsal.frameworks.tensorflow.tracing.recipe import Recipe
 from tpuready.rehearsal.frameworks.tensorflow.trials import noise
 
 _ROWS = 1009
@@ -63,7 +64,7 @@ def of(name: str, recipe: Recipe, cores: int) -> Dataflow:
     walk = _Walk(real_rows)
     outputs = walk.through(trace.graph, inputs)
     paths = internals.flatten_with_tuple_paths(trace.outputs, expand_composites=True)
-    returned = [path for path, value in paths if tracing.is_value(value)]
+    returned = [path for path, value in paths if traces.is_value(value)]
     dtypes = {output.dtype for op in trace.operations() for output in op.outputs}
     return Dataflow(
         name,

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from tpuready.records.trials import Array, Path
-from tpuready.rehearsal.frameworks.tensorflow import internals, variables
+from tpuready.rehearsal.frameworks.tensorflow import internals
+from tpuready.rehearsal.frameworks.tensorflow.tracing import variables
 from tpuready.rehearsal.session import Part, Session
 
 _MOST_ELEMENTS = 4096

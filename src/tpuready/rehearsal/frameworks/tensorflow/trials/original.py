@@ -17,12 +17,13 @@ import tensorflow as tf
 from tpuready.records import trials
 from tpuready.records.trials import ArgumentKind, Array, AsOriginal, Effects, NotTried, PythonValue, Start, Trial
 from tpuready.records.units import bytes_text
+from tpuready.rehearsal.abstract_arrays.weights import Weights
 from tpuready.rehearsal.frameworks.keras.calls import Calls
 from tpuready.rehearsal.frameworks.keras.updates import Update, Updates
-from tpuready.rehearsal.frameworks.tensorflow import internals, variables
+from tpuready.rehearsal.frameworks.tensorflow import internals
+from tpuready.rehearsal.frameworks.tensorflow.tracing import variables
 from tpuready.rehearsal.frameworks.tensorflow.trials import effects, noise
 from tpuready.rehearsal.frameworks.tensorflow.trials.constants import EagerTrace
-from tpuready.rehearsal.hollow.weights import Weights
 from tpuready.rehearsal.loops import budgets
 from tpuready.rehearsal.loops.counts import StepCounts
 from tpuready.rehearsal.python_state import Fingerprint
@@ -53,7 +54,7 @@ class _Call:
 
 
 def install(session: Session) -> None:
-    """A spare child learns its role after it has imported TensorFlow, so look again before each statement."""
+    """A warm child learns its role after it has imported TensorFlow, so look again before each statement."""
     original = session.part(Original)
     original.begin()
     session.hooks.statement_begins.add(lambda place: original.begin())
@@ -186,7 +187,7 @@ class Original(Part):
     def _start(self, call: _Call) -> dict[str, Any] | None:
         living = self._session.part(variables.Register).living()
         size = sum(variable.shape.num_elements() * variable.dtype.size for variable in living.values())
-        if size > trials.MOST_STATE_BYTES or self._session.part(Weights).are_hollow:
+        if size > trials.MOST_STATE_BYTES or self._session.part(Weights).are_abstract:
             limit = bytes_text(trials.MOST_STATE_BYTES)
             self._session.emit(NotTried(f"the weights and the optimizer's state are larger than {limit}"))
             return None

@@ -12,12 +12,12 @@ from tpuready.records import trials
 from tpuready.records.observations import StepInfo
 from tpuready.records.trials import Array, AsRepaired, Effects, NotTried, Trial
 from tpuready.rehearsal.frameworks.keras.calls import Calls
-from tpuready.rehearsal.frameworks.tensorflow import graphs, variables
-from tpuready.rehearsal.frameworks.tensorflow.execution import Cores
-from tpuready.rehearsal.frameworks.tensorflow.recipe import Recipe
-from tpuready.rehearsal.frameworks.tensorflow.tracing import Trace
+from tpuready.rehearsal.frameworks.tensorflow.numerics.execution import Cores
+from tpuready.rehearsal.frameworks.tensorflow.tracing import graphs, variables
+from tpuready.rehearsal.frameworks.tensorflow.tracing.recipe import Recipe
+from tpuready.rehearsal.frameworks.tensorflow.tracing.traces import Trace
+from tpuready.rehearsal.frameworks.tensorflow.tracing.variables import Known
 from tpuready.rehearsal.frameworks.tensorflow.trials import dataflow, effects, noise
-from tpuready.rehearsal.frameworks.tensorflow.variables import Known
 from tpuready.rehearsal.session import Part, Session
 
 PerCore = Sequence[Sequence[Any]]

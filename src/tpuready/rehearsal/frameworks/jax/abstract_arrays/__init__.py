@@ -1,0 +1,1 @@
+"""Keeping large arrays from taking memory."""

@@ -1,0 +1,44 @@
+"""What is known of one call of `fit`, `evaluate` or `predict`."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from tpuready.records.observations import Feed, Stack
+from tpuready.records.tensors import Stage
+
+_STEP_NAMES = {"fit": "train_step", "evaluate": "test_step", "predict": "predict_step"}
+
+
+@dataclass
+class Call:
+    """A call of Keras's own loop that is under way."""
+
+    method: str
+    model: Any
+    stack: Stack
+    epochs: int = 1
+    real_epochs: int = 1
+    """How many of them run if the call is too costly to run whole."""
+    validations: int = 1
+    room: int = 0
+    """The work that the call may take if it is to run whole."""
+    is_whole: bool = False
+    plan: dict[str, int | None] = field(default_factory=dict)
+    """How often the real call runs the step of each name, where that is known."""
+    batches: int | None = None
+    """How many batches an epoch of the real call trains on."""
+    feeds: int = 0
+    rows: tuple[int, int] | None = None
+    """How many rows are fed, and how many the real call would feed."""
+    feed: Feed | None = None
+    """The latest tf.data pipeline, where the backend does not learn of it otherwise."""
+    feed_stages: tuple[Stage, ...] = ()
+
+    @property
+    def place(self) -> str:
+        """` at train.py:12`, for a message."""
+        return f" at {self.stack[-1]}" if self.stack else ""
+
+    @property
+    def step_name(self) -> str:
+        return _STEP_NAMES[self.method]

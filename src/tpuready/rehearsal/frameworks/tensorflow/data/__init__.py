@@ -1,0 +1,1 @@
+"""Distributed data sets and their iterators."""

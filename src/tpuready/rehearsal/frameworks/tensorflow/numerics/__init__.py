@@ -1,0 +1,1 @@
+"""Executing a step on all cores, and measuring its numbers."""

@@ -1,0 +1,1 @@
+"""Tracing a step, editing its graph, and lowering it for a compiler."""

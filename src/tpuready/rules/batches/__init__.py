@@ -1,0 +1,1 @@
+"""Batches and other inputs that a TPU cannot take."""

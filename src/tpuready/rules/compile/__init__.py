@@ -1,0 +1,1 @@
+"""What the compiler refuses, and what does not fit."""

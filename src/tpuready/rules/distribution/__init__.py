@@ -1,0 +1,1 @@
+"""Reaching the TPU, and placing work and arrays on its cores."""

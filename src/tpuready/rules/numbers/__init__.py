@@ -1,0 +1,1 @@
+"""Training that runs, and computes the wrong thing."""

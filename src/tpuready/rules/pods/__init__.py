@@ -1,0 +1,1 @@
+"""Hosts that do not do the same."""
