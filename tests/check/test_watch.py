@@ -57,7 +57,7 @@ def test_each_save_gets_the_report_of_a_cold_check():
 
         Path("model.py").write_text("WIDTH = 9")
         assert json.loads(process.stdout.readline())["verdict"] == "blocked"
-        assert "without the spare" not in status(process)
+        assert "without the warm child" not in status(process)
 
         Path("train.py").unlink()
         assert "train.py" in status(process)
@@ -65,7 +65,7 @@ def test_each_save_gets_the_report_of_a_cold_check():
         status(process)
         Path("train.py").write_text(PROGRAM)
         assert json.loads(process.stdout.readline()) == cold
-        assert "without the spare" not in status(process)
+        assert "without the warm child" not in status(process)
 
 
 @pytest.mark.only_on("linux", "darwin", reason="Windows has no such signals")

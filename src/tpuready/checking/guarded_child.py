@@ -45,7 +45,7 @@ class GuardedChild:
         if isinstance(reply, Unfit):
             return reply
         if not isinstance(reply, Handover):
-            return Unfit(len(self.imports), "the spare child has ended")
+            return Unfit(len(self.imports), "the warm child has ended")
         if not self.guard.renew():
             return Unfit(len(self.imports), "files have changed in a folder that the guard had to copy")
         return None

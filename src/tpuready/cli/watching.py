@@ -35,7 +35,7 @@ def watch(
             seconds = time.monotonic() - started
             saves.add(standby.own_files)
             standby.prepare()
-            why = f", without the spare child since {visible(standby.why_cold)}" if standby.why_cold else ""
+            why = f", without the warm child since {visible(standby.why_cold)}" if standby.why_cold else ""
             terminal.say(f"tpuready: checked in {seconds:.1f} s{why}; waiting for a save (Ctrl-C ends this)\n")
             program = _saved(saves, load)
 

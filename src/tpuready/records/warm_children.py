@@ -1,11 +1,11 @@
-"""What the parent and a child say to each other about imports, which a spare child makes ahead of its program."""
+"""What the parent and a child say to each other about imports, which a warm child makes ahead of its program."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Import:
-    """The program imports an installed module for the first time. Sent to a spare, it is the order to do the same."""
+    """The program imports an installed module for the first time. Sent to a warm child, it orders the same."""
 
     module: str
     settings: tuple[tuple[str, str | None], ...] = ()
@@ -14,7 +14,7 @@ class Import:
 
 @dataclass(frozen=True)
 class Handover:
-    """No more imports follow. The spare sends this back once it has made them all, and then waits for its job."""
+    """No more imports follow. The child sends this back once it has made them all, and then waits for its job."""
 
     folder: str
     """The program's working directory."""
@@ -22,7 +22,7 @@ class Handover:
 
 @dataclass(frozen=True)
 class Unfit:
-    """An import that the spare made is not the one that its program would get, so the spare has ended."""
+    """An import that the warm child made is not the one that its program would get, so it has ended."""
 
     number: int
     """The import's place among those that were ordered, from 0."""

@@ -1,1 +1,1 @@
-"""Imports that a spare child makes before it knows its program, and the record of those that a program makes."""
+"""Imports that a warm child makes before it knows its program, and the record of those that a program makes."""
