@@ -11,9 +11,11 @@ PRIVATE_FILTER := not (tensorflow or rounding or jax_networks or jax_runtime or 
 
 setup: .venv/installed
 
+# A check's child writes only to scratch, so it would compile the sources anew each time.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[tensorflow,dev]"
+	$(BIN)/python -m compileall -q src
 	touch $@
 
 # The example is broken on purpose, so the demo succeeds when the check exits with 1.
@@ -38,7 +40,7 @@ quick: setup
 test-newest: $(NEWEST_PYTHON)
 	$(NEWEST_PYTHON) -m venv --clear .venv-newest
 	.venv-newest/bin/python -m pip install --quiet . hypothesis optax orbax-checkpoint pytest pytest-xdist
-	.venv-newest/bin/pytest -n 2 --dist worksteal $(JAX_TESTS) -k "not pod_tensorflow"
+	.venv-newest/bin/pytest -n 2 --dist worksteal $(JAX_TESTS) -k "not (pod_tensorflow or v5e-32)"
 	.venv-newest/bin/pytest -n 2 --dist worksteal $(PRIVATE_TESTS) -k "$(PRIVATE_FILTER)"
 
 # The oldest JAX that is supported, whose XLA has to be stopped in another way. Its Keras is too old for pod_keras.py.

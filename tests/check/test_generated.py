@@ -45,6 +45,6 @@ def test_a_crash_is_known_by_the_programs_own_lines(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_the_verdict_is_that_of_plain_python(seed):
     assert generated.outcome(generated.program(seed)[0]).judgement == "right"

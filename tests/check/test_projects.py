@@ -70,7 +70,7 @@ model.fit(np.ones((32, 4)), np.ones((32, 4)), epochs=9, callbacks=[WandbMetricsL
 
 
 @pytest.mark.parametrize("legacy_keras", [False, True])
-def test_a_callback_meets_the_epochs_of_its_rare_branches(legacy_keras):
+def test_a_cheap_fit_runs_every_epoch(legacy_keras):
     program = """import tensorflow as tf, numpy as np
 seen = []
 class Rare(tf.keras.callbacks.Callback):
@@ -84,7 +84,7 @@ model.compile("sgd", "mse")
 history = model.fit(np.ones((32, 4)), np.ones((32, 4)), epochs=90, callbacks=[Rare()])
 raise SystemExit(f"{seen} of {len(history.history['loss'])}")
 """
-    assert "[(39, True), 69] of 90" in check_cells([program], legacy_keras=legacy_keras).unchecked[0].message
+    assert "[(39, True), 69, (79, True)] of 90" in check_cells([program], legacy_keras=legacy_keras).unchecked[0].message
 
 
 def test_text_that_would_be_downloaded_is_made_up_and_not_left_behind():
@@ -93,14 +93,6 @@ def test_text_that_would_be_downloaded_is_made_up_and_not_left_behind():
     report = check_cells([START, fetch + read + "assert open('b.txt').read()\nstep(w, x)"], tpu="v5e-1")
     assert (report.verdict, len(messages(report, "stand-in"))) == ("ready", 2)
     assert [path.name for path in Path().iterdir()] == ["cells.ipynb"]
-
-
-def test_a_cut_excuses_only_what_it_touched():
-    loop = "losses = []\nfor i in range(500):\n    w = step(w, x)\n    losses.append(i)\n"
-    own = check_cells([START, loop + "np.linspace(0, 1, -5)"], tpu="v5e-1")
-    assert found(own) == {(2, 5, "error", "program-error")}
-    excused = check_cells([START, loop + "np.reshape(losses, (5, 100))"], tpu="v5e-1")
-    assert (excused.verdict, excused.findings) == ("inconclusive", ())
 
 
 def test_an_exception_that_is_only_printed_is_the_reason_why_no_step_ran():

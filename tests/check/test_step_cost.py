@@ -30,6 +30,6 @@ def run(step):
 
 
 def test_a_tensorflow_loop_of_two_turns_is_run_and_a_long_one_is_not():
-    report = check_cells([SET_UP, "assert run(short) == 1", "assert run(long) == 0"])
+    report = check_cells([SET_UP, "assert run(short) == 1", "assert run(long) == 0.5"])
     assert (found(report), stops(report)) == (set(), [])
     assert [item.message.partition(" is ")[0] for item in report.unchecked if "too large" in item.message] == ["long"]

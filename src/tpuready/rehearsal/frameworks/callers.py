@@ -36,6 +36,8 @@ class _Line:
     by_trainer: bool
     forms: dict[Form, None] = field(default_factory=dict)
     steps: int = 0
+    """In the latest call from Python."""
+    most_steps: int = 0
     calls: int = 0
     """The calls from Python, each of which may run several steps."""
     entry: _Entry | None = None
@@ -93,7 +95,8 @@ class Callers(Part):
             )
         line = self._lines[caller]
         line.forms[self._form_of(call)] = None
-        line.steps += 1
+        line.steps = line.steps + 1 if entry is line.entry else 1
+        line.most_steps = max(line.most_steps, line.steps)
         line.calls += entry is not line.entry
         line.entry, self._latest, self._read_since = entry, line, set()
         self._steps_at_latest = self._counts.steps
@@ -118,7 +121,7 @@ class Callers(Part):
                 line.step,
                 tuple(line.forms),
                 count=self._counts.count_of(caller),
-                steps_per_call=line.steps_per_execution or round(line.steps / line.calls),
+                steps_per_call=line.steps_per_execution or line.most_steps,
                 by_keras=line.steps_per_execution is not None,
                 by_trainer=line.by_trainer,
                 stacked_examples=line.stacked_examples,

@@ -34,8 +34,8 @@ class Data:
     feed: Feed | None = None
     work: int = 50
     """That of a step, apart from its batch."""
-    is_whole: bool = False
-    """Set by `abridge`: every batch is kept, so Keras's loop is to stay as it is."""
+    spans_epochs: bool = False
+    """Set by `abridge`: the kept batches are those of all epochs, so Keras is to go on counting `steps` of them."""
 
     def add(self, extent: sampling.Extent) -> None:
         """Add what the source of the batches tells about itself."""
@@ -93,15 +93,16 @@ def abridge(session: Session, call: Call, data: Data, batches: Iterable[Any], sp
     alike = bool(known) and data.fixed_rows
     found = sampling.sample(itertools.chain(first, batches), allowance, limit, alike=alike, every=affordable)
     session.part(Cuts).feeding = found.history
-    kept = found.kept
+    kept, is_whole = found.kept, False
     available = found.count if found.complete and found.count != limit else data.length
     if available is not None and available < (needed or 1):
         session.emit_once(DataRunsOut(call.stack, available, needed or 1, trains, data.steps, data.feed))
     elif found.every is not None:
-        kept, data.is_whole = found.every, True
+        kept, is_whole = found.every, True
+        data.spans_epochs = len(kept) > (data.steps or len(kept))
     session.hooks.batches_counted(call.method, call.stack, min(filter(None, (data.steps, available)), default=None))
     if trains:
-        call.batches, call.is_whole = data.steps or (found.count if found.complete else data.length), data.is_whole
+        call.batches, call.is_whole = data.steps or (found.count if found.complete else data.length), is_whole
     name = "test_step" if call.method == "fit" and not trains else call.step_name
     per_pass = data.steps or available
     call.plan[name] = per_pass and per_pass * (call.epochs if trains else call.validations)
@@ -122,7 +123,7 @@ def abridge(session: Session, call: Call, data: Data, batches: Iterable[Any], sp
         what = "validation" if call.method == "fit" and not trains else call.method
         message = f"{what} ran {len(kept)} of {of} batches{place}"
         session.emit_once(Gap(GapCode.CUT, message, "skipped", could_run=could_run))
-    if trains and not data.is_whole and call.epochs > call.real_epochs:
+    if trains and not is_whole and call.epochs > call.real_epochs:
         message = f"fit ran {call.real_epochs} of its {call.epochs:,} epochs{place}"
         session.emit_once(Gap(GapCode.CUT, message, "skipped", could_run=could_run))
     call.rows = (sum(map(tensors.rows_of, kept)), total)

@@ -31,7 +31,7 @@ def install(session: Session, keras: Any) -> None:
             data.restarts = "every epoch"
             if not kwargs.get("class_weight"):
                 data.rest = lambda: _rest(keras, adapter, tf.nest, kwargs)
-        if (kept := backend.abridge(call, data, handler)) and not data.is_whole:
+        if (kept := backend.abridge(call, data, handler)) and not data.spans_epochs:
             internals.set_length_2(handler, len(kept))
 
 

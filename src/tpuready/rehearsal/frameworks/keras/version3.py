@@ -32,7 +32,7 @@ def install(session: Session, keras: Any) -> None:
         if not (call := calls.current):
             return
         data = data_of(keras, iterator.data_adapter, iterator.steps_per_epoch)
-        if (kept := backend.abridge(call, data, iterator)) and not data.is_whole:
+        if (kept := backend.abridge(call, data, iterator)) and not data.spans_epochs:
             internals.set_length(iterator, len(kept))
 
 
