@@ -14,14 +14,14 @@ Callback = Callable[[ModuleType], None]
 
 def after_import(name: str, callback: Callback) -> None:
     """Call back once module `name` has been executed, or at once if it is imported already."""
-    if sys.modules.get(name) is not None:
-        callback(sys.modules[name])
-        return
     finder = next((finder for finder in sys.meta_path if isinstance(finder, _Finder)), None)
     if finder is None:
         finder = _Finder()
         sys.meta_path.insert(0, finder)
-    finder.waiting.setdefault(name, []).append(callback)
+    if sys.modules.get(name) is None or name in finder.waiting:  # its import may be under way
+        finder.waiting.setdefault(name, []).append(callback)
+    else:
+        callback(sys.modules[name])
 
 
 @contextlib.contextmanager

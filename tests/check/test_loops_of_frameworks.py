@@ -84,6 +84,16 @@ raise SystemExit(f"{seen} {sorted(glob.glob('at-*'))} {len(history.history['loss
     assert "[(300, True), 20000, 40000] ['at-200.weights.h5', 'at-400.weights.h5'] 90" in stop.message
 
 
+def test_a_second_save_to_one_path_fails_also_if_orbax_is_imported_before_jax():
+    program = """saver, state = ocp.StandardCheckpointer(), new(4)
+for number in range(500):
+    state = step(state, jnp.ones((8, 4)))
+    if number % 100 == 0: saver.save(os.path.abspath("saved"), state.params)
+"""
+    report = check_cells(["import orbax.checkpoint as ocp\n" + START, program], tpu="v5e-1")
+    assert found(report) == {(2, 4, "error", "program-error")}
+
+
 IN_A_FUNCTION = """def main(state):
     total, x = 0, np.ones((2**18, 4), "float32")
     for _ in range({steps}):

@@ -84,7 +84,9 @@ model.compile("sgd", "mse")
 history = model.fit(np.ones((32, 4)), np.ones((32, 4)), epochs=90, callbacks=[Rare()])
 raise SystemExit(f"{seen} of {len(history.history['loss'])}")
 """
-    assert "[(39, True), 69, (79, True)] of 90" in check_cells([program], legacy_keras=legacy_keras).unchecked[0].message
+    assert (
+        "[(39, True), 69, (79, True)] of 90" in check_cells([program], legacy_keras=legacy_keras).unchecked[0].message
+    )
 
 
 def test_text_that_would_be_downloaded_is_made_up_and_not_left_behind():

@@ -52,6 +52,7 @@ class Hooks:
         """A variable was given a value, or was removed."""
         self.worker_started: Hook[[]] = Hook()
         """The program has forked, or has started a process that runs its functions."""
+        self.file_made_up: Hook[[]] = Hook()
         self.loop_entered: Hook[[LoopRun]] = Hook()
         """While this has a listener, every loop is followed from its first turn, and not only from its first step."""
         self.loop_left: Hook[[LoopRun]] = Hook()

@@ -117,6 +117,7 @@ def create(session: Session, target: str, content: bytes) -> None:
     places.make_folder(session, os.path.dirname(os.path.abspath(target)))
     Path(target).write_bytes(content)
     session.part(Outside).made_up_files.add(os.path.abspath(target))
+    session.hooks.file_made_up()
 
 
 def write(session: Session, recipe: Recipe, target: str, advice: str) -> None:

@@ -10,7 +10,8 @@ from tpuready.rehearsal.session import Session
 
 
 def register(session: Session) -> None:
-    session.on_import("tpuready.train.training.supervision", lambda module: module.supervise(_Supervisor(session)))
+    supervisor = _Supervisor(session)
+    session.on_import("tpuready.train.supervision", lambda module: module.supervise(supervisor))
 
 
 class _Supervisor:
@@ -18,6 +19,11 @@ class _Supervisor:
 
     def __init__(self, session: Session) -> None:
         self._session = session
+        self.made_up_files = False
+        session.hooks.file_made_up.add(self._note_file)
+
+    def _note_file(self) -> None:
+        self.made_up_files = True
 
     def turns(self, name: str, items: Iterable[Any]) -> Iterable[Any]:
         return self._session.part(Loops).watched(items, leaves_early=True, name=name)

@@ -14,6 +14,7 @@ from scipy.spatial import KDTree
 from tpuready.train.images.decode import Array, Decoder, Thumbnail
 from tpuready.train.images.loader import on_threads
 from tpuready.train.images.messages import ImageError
+from tpuready.train.supervision import supervisor
 
 _SIDE = 12  # of a thumbnail
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
@@ -34,6 +35,8 @@ def find_copies(
     paths: Sequence[str], digests: Sequence[str], labels: Array, decoder: Decoder, threads: int | None
 ) -> list[list[int]]:
     """Return the groups of files that hold one picture, as sorted positions."""
+    if supervisor().made_up_files:
+        return []
 
     def thumbnail(file: int) -> Thumbnail | None:
         try:

@@ -16,9 +16,9 @@ from typing import Any
 import keras
 import numpy as np
 
+from tpuready.train.supervision import supervisor
 from tpuready.train.training.checksums import checksum
 from tpuready.train.training.models import is_stock
-from tpuready.train.training.supervision import supervisor
 
 _LONGEST = 20  # Longer lists and strings become digests, so that no data and no access token is copied.
 _SAMPLED_BYTES = 2**24

@@ -9,6 +9,7 @@ import numpy as np
 
 from tpuready.records.errors import UsageError
 from tpuready.records.units import counted
+from tpuready.train.supervision import supervisor
 from tpuready.train.training.callbacks import Callbacks, plain
 from tpuready.train.training.computation import Computation
 from tpuready.train.training.hardware import Hardware
@@ -18,7 +19,6 @@ from tpuready.train.training.padding import Padding
 from tpuready.train.training.reading import Source
 from tpuready.train.training.rows import Rows, arrays_in, map_arrays
 from tpuready.train.training.runner import Result, Runner
-from tpuready.train.training.supervision import supervisor
 
 
 class Engine:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from tpuready.train.supervision import supervisor
 from tpuready.train.training.callbacks import Callbacks
 from tpuready.train.training.checkpoints import Checkpoint, Position
 from tpuready.train.training.engine import Engine
@@ -16,7 +17,6 @@ from tpuready.train.training.reading import Source
 from tpuready.train.training.rows import Rows, with_class_weights
 from tpuready.train.training.run import Run
 from tpuready.train.training.runner import Result
-from tpuready.train.training.supervision import supervisor
 
 
 @dataclass(frozen=True)

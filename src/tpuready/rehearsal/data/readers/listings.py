@@ -17,7 +17,6 @@ from tpuready.importhooks import after_import
 from tpuready.records.observations import Deviation
 from tpuready.rehearsal import handlers
 from tpuready.rehearsal.data import files, needs, places, resolve, sizes
-from tpuready.rehearsal.data.places import Outside
 from tpuready.rehearsal.data.readers import buckets, names
 from tpuready.rehearsal.session import Session
 
@@ -33,7 +32,6 @@ def install(session: Session) -> None:
     after_import(FILE_SYSTEM, functools.partial(_patch_file_system, session))
     after_import("tensorflow.python.lib.io.file_io", functools.partial(_patch_listdir, session))
     after_import("tensorflow.python.ops.gen_io_ops", functools.partial(_patch_matching_files, session))
-    after_import("tpuready.train.images.copies", functools.partial(_patch_copies, session))
     for package in ("keras", "tf_keras"):
         session.on_import(package, functools.partial(_patch_keras, session))
 
@@ -70,13 +68,6 @@ def _patch_listdir(session: Session, file_io: Any) -> None:
         if session.code.caller().frame.f_code is file_io.list_directory_v2.__code__:
             _before_listing(session, dirname, is_plain=True)
         return is_directory(dirname)
-
-
-def _patch_copies(session: Session, copies: Any) -> None:
-    @session.patcher.around(copies, "find_copies")
-    def _(find: Any, *args: Any) -> Any:
-        # Made-up pictures repeat, but stand for pictures that differ.
-        return [] if session.part(Outside).made_up_files else find(*args)
 
 
 def offer(session: Session, pattern: str) -> None:

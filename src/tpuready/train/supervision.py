@@ -1,4 +1,4 @@
-"""The one place where something that runs a program, as `tpuready check` does, has a say in the trainer's loops."""
+"""The one place where something that runs a program, as `tpuready check` does, has a say in the library."""
 
 import contextlib
 from collections.abc import Iterable, Mapping
@@ -12,6 +12,8 @@ class Supervisor:
 
     rewrites_code = False
     """The program's functions then have other instructions than those that a checkpoint knows."""
+    made_up_files = False
+    """Pictures may then repeat, and yet stand for pictures that differ."""
 
     def turns(self, name: str, items: Iterable[Item]) -> Iterable[Item]:
         """Return the items that a loop goes through."""
