@@ -113,6 +113,12 @@ def test_a_generator_is_not_cut_for_the_steps_of_its_reader(stepped):
     assert stepped(source)[0] == [0, 1, 2, 9, 10, 14]
 
 
+def test_a_generator_that_runs_the_steps_is_not_read_on_for_ever(stepped):
+    source = "def train():\n    while True:\n        yield step()\nfor loss in train(): pass"
+    calls, gaps = stepped(source, budgets.WORK // 100)
+    assert len(calls) < 300 and gaps == {"cut"}
+
+
 @reusing
 @given(st.integers(1, 300), st.integers(1, 16), st.data())
 def test_the_last_batch_and_a_batch_with_nan_always_get_a_step(stepped, count, size, data):

@@ -4,10 +4,8 @@ import itertools
 import math
 import operator
 import time
-import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from tpuready.records import hosts
@@ -16,12 +14,13 @@ from tpuready.records.location import Location
 from tpuready.records.observations import Gap, Stack
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.loops import budgets
-from tpuready.rehearsal.loops.budgets import Allowance, WorkBudget
+from tpuready.rehearsal.loops.budgets import Allowance
 from tpuready.rehearsal.loops.counts import Caller, StepCounts
+from tpuready.rehearsal.loops.cuts import Cuts, LoopCost, Meter, Skip
 from tpuready.rehearsal.loops.exits import Exits
 from tpuready.rehearsal.loops.input_costs import InputCosts
-from tpuready.rehearsal.loops.sampling import FIRST_BATCHES, BatchHistory
-from tpuready.rehearsal.session import Part, Session
+from tpuready.rehearsal.loops.sampling import FIRST_BATCHES
+from tpuready.rehearsal.session import Session
 
 SHORT_LOOP = 10
 """A loop of so many turns is never cut, since each may be another fold or seed."""
@@ -30,55 +29,8 @@ WHILE = object()
 _MOST_UNUSUAL = 8
 _MOST_AHEAD_BYTES = 2**26
 _WORK_BETWEEN_LOOKS = 64
-_SECONDS = {1: 10, budgets.RARE_BRANCHES: 40, budgets.SECOND_REHEARSAL: 150}
-"""A backstop, for turns whose own Python is so slow that the counts would allow minutes. By the budget's factor."""
 _SHARE_OF_WAITING = 0.25
 _NOTHING = object()
-
-
-@dataclass(eq=False)
-class Meter:
-    """Counts the batches taken from an iterator, with those that turns which were left out would have taken."""
-
-    on_projection: Callable[[int], None]
-    taken: int = 0
-
-
-@dataclass
-class Skip:
-    """A loop's request for the last batch, to whichever iterator lies under its `enumerate`, `zip` or progress bar."""
-
-    granted: bool = False
-    """An iterator gave its last batch, or knows that it has none."""
-
-
-class Cuts(Part):
-    """What the loops share."""
-
-    def __init__(self, session: Session) -> None:
-        super().__init__(session)
-        self.loops: dict[Hashable, _Loop] = {}
-        self.has_cut = False
-        self.feeding: BatchHistory | None = None
-        """What is known of the batches that were read and got no step."""
-        self.skip: Skip | None = None
-        self.meters: weakref.WeakSet[Meter] = weakref.WeakSet()
-
-
-class _Loop:
-    """What one loop of the program has cost, over all its entries."""
-
-    def __init__(self, session: Session) -> None:
-        self.work = WorkBudget(session)
-        self.seconds = 0.0
-        self.length: int | None = None
-        """The turns of an entry that was followed to its end."""
-        self.reading: Allowance | None = None
-        self.history = BatchHistory()
-        self.was_cut = False
-
-    def is_spent(self) -> bool:
-        return self.work.is_spent() or (self.seconds > _SECONDS[1] and self.seconds > _SECONDS[self.work.factor])
 
 
 class LoopRun:
@@ -135,9 +87,9 @@ class LoopRun:
             self._close(has_ended)
 
     @property
-    def _loop(self) -> _Loop:
+    def _loop(self) -> LoopCost:
         key = self.place, self._name
-        return self._cuts.loops.get(key) or self._cuts.loops.setdefault(key, _Loop(self._session))
+        return self._cuts.loops.get(key) or self._cuts.loops.setdefault(key, LoopCost(self._session))
 
     def _begin_training(self, iterator: Iterator[Any], item: Any) -> Iterator[Any]:
         """The first turn is not charged, since it compiles. Return the iterator to go on with."""
@@ -211,7 +163,7 @@ class LoopRun:
         if self._has_arrays:
             self._cuts.feeding = loop.history
         last, unusual, turn, stop = _NOTHING, 0, self.number, self._next_stop(self.number)
-        for turn, last in enumerate(_paid(iterator, reading, self._has_arrays), self.number):
+        for turn, last in enumerate(self._paid(iterator, reading), self.number):
             is_unusual = self._has_arrays and loop.history.add(last) and unusual < _MOST_UNUSUAL and not self.guide
             if is_unusual or turn == stop:
                 unusual += bool(is_unusual)
@@ -232,6 +184,15 @@ class LoopRun:
             self._skip_to(turn)
             self.number += 1
             yield last
+
+    def _paid(self, iterator: Iterator[Any], allowance: Allowance) -> Iterator[Any]:
+        """Charge each item to an allowance, with the time that it took to make, and any steps that a generator ran."""
+        clock, work = time.monotonic(), self._counts.work
+        for item in iterator:
+            size = tensors.bytes_of(item) if self._has_arrays else 0
+            allowance.spend(size + (self._counts.work - work) * budgets.BYTES_OF_WORK, time.monotonic() - clock)
+            yield item
+            clock, work = time.monotonic(), self._counts.work
 
     def _next_stop(self, turn: int, start: int = 0) -> Any:
         """Return the next turn to run. Periodic work comes at round numbers, or just before, as in `(i + 1) % 1000`."""
@@ -254,7 +215,7 @@ class LoopRun:
         self._leave_out(max(0, (self._length() or 0) - self.number))
 
     def _length(self) -> int | None:
-        of_the_items = (_length(self.items) or self._loop.length) if self.is_cut_off else self.number
+        of_the_items = (_stated_length(self.items) or self._loop.length) if self.is_cut_off else self.number
         return min(filter(None, (self._exit, of_the_items)), default=None)
 
     def _leave_out(self, turns: int) -> None:
@@ -291,15 +252,6 @@ def _clock() -> tuple[float, float]:
     return time.process_time(), time.monotonic() * _SHARE_OF_WAITING
 
 
-def _paid(iterator: Iterator[Any], allowance: Allowance, has_arrays: bool) -> Iterator[Any]:
-    """Charge each item, and the time that it took to make, to an allowance."""
-    clock = time.monotonic()
-    for item in iterator:
-        allowance.spend(tensors.bytes_of(item) if has_arrays else 0, time.monotonic() - clock)
-        yield item
-        clock = time.monotonic()
-
-
 def _few_more(iterator: Iterator[Any], most: int) -> list[Any]:
     """Take items until the iterator ends, or there are more than `most`, or they are too large to hold."""
     items = []
@@ -310,7 +262,7 @@ def _few_more(iterator: Iterator[Any], most: int) -> list[Any]:
     return items
 
 
-def _length(items: Any) -> int:
+def _stated_length(items: Any) -> int:
     if isinstance(items, Iterator):
         return 0  # it would tell only what is left
     try:

@@ -12,7 +12,7 @@ from tpuready.records.observations import Lowered, NonFinite, Refused, Stages, S
 from tpuready.records.tensors import Stage
 from tpuready.rehearsal import tensors
 from tpuready.rehearsal.loops.counts import StepCounts
-from tpuready.rehearsal.loops.turns import Cuts
+from tpuready.rehearsal.loops.cuts import Cuts
 from tpuready.rehearsal.session import Part, Session
 from tpuready.rehearsal.steps import cost, recompiles
 from tpuready.rehearsal.steps.call import CannotLower, CannotRun, StepCall

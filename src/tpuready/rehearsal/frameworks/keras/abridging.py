@@ -11,8 +11,8 @@ from tpuready.rehearsal import tensors
 from tpuready.rehearsal.frameworks.keras.call import Call
 from tpuready.rehearsal.frameworks.keras.epochs import WORK_OF_AN_EPOCH
 from tpuready.rehearsal.loops import budgets, sampling
+from tpuready.rehearsal.loops.cuts import Cuts
 from tpuready.rehearsal.loops.input_costs import InputCosts
-from tpuready.rehearsal.loops.turns import Cuts
 from tpuready.rehearsal.session import Session
 
 _MOST_WHOLE_BYTES = 2**28

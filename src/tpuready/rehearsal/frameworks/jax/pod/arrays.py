@@ -17,7 +17,7 @@ from tpuready.rehearsal import frames
 from tpuready.rehearsal.failures import refuse
 from tpuready.rehearsal.frameworks.jax import internals, reads
 from tpuready.rehearsal.frameworks.jax.pod.host import Host
-from tpuready.rehearsal.loops.turns import Cuts
+from tpuready.rehearsal.loops.cuts import Cuts
 from tpuready.rehearsal.session import Part, Session
 
 _ALIGNMENT = 64

@@ -13,7 +13,7 @@ from tpuready.rehearsal.frameworks.tfdata import extent
 from tpuready.rehearsal.frameworks.tfdata.feeds import Feeds
 from tpuready.rehearsal.loops import budgets, sampling
 from tpuready.rehearsal.loops.counts import StepCounts
-from tpuready.rehearsal.loops.turns import Cuts, Meter, Skip
+from tpuready.rehearsal.loops.cuts import Cuts, Meter, Skip
 from tpuready.rehearsal.session import Session
 
 
