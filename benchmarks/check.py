@@ -67,7 +67,7 @@ def small(peer=None):
     ]
     plain, large, other = map(statistics.median, zip(*rounds, strict=True))
     print(f"uncached check: {plain:.1f} s" + (f", {plain / other:.2f}x the peer's (target: 2x)" if peer else ""))
-    print(f"1,000x the epochs and 10x the data: {large:.1f} s, {large / plain:.2f}x (target: 1.25x)")
+    print(f"1,000x the epochs and 10x the data: {large:.1f} s, {large / plain:.2f}x")
 
 
 def resnet(*backends):
