@@ -89,7 +89,7 @@ def test_tpus_share_a_rehearsal_unless_the_program_tells_them_apart(monkeypatch,
     monkeypatch.setattr(planning.run, "gather", gather)
     names = ["v3-8", "v5e-1", "v5e-8", "v6e-8", "v6e-1", "v4-16", "kaggle"]
     plan = planning.plan(from_cells("a.ipynb", ["pass"]), names, Options())
-    assert (plan.rehearsals, [each.tpu for each in planning.outlooks]) == (rehearsals, names)
+    assert (plan.rehearsals, [each.tpu for each in plan.outlooks]) == (rehearsals, names)
 
 
 @pytest.mark.slow
